@@ -1,0 +1,230 @@
+"""The artifact store: content-addressed originals, each with the text view that line numbers refer to."""
+
+import contextlib
+import hashlib
+import logging
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from storage import seekable
+from storage.catalogue import Artifact, Catalogue, State
+from storage.errors import (
+    CorruptArtifactError,
+    LedgerError,
+    MalformedIdError,
+    PrunedArtifactError,
+    StoreError,
+    UnknownArtifactError,
+)
+from storage.files import Files
+from storage.retention import Pruner, Retention
+from storage.seekable import SeekableText
+from storage.text import to_column
+
+log = logging.getLogger(__name__)
+
+ID_PATTERN = re.compile(r"art_[0-9a-f]{16,64}")
+_ID_DIGITS = (16, 32, 64)
+# Every turn uses every artifact of its conversation. Recording that more often would only cost writes.
+_USE_RESOLUTION_SECONDS = 60
+_PROBE = ".probe"
+
+
+@dataclass(frozen=True, slots=True)
+class Original:
+    """A tool result on its way into the store."""
+
+    raw: bytes
+    text: bytes
+    view: int
+    tool: str = ""
+    arguments: str = ""
+
+
+def shortest_id(sha256: str) -> str:
+    return f"art_{sha256[: _ID_DIGITS[0]]}"
+
+
+class Artifacts:
+    def __init__(
+        self,
+        files: Files,
+        catalogue: Catalogue,
+        pruner: Pruner,
+        retention: Retention,
+        clock: Callable[[], float],
+    ) -> None:
+        self.retention = retention
+        self.problem: str | None = None
+        self.failures = 0
+        self._files = files
+        self._catalogue = catalogue
+        self._pruner = pruner
+        self._clock = clock
+        self._refused_size = 0
+
+    def put(self, caller: str, original: Original) -> Artifact:
+        """Store `original` durably and grant it to `caller`. A pruned or corrupt copy is replaced."""
+        sha256 = hashlib.sha256(original.raw).hexdigest()
+        artifact_id, known = self._identify(sha256)
+        now = self._clock()
+        artifact = Artifact(
+            id=artifact_id,
+            sha256=sha256,
+            view=0 if original.text == original.raw else original.view,
+            raw_size=len(original.raw),
+            text_size=len(original.text),
+            lines=seekable.count_lines(original.text),
+            stored_size=known.stored_size if known else 0,
+            state=State.LIVE,
+            last_used=now,
+            caller=caller,
+            tool=to_column(original.tool, 128),
+            arguments=to_column(original.arguments, 500),
+            created=now,
+        )
+        if known and self._is_sound(known):
+            # Digests already refer to the stored view's lines, whichever release made it.
+            artifact = replace(artifact, view=known.view, text_size=known.text_size, lines=known.lines)
+            self._catalogue.add(artifact)
+            if self._is_present(artifact):  # else it was pruned between the check and the grant
+                return artifact
+        return self._write(artifact, original, known)
+
+    def use(self, caller: str, ids: Sequence[str]) -> set[str]:
+        """Note that `caller` still refers to these artifacts. Returns those that can be read."""
+        found = self._catalogue.granted(caller, ids).values()
+        self._note_use(*found)
+        return {artifact.id for artifact in found if self._is_present(artifact)}
+
+    def find(self, caller: str | None, artifact_id: str) -> Artifact:
+        """The one grant check. With no caller, as for the store's owner, any grant will do."""
+        if not ID_PATTERN.fullmatch(artifact_id):
+            raise MalformedIdError(
+                f"{artifact_id[:80]!a} is not an artifact id. An id is art_ and 16 or more hex digits: "
+                "copy it from the digest."
+            )
+        if caller is None:
+            artifact = self._catalogue.under_any_grant(artifact_id)
+        else:
+            artifact = self._catalogue.granted(caller, [artifact_id]).get(artifact_id)
+        if artifact is None:
+            raise UnknownArtifactError(
+                f"There is no artifact {artifact_id}, and asking again will not help. "
+                "Check the id against the digest, or run the tool again."
+            )
+        if artifact.state is State.PRUNED:
+            raise PrunedArtifactError(
+                f"Artifact {artifact_id} was pruned from the store, and asking again will not help. "
+                "Run the tool again to get its output."
+            )
+        return artifact
+
+    @contextlib.contextmanager
+    def open(self, artifact: Artifact, *, raw: bool = False) -> Iterator[SeekableText]:
+        """The text view, or the raw result. This counts as a use."""
+        self._note_use(artifact)
+        with self._open(artifact, artifact.raw_file if raw else artifact.text_file) as text:
+            yield text
+
+    def verify(self, artifact: Artifact) -> None:
+        """Read all of it, and raise unless it is what was stored."""
+        for name in artifact.files:
+            with self._open(artifact, name) as text:
+                digest = hashlib.sha256()
+                for chunk in text.chunks():
+                    digest.update(chunk)
+                if name == artifact.raw_file and digest.hexdigest() != artifact.sha256:
+                    raise CorruptArtifactError("its content does not match its hash")
+
+    def probe(self) -> None:
+        """Find out whether the store takes writes, or takes them again."""
+        with contextlib.suppress(StoreError), self._writing(self._refused_size):
+            self._files.write({_PROBE: b"\0"})
+            self._files.remove(_PROBE)
+
+    def _identify(self, sha256: str) -> tuple[str, Artifact | None]:
+        """The shortest id that no other content has, and what is stored under it."""
+        for digits in _ID_DIGITS:
+            artifact_id = f"art_{sha256[:digits]}"
+            try:
+                known = self._catalogue.under_any_grant(artifact_id)
+            except LedgerError:
+                known = None
+            if known is None or known.sha256 == sha256:
+                break
+        return artifact_id, known
+
+    def _write(self, artifact: Artifact, original: Original, replaced: Artifact | None) -> Artifact:
+        contents = {artifact.text_file: original.text, artifact.raw_file: original.raw}
+        packed = {
+            name: seekable.pack(data, bytes.fromhex(artifact.sha256)) for name, data in contents.items()
+        }
+        artifact = replace(artifact, stored_size=sum(map(len, packed.values())))
+        counted = replaced.stored_size if replaced and replaced.state is not State.PRUNED else 0
+        with self._writing(artifact.stored_size - counted):
+            self._files.write(packed)
+        self._catalogue.add(artifact)
+        return artifact
+
+    @contextlib.contextmanager
+    def _writing(self, size: int) -> Iterator[None]:
+        try:
+            # Without the ledger the store's size is unknown. Overshooting it harms less than refusing.
+            with contextlib.suppress(LedgerError):
+                self._pruner.make_room(self.retention, size)
+            yield
+        except (OSError, StoreError) as error:
+            problem = str(error)
+            if isinstance(error, OSError):
+                problem = f"the store {self._files.folder} can't be written: {error.strerror}"
+            if not self.problem:
+                log.warning("%s. Oversized results go to the model whole until this is mended", problem)
+            self.problem, self._refused_size = problem, size
+            self.failures += 1
+            raise StoreError(problem) from error
+        if self.problem:
+            log.info("the store takes writes again")
+        self.problem, self._refused_size = None, 0
+
+    @contextlib.contextmanager
+    def _open(self, artifact: Artifact, name: str) -> Iterator[SeekableText]:
+        try:
+            with contextlib.ExitStack() as stack:
+                try:
+                    read_at, size = stack.enter_context(self._files.open(name))
+                except (FileNotFoundError, NotADirectoryError) as error:
+                    raise CorruptArtifactError("its file is missing") from error
+                except OSError as error:
+                    raise StoreError(f"Artifact {artifact.id} can't be opened: {error.strerror}.") from error
+                yield SeekableText(read_at, size, bytes.fromhex(artifact.sha256))
+        except CorruptArtifactError as error:
+            self.failures += 1
+            self._catalogue.mark_corrupt(artifact)
+            raise CorruptArtifactError(
+                f"Artifact {artifact.id} is corrupt: {error}. Run the tool again to get its output."
+            ) from error
+
+    def _is_present(self, artifact: Artifact) -> bool:
+        return (
+            artifact.state is State.LIVE
+            and sum(map(self._files.size, artifact.files)) == artifact.stored_size
+        )
+
+    def _is_sound(self, artifact: Artifact) -> bool:
+        if not self._is_present(artifact):
+            return False
+        try:
+            for name in artifact.files:
+                with self._open(artifact, name) as text:
+                    text.check()
+        except (CorruptArtifactError, StoreError, OSError):
+            return False
+        return True
+
+    def _note_use(self, *artifacts: Artifact) -> None:
+        now = self._clock()
+        resolution = min(_USE_RESOLUTION_SECONDS, (self.retention.seconds or float("inf")) / 10)
+        if stale := [artifact for artifact in artifacts if now - artifact.last_used > resolution]:
+            self._catalogue.mark_used(stale, now)

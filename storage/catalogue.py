@@ -1,0 +1,140 @@
+"""The ledger's knowledge of artifacts: what exists, who was granted it, and when it was last used."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass, replace
+
+from storage.errors import LedgerError
+from storage.ledger import Ledger, Row
+from storage.recent import Recent
+
+_REMEMBERED_GRANTS = 4096
+_SELECT = """SELECT id, sha256, view, raw_size, text_size, lines, stored_size, state, last_used,
+    caller, tool, arguments, created FROM artifacts JOIN grants ON artifact = id"""
+
+
+class State(enum.StrEnum):
+    LIVE = "live"
+    CORRUPT = "corrupt"
+    PRUNED = "pruned"
+
+
+@dataclass(frozen=True, slots=True)
+class Artifact:
+    """An artifact as one caller knows it. The last four fields belong to that caller's grant."""
+
+    id: str
+    sha256: str
+    view: int
+    """The version of the rules that made its text view; 0 when the text is the raw result."""
+    raw_size: int
+    text_size: int
+    lines: int
+    stored_size: int
+    state: State
+    last_used: float
+    caller: str
+    tool: str
+    arguments: str
+    created: float
+
+    @property
+    def raw_file(self) -> str:
+        return f"{self.sha256}.zst"
+
+    @property
+    def text_file(self) -> str:
+        return f"{self.sha256}.view{self.view}.zst" if self.view else self.raw_file
+
+    @property
+    def files(self) -> set[str]:
+        return {self.raw_file, self.text_file}
+
+
+class Catalogue:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._memory: Recent[tuple[str, str], Artifact] = Recent(_REMEMBERED_GRANTS)
+
+    def granted(self, caller: str, ids: Sequence[str]) -> dict[str, Artifact]:
+        """Those of `ids` that `caller` was granted. Works from memory when the ledger fails."""
+        use_memory = self._ledger.behind
+        try:
+            rows = self._ledger.query_each(f"{_SELECT} WHERE caller = ? AND id IN ({{keys}})", ids, caller)
+        except LedgerError:
+            rows, use_memory = [], True
+        found = {row[0]: _artifact(row) for row in rows}
+        if use_memory:
+            found |= {known.id: known for id_ in ids if (known := self._memory.get((caller, id_)))}
+        for artifact in found.values():
+            self._remember(artifact)
+        return found
+
+    def under_any_grant(self, artifact_id: str) -> Artifact | None:
+        rows = self._ledger.query(f"{_SELECT} WHERE id = ? ORDER BY created LIMIT 1", (artifact_id,))
+        return _artifact(rows[0]) if rows else None
+
+    def newest(self, caller: str | None, limit: int, skip: int = 0) -> list[Artifact]:
+        """A page of what `caller` was granted, or with no caller of every grant. Pruned ones are left out."""
+        rows = self._ledger.query(
+            f"{_SELECT} WHERE state != 'pruned' AND caller = coalesce(?, caller) "
+            "ORDER BY created DESC, id LIMIT ? OFFSET ?",
+            (caller, limit, skip),
+        )
+        return [_artifact(row) for row in rows]
+
+    def least_used(self, before: float) -> list[Artifact]:
+        """What has files and was last used before that time, longest unused first."""
+        rows = self._ledger.query(
+            f"{_SELECT} WHERE state IN ('live', 'corrupt') AND last_used < ? ORDER BY last_used", (before,)
+        )
+        return list({row[0]: _artifact(row) for row in rows}.values())
+
+    def totals(self) -> tuple[int, int]:
+        """How many artifacts have files, and their bytes on disk."""
+        [(count, size)] = self._ledger.query(
+            "SELECT count(*), coalesce(sum(stored_size), 0) FROM artifacts WHERE state IN ('live', 'corrupt')"
+        )
+        return count, size
+
+    def add(self, artifact: Artifact) -> None:
+        """Record the artifact, afresh if it was known, and grant it to its caller."""
+        row = astuple(artifact)
+        self._remember(artifact)
+        self._ledger.write(
+            [
+                (
+                    """INSERT INTO artifacts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                    SET view = excluded.view, text_size = excluded.text_size, lines = excluded.lines,
+                        stored_size = excluded.stored_size, state = 'live', last_used = excluded.last_used
+                    WHERE artifacts.sha256 = excluded.sha256 ON CONFLICT DO NOTHING""",
+                    row[:9],
+                ),
+                (
+                    """INSERT INTO grants (caller, tool, arguments, created, artifact)
+                    SELECT ?, ?, ?, ?, id FROM artifacts WHERE sha256 = ? ON CONFLICT DO NOTHING""",
+                    (*row[9:], artifact.sha256),
+                ),
+            ],
+            durable=True,
+        )
+
+    def mark_used(self, artifacts: Sequence[Artifact], now: float) -> None:
+        for artifact in artifacts:
+            self._remember(replace(artifact, last_used=now))
+        self._ledger.write(
+            [("UPDATE artifacts SET last_used = ? WHERE id = ?", (now, a.id)) for a in artifacts]
+        )
+
+    def mark_corrupt(self, artifact: Artifact) -> None:
+        self._remember(replace(artifact, state=State.CORRUPT))
+        self._ledger.write(
+            [("UPDATE artifacts SET state = 'corrupt' WHERE id = ? AND state = 'live'", (artifact.id,))]
+        )
+
+    def _remember(self, artifact: Artifact) -> None:
+        self._memory.put((artifact.caller, artifact.id), artifact)
+
+
+def _artifact(row: Row) -> Artifact:
+    return Artifact(*row[:7], State(row[7]), *row[8:])  # type: ignore[call-arg]

@@ -1,0 +1,76 @@
+"""Named, immutable files in a private folder. A file is either whole and on disk, or absent."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from storage.seekable import ReadAt
+
+_UNFINISHED = ".unfinished-"
+
+
+class Files:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def write(self, contents: dict[str, bytes]) -> None:
+        """Return once every file would survive a power cut."""
+        if not self.folder.is_dir():
+            make_private_folder(self.folder)
+        for name, content in contents.items():
+            descriptor, unfinished = tempfile.mkstemp(prefix=_UNFINISHED, dir=self.folder)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(descriptor)
+                Path(unfinished).replace(self.folder / name)
+            except OSError:
+                Path(unfinished).unlink(missing_ok=True)
+                raise
+        _sync_folder(self.folder)
+
+    @contextlib.contextmanager
+    def open(self, name: str) -> Iterator[tuple[ReadAt, int]]:
+        """A way to read the file at any offset, and its size."""
+        descriptor = os.open(self.folder / name, os.O_RDONLY)
+        try:
+            yield (lambda offset, size: os.pread(descriptor, size, offset)), os.fstat(descriptor).st_size
+        finally:
+            os.close(descriptor)
+
+    def size(self, name: str) -> int:
+        """0 for a file that is missing or out of reach."""
+        try:
+            return (self.folder / name).stat().st_size
+        except OSError:
+            return 0
+
+    def remove(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+
+    def remove_unfinished(self, before: float) -> None:
+        """Clear away what a killed process left half written."""
+        for path in self.folder.glob(f"{_UNFINISHED}*"):
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_mtime < before:
+                    path.unlink()
+
+
+def make_private_folder(folder: Path) -> None:
+    """Create `folder`, and any missing parent, for its owner alone."""
+    if folder.is_dir():
+        return
+    make_private_folder(folder.parent)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    _sync_folder(folder.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,189 @@
+"""The SQLite ledger: connections, migrations, and writes that outlast a failure."""
+
+import contextlib
+import logging
+import os
+import sqlite3
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from storage.errors import LedgerError, NewerLedgerError
+from storage.files import make_private_folder
+from storage.migrations import MIGRATIONS
+
+log = logging.getLogger(__name__)
+
+Statement = tuple[str, Sequence[Any]]
+Row = tuple[Any, ...]
+
+# How long a call waits for another process's write. Ours take about a millisecond.
+_LOCK_WAIT_SECONDS = 1.0
+# After a failed write, calls don't each wait for the lock again; `catch_up` keeps trying.
+_REST_SECONDS = 5.0
+# Memory for writes that wait for the ledger to come back: thousands of digests.
+_BACKLOG_BYTES = 32 * 2**20
+# Well under SQLite's limit on the parameters of one statement.
+_KEYS_PER_QUERY = 500
+
+
+class Ledger:
+    """Opens on first use, and again after a failure, so a ledger that comes back is picked up."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.problem: str | None = None
+        self.failures = 0
+        # One connection each, so that a read never queues behind a write that waits for the disk.
+        self._reader = _Connection(path)
+        self._writer = _Connection(path)
+        self._backlog: deque[Sequence[Statement]] = deque()
+        self._backlog_bytes = 0
+        self._backlog_lock = threading.Lock()
+        self._rest_until = 0.0
+
+    @property
+    def behind(self) -> bool:
+        """Whether some writes exist only in memory."""
+        return bool(self._backlog)
+
+    def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        with self._using(self._reader) as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    def query_each(self, sql: str, keys: Sequence[Any], *leading: Any) -> list[Row]:
+        """Run `sql`, whose `{keys}` stands for a list of placeholders, over any number of keys."""
+        rows = []
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            batch = keys[start : start + _KEYS_PER_QUERY]
+            rows += self.query(sql.format(keys=",".join("?" * len(batch))), [*leading, *batch])
+        return rows
+
+    @contextlib.contextmanager
+    def transaction(self, *, durable: bool = False) -> Iterator[sqlite3.Connection]:
+        """Any commit survives a killed process. A `durable` one also survives a power cut."""
+        with self._using(self._writer) as connection:
+            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            with _immediate(connection):
+                yield connection
+
+    def write(self, statements: Sequence[Statement], *, durable: bool = False) -> None:
+        """Commit `statements` together, or keep them, in order, until the ledger works again."""
+        with self._backlog_lock:
+            self._backlog.append(statements)
+            self._backlog_bytes += _size(statements)
+            if time.monotonic() >= self._rest_until:
+                self._commit_backlog(durable)
+            while self._backlog_bytes > _BACKLOG_BYTES:
+                self._backlog_bytes -= _size(self._backlog.popleft())
+
+    def catch_up(self) -> None:
+        """After a failure, find out whether the ledger works again, and write what has waited."""
+        if self.problem:
+            with self._backlog_lock:
+                self._commit_backlog(durable=True)
+
+    def erase_deleted(self) -> None:
+        """Deleted rows linger in the write-ahead log until it is emptied."""
+        with self._using(self._writer) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self.catch_up()
+        for holder in (self._reader, self._writer):
+            with holder.lock:
+                holder.close()
+
+    def _commit_backlog(self, durable: bool) -> None:
+        try:
+            with self.transaction(durable=durable) as connection:
+                for statements in self._backlog:
+                    for sql, parameters in statements:
+                        connection.execute(sql, parameters)
+        except LedgerError:
+            self._rest_until = time.monotonic() + _REST_SECONDS
+            return
+        if self.problem:
+            log.info("the ledger works again")
+        self._backlog.clear()
+        self._backlog_bytes, self._rest_until, self.problem = 0, 0.0, None
+
+    @contextlib.contextmanager
+    def _using(self, holder: "_Connection") -> Iterator[sqlite3.Connection]:
+        with holder.lock:
+            try:
+                yield holder.open()
+            except (sqlite3.Error, OSError) as error:
+                holder.close()
+                problem = f"the ledger {self.path} can't be used: {getattr(error, 'strerror', None) or error}"
+                if not self.problem:
+                    log.warning("%s", problem)
+                self.problem = problem
+                self.failures += 1
+                raise LedgerError(problem) from error
+
+
+class _Connection:
+    def __init__(self, path: Path) -> None:
+        self.lock = threading.Lock()
+        self._path = path
+        self._connection: sqlite3.Connection | None = None
+
+    def open(self) -> sqlite3.Connection:
+        if self._connection is None:
+            if not self._path.exists():
+                make_private_folder(self._path.parent)
+                # SQLite would create it readable by everyone, and its journals after it.
+                os.close(os.open(self._path, os.O_CREAT | os.O_WRONLY, 0o600))
+            connection = sqlite3.connect(
+                self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                connection.execute("PRAGMA secure_delete = ON")  # `forget` must leave no excerpt behind
+                _migrate(connection, self._path)
+            except BaseException:
+                connection.close()
+                raise
+            self._connection = connection
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+    def version() -> int:
+        return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+    if version() == len(MIGRATIONS):
+        return
+    with _immediate(connection):
+        # Read again under the lock: another process may have been migrating.
+        if version() > len(MIGRATIONS):
+            raise NewerLedgerError(
+                f"the ledger {path} has schema {version()}, and this release knows up to "
+                f"{len(MIGRATIONS)}: upgrade Toolweir, or choose another --data folder"
+            )
+        for step in MIGRATIONS[version() :]:
+            for sql in step:
+                connection.execute(sql)
+        connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+@contextlib.contextmanager
+def _immediate(connection: sqlite3.Connection) -> Iterator[None]:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        yield
+
+
+def _size(statements: Sequence[Statement]) -> int:
+    """Roughly what `statements` occupy in memory."""
+    values = (value for _, parameters in statements for value in parameters)
+    return sum(64 + (len(value) if isinstance(value, str | bytes) else 0) for value in values)

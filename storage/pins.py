@@ -1,0 +1,75 @@
+"""Pins: decisions that must come out the same every time a conversation is resent.
+
+The ledger is the authority, since other processes share it. Memory stands in while it fails.
+"""
+
+import threading
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from storage.errors import LedgerError
+from storage.ledger import Ledger, Statement
+from storage.recent import Recent
+
+_MEMORY_BYTES = 16 * 2**20
+_ENTRY_BYTES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Pin:
+    key: bytes
+    value: bytes
+    sources: Sequence[str] = ()
+    """The artifacts that `value` quotes. Forgetting one of them removes the pin."""
+
+
+class Pins:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._memory: Recent[bytes, bytes] = Recent(_MEMORY_BYTES, lambda value: len(value) + _ENTRY_BYTES)
+        self._claiming = threading.Lock()
+
+    @property
+    def complete(self) -> bool:
+        """False while a missing pin may be one that we just can't read."""
+        return self._ledger.problem is None
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        use_memory = self._ledger.behind
+        try:
+            rows = self._ledger.query_each("SELECT key, value FROM pins WHERE key IN ({keys})", keys)
+        except LedgerError:
+            rows, use_memory = [], True
+        found = {row[0]: row[1] for row in rows}
+        if use_memory:
+            found |= {key: value for key in keys if (value := self._memory.get(key)) is not None}
+        for key, value in found.items():
+            self._memory.put(key, value)
+        return found
+
+    def claim(self, pins: Sequence[Pin]) -> dict[bytes, bytes]:
+        """Set each pin unless it is set. The first writer wins: returns the values of those that lost."""
+        with self._claiming:
+            lost = self.get([pin.key for pin in pins])
+            free = [pin for pin in pins if pin.key not in lost]
+            self._write(free, "NOTHING")
+            # Another process may have come between the read and the write.
+            stored = self.get([pin.key for pin in free])
+        return lost | {
+            pin.key: stored[pin.key] for pin in free if stored.get(pin.key, pin.value) != pin.value
+        }
+
+    def replace(self, pins: Sequence[Pin]) -> None:
+        self._write(pins, "UPDATE SET value = excluded.value")
+
+    def _write(self, pins: Iterable[Pin], on_conflict: str) -> None:
+        insert = f"INSERT INTO pins VALUES (?, ?, ?) ON CONFLICT (key) DO {on_conflict}"
+        link = "INSERT INTO pin_sources VALUES (?, ?) ON CONFLICT DO NOTHING"
+        statements: list[Statement] = []
+        for pin in pins:
+            self._memory.put(pin.key, pin.value)
+            statements.append((insert, (pin.key, pin.value, time.time())))
+            statements += [(link, (source, pin.key)) for source in pin.sources]
+        if statements:
+            self._ledger.write(statements)

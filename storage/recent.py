@@ -1,0 +1,34 @@
+"""What storage works from while the ledger is away."""
+
+import threading
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Recent(Generic[K, V]):
+    """The values that were put most recently, up to a total weight."""
+
+    def __init__(self, capacity: int, weigh: Callable[[V], int] = lambda _: 1) -> None:
+        self._room = capacity
+        self._weigh = weigh
+        self._values: dict[K, V] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: K) -> V | None:
+        with self._lock:
+            return self._values.get(key)
+
+    def put(self, key: K, value: V) -> None:
+        with self._lock:
+            self._drop(key)
+            self._values[key] = value
+            self._room -= self._weigh(value)
+            while self._room < 0:
+                self._drop(next(iter(self._values)))
+
+    def _drop(self, key: K) -> None:
+        if key in self._values:
+            self._room += self._weigh(self._values.pop(key))
