@@ -1,0 +1,187 @@
+"""What interceptors know of a wire dialect. They are written against this, never against a format."""
+
+import enum
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Protocol
+
+from interceptors.errors import ProxyError
+from storage.text import to_bytes
+
+
+class Role(enum.StrEnum):
+    SYSTEM = "system"
+    USER = "user"
+    ASSISTANT = "assistant"
+    TOOL = "tool"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolDefinition:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+    """JSON text, as the model wrote it. It may be malformed."""
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    """One piece of text that a tool returned."""
+
+    position: tuple[int, ...]
+    """Where it sits in the request; only its dialect reads this."""
+    call_id: str
+    name: str
+    text: str
+
+    @cached_property
+    def sha256(self) -> bytes:
+        return hashlib.sha256(to_bytes(self.text)).digest()
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Role
+    text: str = ""
+    calls: Sequence[ToolCall] = ()
+    results: Sequence[ToolResult] = ()
+    attachments: Sequence[bytes] = ()
+    """Images and other parts that are not text, less their cache markers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input: int = 0
+    """Includes the cached tokens."""
+    cached: int = 0
+    output: int = 0
+    """Includes the reasoning tokens."""
+    reasoning: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input + other.input,
+            self.cached + other.cached,
+            self.output + other.output,
+            self.reasoning + other.reasoning,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """What the model said in one upstream round."""
+
+    usage: Usage
+    failed: bool = False
+    """The upstream reported an error in the reply, and the client is told so."""
+    hidden_calls: Sequence[ToolCall] = ()
+    client_calls: Sequence[ToolCall] = ()
+    delivered_text: str = ""
+    """The text of all rounds so far, as the client has it."""
+    turn: Mapping[str, Any] = field(default_factory=dict)
+    """The assistant's turn in the dialect's form, whole."""
+
+
+@dataclass(frozen=True, slots=True)
+class ReplyOptions:
+    max_bytes: int
+    """The most that a reader may hold of one event or one reply."""
+    hidden_tools: frozenset[str] = frozenset()
+    client_tools: frozenset[str] = frozenset()
+    hold_ending: bool = False
+    """Keep the reply's finish back until `close`, even if no hidden tool is called."""
+
+
+class ModelRequest(Protocol):
+    """A parsed request to a model. Edits touch what they name, and every other value stays exact."""
+
+    @property
+    def model(self) -> str: ...
+
+    @property
+    def streamed(self) -> bool: ...
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """The history as the client sent it. Edits don't show here."""
+
+    @property
+    def tool_names(self) -> Sequence[str] | None:
+        """The client's tools, or None if the request has none at all."""
+
+    @property
+    def allows_hidden_rounds(self) -> bool: ...
+
+    def replace_result(self, result: ToolResult, text: str) -> None: ...
+
+    def add_tools(self, tools: Sequence[ToolDefinition]) -> None: ...
+
+    def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
+        """The history entries for a reply, and for the answers to its hidden calls."""
+
+    def append(self, entries: Sequence[bytes]) -> None:
+        """Continue the history with entries from `encode_round`."""
+
+    def restore(self, index: int, entries: Sequence[bytes]) -> None:
+        """Put entries from `encode_round` in place of the message that the client made of them."""
+
+    def edited_body(self) -> bytes | None:
+        """None while nothing has been edited."""
+
+
+class ReplyReader(Protocol):
+    """Makes one reply for the client from one or more upstream rounds. It does no I/O.
+
+    For each round, `feed` until `done` or the end of the body, then `end_round`. After that comes
+    either `next_round` or `close`. Whatever bytes a method returns go to the client at once.
+    """
+
+    @property
+    def done(self) -> bool:
+        """The round's last event has arrived."""
+
+    @property
+    def has_output(self) -> bool:
+        """The client has been given some of the model's output. A role or a ping is none."""
+
+    @property
+    def withholding(self) -> bool:
+        """The client may be hearing nothing because of us."""
+
+    def feed(self, data: bytes) -> bytes: ...
+
+    def end_round(self) -> Reply:
+        """Raises ProxyError if the round was cut short."""
+
+    def next_round(self) -> bytes: ...
+
+    def close(self) -> bytes: ...
+
+
+class Dialect(Protocol):
+    name: str
+    keepalive: bytes
+    """What keeps a silent stream open without meaning anything."""
+
+    def handles(self, method: str, path: str) -> bool: ...
+
+    def parse_request(self, body: bytes) -> ModelRequest:
+        """Raises ValueError if `body` is not a request of this dialect."""
+
+    def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader: ...
+
+    def error_body(self, error: ProxyError) -> bytes: ...
+
+    def error_event(self, error: ProxyError) -> bytes: ...
+
+    def error_message(self, body: bytes) -> str:
+        """What an upstream's error body says."""

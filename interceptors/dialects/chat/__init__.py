@@ -1,0 +1,37 @@
+"""OpenAI's Chat Completions, which nearly every model server speaks."""
+
+from interceptors import exact_json, sse
+from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
+from interceptors.dialects.chat.request import ChatRequest
+from interceptors.dialects.chat.stream import StreamReader
+from interceptors.dialects.chat.whole import WholeReader
+from interceptors.errors import ProxyError
+from storage.text import to_text
+
+
+class ChatCompletions:
+    name = "chat_completions"
+    keepalive = sse.KEEPALIVE
+
+    def handles(self, method: str, path: str) -> bool:
+        return method == "POST" and path.rstrip("/").endswith("/chat/completions")
+
+    def parse_request(self, body: bytes) -> ModelRequest:
+        return ChatRequest(body)
+
+    def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader:
+        return StreamReader(options) if streamed else WholeReader(options)
+
+    def error_body(self, error: ProxyError) -> bytes:
+        # Hermes retries a 5xx unless its type says that the request is at fault.
+        kind = "api_error" if error.retryable else "invalid_request_error"
+        return exact_json.dump(
+            {"error": {"message": error.message, "type": kind, "param": None, "code": error.code}}
+        )
+
+    def error_event(self, error: ProxyError) -> bytes:
+        return sse.encode(self.error_body(error))
+
+    def error_message(self, body: bytes) -> str:
+        error = exact_json.load_object(body).get("error")
+        return exact_json.as_text(error.get("message") if isinstance(error, dict) else error) or to_text(body)

@@ -1,0 +1,136 @@
+"""Builds an assistant's turn from a stream's deltas, and tells hidden calls from the client's."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+from interceptors.dialects.base import ReplyOptions
+from interceptors.dialects.chat import wire
+from interceptors.exact_json import as_list, as_object, as_text
+
+# These arrive in pieces. Other strings may be pieces too, but often just repeat on every delta.
+_PROSE = frozenset(
+    ["content", "reasoning_content", "reasoning", "refusal", "thinking", "text", "summary", "arguments"]
+)
+
+
+class Owner(enum.Enum):
+    UNKNOWN = enum.auto()
+    PROXY = enum.auto()
+    CLIENT = enum.auto()
+
+
+class _Pieces(list[str]):
+    """A string on its way. Joining once at the end keeps a long reply linear."""
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    fields: dict[str, Any] = field(default_factory=dict)
+    owner: Owner = Owner.UNKNOWN
+
+    @property
+    def name(self) -> str:
+        return as_text(_finished(as_object(self.fields.get("function")).get("name")))
+
+    @property
+    def has_arguments(self) -> bool:
+        arguments = as_object(self.fields.get("function")).get("arguments")
+        return any(arguments) if isinstance(arguments, _Pieces) else bool(arguments)
+
+
+class Assembly:
+    def __init__(self, options: ReplyOptions) -> None:
+        self.calls: list[Call] = []
+        self._options = options
+        self._fields: dict[str, Any] = {}
+        self._by_index: dict[object, Call] = {}
+        self._size = 0
+
+    @property
+    def text(self) -> str:
+        return wire.read_text(_finished(self._fields.get("content")))
+
+    def add(self, delta: dict[str, Any]) -> list[Call]:
+        """Take in a delta. Returns the call that each of its tool call fragments belongs to."""
+        self._merge(self._fields, {name: value for name, value in delta.items() if name != "tool_calls"})
+        calls = [self._add_fragment(as_object(fragment)) for fragment in as_list(delta.get("tool_calls"))]
+        if self._size > self._options.max_bytes:
+            raise wire.reply_too_large(self._options.max_bytes)
+        return calls
+
+    def settle_owners(self) -> None:
+        """The names are as complete as they will get."""
+        for call in self.calls:
+            if call.owner is Owner.UNKNOWN:
+                call.owner = Owner.PROXY if call.name in self._options.hidden_tools else Owner.CLIENT
+
+    def turn(self) -> dict[str, Any]:
+        calls = [{"id": "", "type": "function"} | _finished(call.fields) for call in self.calls]
+        for call in calls:
+            call["function"] = {"name": "", "arguments": ""} | as_object(call.get("function"))
+        return {**_finished(self._fields), "tool_calls": calls}
+
+    def _add_fragment(self, fragment: dict[str, Any]) -> Call:
+        index = fragment.get("index")
+        index = index if isinstance(index, int) else None
+        call = self._by_index.get(index)
+        # Some servers give every call the same index, or none. A new id with a name then starts a call.
+        known_id = _finished(call.fields.get("id")) if call else None
+        if call is None or (
+            known_id and fragment.get("id") not in (None, "", known_id) and wire.read_call(fragment).name
+        ):
+            call = self._by_index[index] = Call()
+            self.calls.append(call)
+        elif known_id:
+            fragment = {name: value for name, value in fragment.items() if name != "id"}
+        self._merge(call.fields, {name: value for name, value in fragment.items() if name != "index"})
+        if call.owner is Owner.UNKNOWN:
+            call.owner = self._owner(call)
+        return call
+
+    def _owner(self, call: Call) -> Owner:
+        """A name can come in pieces, so it is only known once it can't become ours or arguments follow it."""
+        name = call.name
+        if not any(hidden.startswith(name) for hidden in self._options.hidden_tools):
+            return Owner.CLIENT
+        if call.has_arguments and name in self._options.hidden_tools:
+            return Owner.PROXY
+        return Owner.CLIENT if call.has_arguments and name in self._options.client_tools else Owner.UNKNOWN
+
+    def _merge(self, into: dict[str, Any], delta: dict[str, Any]) -> None:
+        for name, value in delta.items():
+            known = into.get(name)
+            if isinstance(value, str):
+                if not isinstance(known, _Pieces):
+                    known = into[name] = _Pieces()
+                if value and (name in _PROSE or value != "".join(known)):
+                    known.append(value)
+                    self._size += len(value)
+            elif isinstance(value, dict):
+                into[name] = as_object(known)
+                self._merge(into[name], value)
+            elif isinstance(value, list):
+                into[name] = known if type(known) is list else []
+                self._extend(into[name], value)
+            elif value is not None:
+                into[name] = value
+
+    def _extend(self, entries: list[Any], added: list[Any]) -> None:
+        """An entry that repeats the last one's index and type continues it, as in `reasoning_details`."""
+        for entry in added:
+            if not isinstance(entry, dict):
+                entries.append(entry)
+                continue
+            last = as_object(entries[-1]) if entries else {}
+            if "index" not in entry or any(_finished(last.get(k)) != entry.get(k) for k in ("index", "type")):
+                entries.append({})
+            self._merge(entries[-1], entry)
+
+
+def _finished(value: Any) -> Any:
+    if isinstance(value, _Pieces):
+        return "".join(value)
+    if isinstance(value, dict):
+        return {name: _finished(member) for name, member in value.items()}
+    return [_finished(entry) for entry in value] if isinstance(value, list) else value

@@ -1,0 +1,137 @@
+"""A Chat Completions request: where its results and tools sit, and how to edit them in place."""
+
+import codecs
+from collections.abc import Sequence
+from typing import Any
+
+from interceptors import exact_json
+from interceptors.dialects.base import Message, Reply, Role, ToolDefinition, ToolResult
+from interceptors.dialects.chat import wire
+from interceptors.exact_json import as_list, as_object, as_text
+
+_ROLES = {
+    "system": Role.SYSTEM,
+    "developer": Role.SYSTEM,
+    "assistant": Role.ASSISTANT,
+    "tool": Role.TOOL,
+    "function": Role.TOOL,
+}
+_CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
+
+
+class ChatRequest:
+    def __init__(self, body: bytes) -> None:
+        self._fields = exact_json.members(body.removeprefix(codecs.BOM_UTF8))
+        self._entries = exact_json.items(self._fields.get("messages", b""))
+        self._restored: dict[int, Sequence[bytes]] = {}
+        self._edited = False
+
+        history = [as_object(exact_json.peek(entry)) for entry in self._entries]
+        self._replays_reasoning = any("reasoning_content" in message for message in history)
+        self.messages = [_read_message(index, message) for index, message in enumerate(history)]
+        self.model = as_text(self._field("model"))
+        self.streamed = self._field("stream") is True
+        self.allows_hidden_rounds = self._field("n") in (None, 1)
+        self.tool_names = [wire.read_call(tool).name for tool in as_list(self._field("tools"))] or None
+
+    def replace_result(self, result: ToolResult, text: str) -> None:
+        index, *part = result.position
+        message = exact_json.members(self._entries[index])
+        if part:
+            parts = exact_json.items(message["content"])
+            edited = exact_json.members(parts[part[0]]) | {"text": exact_json.dump(text)}
+            parts[part[0]] = exact_json.join_members(edited)
+            message["content"] = exact_json.join_items(parts)
+        else:
+            message["content"] = exact_json.dump(text)
+        self._entries[index] = exact_json.join_members(message)
+        self._edited = True
+
+    def add_tools(self, tools: Sequence[ToolDefinition]) -> None:
+        functions = (
+            {"name": t.name, "description": t.description, "parameters": t.parameters} for t in tools
+        )
+        added = [exact_json.dump({"type": "function", "function": function}) for function in functions]
+        self._fields["tools"] = exact_json.join_items(exact_json.items(self._fields["tools"]) + added)
+        self._edited = True
+
+    def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
+        turn = dict(reply.turn)
+        if self._replays_reasoning and turn.get("reasoning_content") is None:
+            turn["reasoning_content"] = ""  # DeepSeek wants the key even where the model did not think
+        results = (
+            {"role": "tool", "tool_call_id": call.id, "content": answer}
+            for call, answer in zip(reply.hidden_calls, answers, strict=True)
+        )
+        return [exact_json.dump(entry) for entry in (turn, *results)]
+
+    def append(self, entries: Sequence[bytes]) -> None:
+        self._entries += entries
+        self._edited = True
+
+    def restore(self, index: int, entries: Sequence[bytes]) -> None:
+        self._restored[index] = entries
+        self._edited = True
+
+    def edited_body(self) -> bytes | None:
+        if not self._edited:
+            return None
+        entries = list(self._entries)
+        for index in sorted(self._restored, reverse=True):
+            end = index + 1
+            while end < len(self.messages) and self.messages[end].role is Role.TOOL:
+                end += 1
+            entries[index:end] = _merge(self._restored[index], entries[index], entries[index + 1 : end])
+        return exact_json.join_members(self._fields | {"messages": exact_json.join_items(entries)})
+
+    def _field(self, name: str) -> Any:
+        return exact_json.peek(self._fields.get(name, b"null"))
+
+
+def _read_message(index: int, message: dict[str, Any]) -> Message:
+    role = _ROLES.get(as_text(message.get("role")), Role.USER)
+    content = message.get("content")
+    texts: dict[tuple[int, ...], str] = {(index,): content} if isinstance(content, str) else {}
+    attachments = []
+    for number, part in enumerate(map(as_object, as_list(content))):
+        if isinstance(part.get("text"), str):
+            texts[index, number] = part["text"]
+        elif role is not Role.ASSISTANT:  # an assistant's other parts are its reasoning
+            attachments.append(exact_json.dump({k: v for k, v in part.items() if k not in _CACHE_MARKERS}))
+
+    if role is Role.TOOL:
+        call_id, name = as_text(message.get("tool_call_id")), as_text(message.get("name"))
+        results = [ToolResult(position, call_id, name, text) for position, text in texts.items()]
+        return Message(role, results=results, attachments=attachments)
+    calls = [wire.read_call(call) for call in as_list(message.get("tool_calls"))]
+    return Message(role, "".join(texts.values()), calls, attachments=attachments)
+
+
+def _merge(rounds: Sequence[bytes], delivered: bytes, client_results: Sequence[bytes]) -> list[bytes]:
+    """Hidden rounds, with the client's cache markers and the client's results for their last turn."""
+    last = max(
+        n for n, entry in enumerate(rounds) if exact_json.load_object(entry).get("role") == "assistant"
+    )
+    turn = exact_json.load_object(rounds[last])
+    # Many chat templates pair results with calls by position alone.
+    order = {wire.read_call(call).id: n for n, call in enumerate(as_list(turn.get("tool_calls")))}
+
+    def call_order(result: bytes) -> int:
+        call_id = exact_json.load(exact_json.members(result).get("tool_call_id", b"null"))
+        return order.get(as_text(call_id), len(order))
+
+    results = [*rounds[last + 1 :], *client_results]
+    if len(rounds) > last + 1:
+        results.sort(key=call_order)
+    markers = _markers_for(turn, exact_json.load_object(delivered))
+    return [*rounds[:last], exact_json.dump(turn | markers) if markers else rounds[last], *results]
+
+
+def _markers_for(turn: dict[str, Any], delivered: dict[str, Any]) -> dict[str, Any]:
+    """The fields that give `turn` the cache markers that the client set on its own copy."""
+    fields = {name: delivered[name] for name in _CACHE_MARKERS if name in delivered}
+    for part in map(as_object, as_list(delivered.get("content"))):
+        if markers := {name: part[name] for name in _CACHE_MARKERS if name in part}:
+            text = as_text(turn.get("content"))
+            fields |= {"content": [{"type": "text", "text": text, **markers}]} if text else markers
+    return fields

@@ -1,0 +1,225 @@
+"""Chat Completions replies that come as a stream: several rounds in, one well-formed stream out."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from interceptors import exact_json, sse
+from interceptors.dialects.base import Reply, ReplyOptions, Usage
+from interceptors.dialects.chat import wire
+from interceptors.dialects.chat.assembly import Assembly, Call, Owner
+from interceptors.errors import ProxyError
+from interceptors.exact_json import as_list, as_object, as_text
+
+_DONE = b"[DONE]"
+
+
+@dataclass(slots=True)
+class _Chunk:
+    event: sse.Event
+    fields: dict[str, Any]
+    calls: list[Call] = field(default_factory=list)
+    """The call behind each tool call fragment."""
+
+    @property
+    def choice(self) -> dict[str, Any]:
+        return as_object(next(iter(as_list(self.fields.get("choices"))), None))
+
+    @property
+    def delta(self) -> dict[str, Any]:
+        return as_object(self.choice.get("delta"))
+
+
+@dataclass(slots=True)
+class _Round:
+    splitter: sse.Splitter
+    assembly: Assembly
+    finishes: dict[str, object] = field(default_factory=dict)
+    """The finish reason of each choice seen, None until it has one."""
+    usage: Usage = field(default_factory=Usage)
+    held: list[_Chunk] = field(default_factory=list)
+    held_bytes: int = 0
+    trailer: bytes = b""
+    """`[DONE]`, and whatever came with it."""
+    separator: str | None = None
+    """What was put before this round's text; None until there is text."""
+    failed: bool = False
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.finishes) and all(self.finishes.values())
+
+    @property
+    def calls_proxy(self) -> bool:
+        return any(call.owner is Owner.PROXY for call in self.assembly.calls)
+
+
+class StreamReader:
+    def __init__(self, options: ReplyOptions) -> None:
+        self.has_output = False
+        self._options = options
+        self._round = self._new_round()
+        self._first_round = True
+        self._identity: dict[str, Any] = {}
+        self._client_indices: dict[Call, int | None] = {}
+        self._earlier_text = ""
+        self._earlier_usage = Usage()
+        self._role_sent = False
+
+    @property
+    def done(self) -> bool:
+        return bool(self._round.trailer)
+
+    @property
+    def withholding(self) -> bool:
+        return not self._first_round or bool(self._round.held) or self._round.calls_proxy
+
+    def feed(self, data: bytes) -> bytes:
+        return b"".join([self._take(event) for event in self._round.splitter.feed(data)])
+
+    def end_round(self) -> Reply:
+        this = self._round
+        self._take_rest()
+        if this.failed:
+            return Reply(this.usage, failed=True)
+        if not (self.done or this.finished):
+            raise ProxyError(
+                502, "upstream_cut_stream", "The upstream closed the stream before the reply ended."
+            )
+        this.assembly.settle_owners()
+        text = this.assembly.text
+        delivered = self._earlier_text + wire.paragraph_break(self._earlier_text, text) + text
+        finish = next(iter(this.finishes.values()), None)
+        return wire.build_reply(
+            this.assembly.turn(), finish, this.usage, delivered, self._options.hidden_tools
+        )
+
+    def next_round(self) -> bytes:
+        this = self._round
+        rest = b"".join([self._render(chunk, keep_ending=False) for chunk in this.held])
+        self._earlier_text += (this.separator or "") + this.assembly.text
+        self._earlier_usage += this.usage
+        self._round, self._first_round = self._new_round(), False
+        return rest
+
+    def close(self) -> bytes:
+        return b"".join([self._render(chunk) for chunk in self._round.held]) + self._round.trailer
+
+    def _new_round(self) -> _Round:
+        return _Round(sse.Splitter(self._options.max_bytes), Assembly(self._options))
+
+    def _take(self, event: sse.Event) -> bytes:
+        this, data = self._round, event.data
+        if self.done or (data or b"").strip() == _DONE:
+            this.trailer += event.raw
+            return b""
+        if data is None:
+            return event.raw
+        chunk = _Chunk(event, exact_json.load_object(data))
+        if chunk.fields.get("error"):
+            this.failed = True
+            this.held.clear()
+            return event.raw
+        self._observe(chunk)
+        if not self._options.hidden_tools or not chunk.fields:
+            self._note_delivered(chunk)
+            return event.raw
+        return b"" if this.failed else self._filter(chunk)
+
+    def _take_rest(self) -> None:
+        """Some servers leave out the blank line after their last event. Half an event is dropped."""
+        rest = self._round.splitter.rest()
+        data = (rest.data or b"").strip()
+        if self.done or data == _DONE:
+            self._round.trailer += rest.raw
+        elif fields := exact_json.load_object(data):
+            chunk = _Chunk(rest, fields)
+            self._observe(chunk)
+            chunk.calls = self._round.assembly.add(chunk.delta)
+            if fields.get("error"):
+                self._round.failed, self._round.held = True, []
+            self._round.held.append(chunk)
+
+    def _observe(self, chunk: _Chunk) -> None:
+        this = self._round
+        this.usage = wire.read_usage(chunk.fields) or this.usage
+        for choice in map(as_object, as_list(chunk.fields.get("choices"))):
+            index = str(choice.get("index") or 0)
+            this.finishes[index] = choice.get("finish_reason") or this.finishes.get(index)
+        if not self._identity and chunk.choice:
+            self._identity = {name: chunk.fields[name] for name in ("id", "created") if name in chunk.fields}
+
+    def _filter(self, chunk: _Chunk) -> bytes:
+        this = self._round
+        chunk.calls = this.assembly.add(chunk.delta)
+        if this.finished:
+            this.assembly.settle_owners()
+        elif not chunk.calls and (chunk.choice or not this.calls_proxy):
+            return self._render(chunk)
+
+        this.held.append(chunk)
+        this.held_bytes += len(chunk.event.raw)
+        if this.held_bytes > self._options.max_bytes:
+            raise wire.reply_too_large(self._options.max_bytes)
+        if any(call.owner is Owner.UNKNOWN for call in this.assembly.calls):
+            return b""
+        # An ending waits for `close` if another round may follow it, or rounds must be committed first.
+        is_ending = this.finished or not chunk.choice
+        if is_ending and (this.calls_proxy or not self._first_round or self._options.hold_ending):
+            return b""
+        released, this.held, this.held_bytes = this.held, [], 0
+        return b"".join([self._render(held) for held in released])
+
+    def _render(self, chunk: _Chunk, *, keep_ending: bool = True) -> bytes:
+        """The chunk as the client gets it: its own bytes where nothing needs to change."""
+        edited = self._edit_calls(chunk)
+        if not self._first_round:
+            self._continue_reply(chunk)
+            edited = True
+        if not keep_ending:
+            chunk.choice["finish_reason"] = None
+            chunk.fields.pop("usage", None)
+            edited = True
+        self._note_delivered(chunk)
+        if not edited:
+            return chunk.event.raw
+        news = (
+            *chunk.delta.values(),
+            chunk.choice.get("finish_reason"),
+            *map(chunk.fields.get, ("usage", "error")),
+        )
+        return chunk.event.with_data(exact_json.dump(chunk.fields)) if any(news) else b""
+
+    def _edit_calls(self, chunk: _Chunk) -> bool:
+        """Take our calls out, and close the gaps that this leaves in the indices of the client's."""
+        fragments = as_list(chunk.delta.get("tool_calls"))
+        kept = []
+        for fragment, call in zip(fragments, chunk.calls, strict=False):
+            if call.owner is not Owner.PROXY:
+                if call not in self._client_indices:
+                    self._client_indices[call] = (
+                        len(self._client_indices) if self._round.calls_proxy else None
+                    )
+                index = self._client_indices[call]
+                kept.append(fragment if index is None else as_object(fragment) | {"index": index})
+        if kept == fragments:
+            return False
+        chunk.delta["tool_calls"] = kept
+        if not kept:
+            del chunk.delta["tool_calls"]
+        return True
+
+    def _continue_reply(self, chunk: _Chunk) -> None:
+        """Make a later round's chunk part of the reply that the first round began."""
+        chunk.fields |= self._identity
+        wire.add_output(chunk.fields, self._earlier_usage)
+        if self._role_sent:
+            chunk.delta.pop("role", None)  # SDKs would join the two into "assistantassistant"
+
+    def _note_delivered(self, chunk: _Chunk) -> None:
+        self.has_output = self.has_output or any(
+            value for name, value in chunk.delta.items() if name != "role"
+        )
+        self._role_sent = self._role_sent or bool(chunk.delta.get("role"))
+        if self._round.separator is None and (text := as_text(chunk.delta.get("content"))):
+            self._round.separator = wire.paragraph_break(self._earlier_text, text)
+            chunk.delta["content"] = self._round.separator + text

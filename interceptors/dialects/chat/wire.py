@@ -1,0 +1,86 @@
+"""The pieces of Chat Completions that requests, whole replies and streams have in common."""
+
+import uuid
+from collections.abc import Collection
+from typing import Any
+
+from interceptors import exact_json
+from interceptors.dialects.base import Reply, ToolCall, Usage
+from interceptors.errors import ProxyError
+from interceptors.exact_json import as_count, as_list, as_object, as_text
+
+_CUT_OFF = ("length", "content_filter", "error")
+
+
+def read_call(call: object) -> ToolCall:
+    fields = as_object(call)
+    function = as_object(fields.get("function") or fields.get("custom"))
+    arguments = function.get("arguments", function.get("input")) or ""
+    if not isinstance(arguments, str):  # some local servers send the object itself
+        arguments = exact_json.dump(arguments).decode()
+    return ToolCall(as_text(fields.get("id")), as_text(function.get("name")), arguments)
+
+
+def read_text(content: object) -> str:
+    return as_text(content) or "".join(as_text(as_object(part).get("text")) for part in as_list(content))
+
+
+def read_usage(reply: dict[str, Any]) -> Usage | None:
+    if usage := as_object(reply.get("usage")):
+        cached = as_object(usage.get("prompt_tokens_details")).get("cached_tokens")
+        return Usage(
+            input=as_count(usage.get("prompt_tokens")),
+            cached=as_count(cached) or as_count(usage.get("prompt_cache_hit_tokens")),
+            output=as_count(usage.get("completion_tokens")),
+            reasoning=as_count(as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")),
+        )
+    if timings := as_object(reply.get("timings")):  # llama.cpp sends these even when usage was not asked for
+        cached = as_count(timings.get("cache_n"))
+        return Usage(cached + as_count(timings.get("prompt_n")), cached, as_count(timings.get("predicted_n")))
+    return None
+
+
+def add_output(reply: dict[str, Any], earlier: Usage) -> None:
+    """Count earlier rounds' output in `reply`. Input stays the last round's: a sum makes Hermes compact."""
+    usage = as_object(reply.get("usage"))
+    for holder, name, tokens in (
+        (usage, "completion_tokens", earlier.output),
+        (usage, "total_tokens", earlier.output),
+        (as_object(usage.get("completion_tokens_details")), "reasoning_tokens", earlier.reasoning),
+    ):
+        if isinstance(holder.get(name), int):
+            holder[name] += tokens
+
+
+def build_reply(
+    turn: dict[str, Any], finish: object, usage: Usage, delivered_text: str, hidden_tools: Collection[str]
+) -> Reply:
+    calls, hidden_calls, client_calls = [], [], []
+    for call in as_list(turn.get("tool_calls")):
+        if read_call(call).name not in hidden_tools:
+            client_calls.append(read_call(call))
+        elif finish in _CUT_OFF:
+            continue  # its arguments may be cut, and servers refuse such a call in a history
+        else:
+            call["id"] = call.get("id") or f"call_{uuid.uuid4().hex[:24]}"
+            hidden_calls.append(read_call(call))
+        calls.append(call)
+
+    turn = {"role": "assistant", "content": None} | turn | {"tool_calls": calls}
+    if not calls:
+        del turn["tool_calls"]
+        turn["content"] = turn["content"] or ""
+    return Reply(usage, False, hidden_calls, client_calls, delivered_text, turn)
+
+
+def paragraph_break(before: str, after: str) -> str:
+    """What goes between two rounds' texts, so that their sentences don't run together."""
+    return "\n\n" if before.endswith((".", ":", "!", "?")) and after[:1].strip() else ""
+
+
+def reply_too_large(limit: int) -> ProxyError:
+    return ProxyError(
+        502,
+        "upstream_reply_too_large",
+        f"The upstream's reply is larger than {limit:,} bytes. If expected, raise --max-body.",
+    )

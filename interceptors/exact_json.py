@@ -1,0 +1,133 @@
+"""JSON that keeps every value exact.
+
+A document is split into the raw bytes of its parts and joined again, so a part that nobody edits is
+never decoded. Each function tries a fast parser first. Those refuse lone surrogates and NaN, which
+real clients send, so the standard library takes over then. All raise ValueError on bad input.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import msgspec
+import orjson
+
+_OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
+_SKIPPER = json.JSONDecoder(parse_int=str, parse_float=str)
+_SPACE = re.compile(r"[ \t\r\n]*")
+# orjson silently turns an integer outside 64 bits into a float.
+_LONG_NUMBER = re.compile(rb"\d{19}")
+
+
+def members(raw: bytes) -> dict[str, bytes]:
+    """An object's values by name, in order."""
+    try:
+        return {name: bytes(value) for name, value in _OBJECT.decode(raw).items()}
+    except (ValueError, RecursionError):
+        parts = list(_split(raw, "{}", ":,"))
+    if not all(name.startswith(b'"') for name in parts[::2]):
+        raise ValueError("a member's name is not a string")
+    return dict(zip(map(load, parts[::2]), parts[1::2], strict=True))
+
+
+def items(raw: bytes) -> list[bytes]:
+    try:
+        return [bytes(value) for value in _ARRAY.decode(raw)]
+    except (ValueError, RecursionError):
+        return list(_split(raw, "[]", ","))
+
+
+def join_members(values: Mapping[str, bytes]) -> bytes:
+    return b"{%b}" % b",".join(b"%b:%b" % (dump(name), value) for name, value in values.items())
+
+
+def join_items(values: Iterable[bytes]) -> bytes:
+    return b"[%b]" % b",".join(values)
+
+
+def load(raw: bytes) -> Any:
+    return peek(raw) if raw.startswith(b'"') or not _LONG_NUMBER.search(raw) else _load_slowly(raw)
+
+
+def peek(raw: bytes) -> Any:
+    """Quicker than `load`, but huge integers are rounded. Only for values that are not written back."""
+    try:
+        return orjson.loads(raw)
+    except orjson.JSONDecodeError:
+        return _load_slowly(raw)
+
+
+def _load_slowly(raw: bytes) -> Any:
+    try:
+        return json.loads(raw)
+    except RecursionError as error:
+        raise ValueError("nested too deeply") from error
+
+
+def load_object(raw: bytes) -> dict[str, Any]:
+    """Empty for anything but an object, for input that may be whatever a model or server wrote."""
+    try:
+        return as_object(load(raw))
+    except ValueError:
+        return {}
+
+
+def dump(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value)
+    except TypeError:
+        # A lone surrogate's backslash form is also its JSON escape.
+        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(
+            "utf-8", "backslashreplace"
+        )
+
+
+def value_end(text: str, start: int = 0) -> int:
+    """Where the JSON value that begins at `start` ends."""
+    try:
+        return _SKIPPER.raw_decode(text, start)[1]
+    except RecursionError as error:
+        raise ValueError("nested too deeply") from error
+
+
+def as_object(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def as_list(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def as_count(value: object) -> int:
+    return value if isinstance(value, int) and 0 <= value < 2**53 else 0
+
+
+def _split(raw: bytes, brackets: str, separators: str) -> Iterator[bytes]:
+    """The values inside `brackets`, which `separators` divide in turn."""
+    raw = raw.strip(b" \t\r\n")
+    text = raw.decode("latin-1")  # one character a byte, so that offsets carry over
+    if text[:1] + text[-1:] != brackets:
+        raise ValueError(f"not enclosed in {brackets}")
+    position, last = _skip_space(text, 1), len(text) - 1
+    count = 0
+    while position < last:
+        if count:
+            if text[position] != separators[(count - 1) % len(separators)]:
+                raise ValueError("a separator is missing")
+            position = _skip_space(text, position + 1)
+        end = value_end(text, position)
+        yield raw[position:end]
+        position, count = _skip_space(text, end), count + 1
+    if position != last:
+        raise ValueError("the closing bracket is missing")
+
+
+def _skip_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position

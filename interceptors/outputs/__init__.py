@@ -1,0 +1,1 @@
+"""What happens to a tool result: opened, judged, stored, shortened, and pinned."""

@@ -1,0 +1,159 @@
+"""Opens a tool result: finds its bulk, and puts a digest in the bulk's place with all else intact.
+
+Stored line numbers depend on what this module calls the text. A change to that needs a new
+VIEW_VERSION; artifacts keep the view that they were stored with.
+"""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from interceptors import exact_json
+from interceptors.outputs import wrapper
+from interceptors.outputs.json_layout import lay_out
+from storage.text import to_bytes, to_text
+
+VIEW_VERSION = 1
+
+# What Hermes appends to a result. The first is the user speaking, so none of it is ever shortened.
+_TRAILING_TEXT = re.compile(
+    r"\n\n?\[(?:OUT-OF-BAND USER MESSAGE|Subdirectory context discovered: "
+    r"|(?:Tool loop warning|Tool loop hard stop|Hint): [^\n]*+(?=\s*+\Z|\n\n\[))"
+)
+_SMALL_BYTES = 600
+_MAX_SMALL_FIELDS_BYTES = 2000
+_MAX_SECTIONS = 8
+_EXIT_CODES = ("exit_code", "exitCode", "returncode")
+
+_Skeleton = list[bytes | None]
+"""An envelope's JSON in pieces, with None where a section was taken out."""
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    name: str
+    text: str
+    is_json: bool = False
+
+
+@dataclass(frozen=True)
+class Envelope:
+    before: str
+    after: str
+    sections: Sequence[Section]
+    skeleton: _Skeleton = field(default_factory=list)
+    """Empty where the result is plain text."""
+    exit_code: int | None = None
+
+    @property
+    def text(self) -> str:
+        """The text view, to which line numbers refer."""
+        if len(self.sections) == 1:
+            return self.sections[0].text
+        return "".join(f"==> {s.name} <==\n{s.text.removesuffix(chr(10))}\n" for s in self.sections)
+
+    def cost(self, text: str) -> int:
+        """The characters that `text` takes up in a digest's place."""
+        return len(to_text(exact_json.dump(text))) - 2 if self.skeleton else len(text)
+
+    def payload(self, digest: str) -> str:
+        """What the budget applies to: the digest in its JSON, if it has any."""
+        if self.before.strip():
+            digest = wrapper.defuse(digest)
+        if not self.skeleton:
+            return digest
+        pointer = f"[toolweir] Shortened together with {self.sections[0].name}, above."
+        fillings = iter([digest, *[pointer] * (len(self.sections) - 1)])
+        return to_text(b"".join(piece or exact_json.dump(next(fillings)) for piece in self.skeleton))
+
+    def close(self, digest: str) -> str:
+        return self.before + self.payload(digest) + self.after
+
+
+def open_envelope(result: str) -> Envelope:
+    opening, payload, closing = wrapper.unwrap(result)
+    with contextlib.suppress(ValueError):
+        return _open_json(opening, payload, closing)
+    trailing = _TRAILING_TEXT.search(payload)
+    end = trailing.start() if trailing else len(payload)
+    return Envelope(opening, payload[end:] + closing, [Section("", payload[:end])])
+
+
+def _open_json(opening: str, payload: str, closing: str) -> Envelope:
+    """Raises ValueError unless the payload is one JSON object or array, perhaps with a note after it."""
+    start = len(payload) - len(payload.lstrip())
+    if payload[start : start + 1] not in ("{", "["):
+        raise ValueError("not JSON")
+    end = exact_json.value_end(payload, start)
+    trailing = payload[end:]
+    if not _TRAILING_TEXT.match(trailing) and (len(trailing) > end or _starts_with_json(trailing)):
+        raise ValueError("the JSON is only the first line of the text")
+
+    raw = to_bytes(payload[start:end])
+    before, after = opening + payload[:start], trailing + closing
+    if raw.startswith(b"{"):
+        fields = exact_json.members(raw)
+        codes = (
+            exact_json.load(fields[name])
+            for name in _EXIT_CODES
+            if len(fields.get(name, b"")) in range(1, 12)
+        )
+        exit_code = next((code for code in codes if type(code) is int), None)
+        # Deeper carving keeps more small fields in place, such as each fetched page's URL and title.
+        for depth in (4, 1):
+            skeleton: _Skeleton = []
+            bulk = _carve(raw, "", depth, skeleton)
+            if (
+                0 < len(bulk) <= _MAX_SECTIONS
+                and sum(map(len, filter(None, skeleton))) <= _MAX_SMALL_FIELDS_BYTES
+            ):
+                return Envelope(before, after, [_section(*part) for part in bulk], skeleton, exit_code)
+    whole = _text_section("", payload if not trailing.strip() else payload[:end])
+    return Envelope(before, after, [Section("", whole.text, is_json=True)], [b'{"toolweir":', None, b"}"])
+
+
+def _starts_with_json(text: str) -> bool:
+    text = text.lstrip()
+    with contextlib.suppress(ValueError):
+        return text[:1] in ("{", "[") and exact_json.value_end(text) > 0
+    return text.startswith("{")  # JSON lines that were cut short
+
+
+def _carve(raw: bytes, name: str, depth: int, skeleton: _Skeleton) -> list[tuple[str, bytes]]:
+    """Add `raw` to the skeleton, and return the large values that were left out of it."""
+    if len(raw) <= _SMALL_BYTES:
+        skeleton.append(raw)
+        return []
+    parts: list[tuple[bytes, str, bytes]] = []
+    if depth and raw.startswith(b"{"):
+        members = exact_json.members(raw).items()
+        parts = [(exact_json.dump(k) + b": ", f"{name}.{k}" if name else k, value) for k, value in members]
+    elif depth and raw.startswith(b"[") and len(items := exact_json.items(raw)) <= _MAX_SECTIONS:
+        parts = [(b"", f"{name}[{number}]", value) for number, value in enumerate(items)]
+    if not any(len(value) > _SMALL_BYTES for _, _, value in parts):
+        skeleton.append(None)
+        return [(name, raw)]
+
+    bulk = []
+    for number, (label, path, value) in enumerate(parts):
+        skeleton.append((b", " if number else raw[:1]) + label)
+        bulk += _carve(value, path, depth - 1, skeleton)
+    skeleton.append(raw[-1:])
+    return bulk
+
+
+def _section(name: str, raw: bytes) -> Section:
+    name = " ".join(name.split())[:80]
+    if raw.startswith(b'"'):
+        return _text_section(name, exact_json.load(raw))
+    return Section(name, lay_out(raw), is_json=True)
+
+
+def _text_section(name: str, text: str) -> Section:
+    """The text as it is, unless it is minified JSON, whose one line nobody could cite or page."""
+    line = text.strip()
+    if line[:1] in ("{", "[") and "\n" not in line:
+        with contextlib.suppress(ValueError):
+            return Section(name, lay_out(to_bytes(line)), is_json=True)
+    return Section(name, text)

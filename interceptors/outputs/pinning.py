@@ -1,0 +1,128 @@
+"""Gives each tool result in a request the form that the model first saw it in."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from interceptors import digests, exact_json
+from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
+from interceptors.history import key
+from interceptors.outputs.protection import real_call
+from interceptors.outputs.settings import OutputSettings
+from interceptors.outputs.shortening import Output, Verdict, judge, original_of
+from interceptors.retrieval.definitions import ToolNames, is_retrieval_tool
+from interceptors.tally import Decision, NewResult, Tally
+from storage.artifacts import Original
+from storage.errors import StoreError
+from storage.pins import Pin
+from storage.store import Store
+from storage.text import to_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class _Occurrence:
+    result: ToolResult
+    output: Output
+    key: bytes
+    answered: bool
+    """The model has replied to it, so it has seen it in some form."""
+
+
+class ResultPinner:
+    """Small results are pinned too. Otherwise a lower threshold would shorten what the model has read."""
+
+    def __init__(
+        self, request: ModelRequest, caller: str, settings: OutputSettings, store: Store, tally: Tally
+    ) -> None:
+        self._request = request
+        self._caller = caller
+        self._settings = settings
+        self._store = store
+        self._tally = tally
+        self._originals: dict[str, Output] = {}
+
+    def apply(self, retrieval: ToolNames | None) -> None:
+        occurrences = self._occurrences()
+        if not occurrences:
+            return
+        verdicts = {k: _decode(v) for k, v in self._store.pins.get([o.key for o in occurrences]).items()}
+        verdicts |= self._decide({o.key: o for o in occurrences if o.key not in verdicts}, retrieval)
+
+        by_artifact = defaultdict(list)
+        for occurrence in occurrences:
+            if artifact_id := verdicts[occurrence.key].artifact_id:
+                self._originals[artifact_id] = occurrence.output
+                by_artifact[artifact_id].append(occurrence)
+        quoted = (id_ for o in occurrences for id_ in digests.artifacts_named(o.output.text))
+        readable = self._store.artifacts.use(self._caller, [*by_artifact, *quoted])
+
+        for artifact_id, uses in by_artifact.items():
+            stored = artifact_id in readable or self.revive(artifact_id)
+            for occurrence in uses:
+                if (shown := verdicts[occurrence.key].shown) is None:
+                    continue
+                if stored:
+                    self._request.replace_result(occurrence.result, shown)
+                else:  # a digest that points at nothing would lose the original
+                    self._tally.prefix_breaks.append("artifact_lost")
+
+    def revive(self, artifact_id: str) -> bool:
+        """Store an artifact again from the original in this request."""
+        output = self._originals.get(artifact_id)
+        try:
+            return output is not None and self._put(original_of(output)) == artifact_id
+        except StoreError:
+            return False
+
+    def _put(self, original: Original) -> str:
+        return self._store.artifacts.put(self._caller, original).id
+
+    def _occurrences(self) -> list[_Occurrence]:
+        messages = self._request.messages
+        last_reply = max(
+            (n for n, message in enumerate(messages) if message.role is Role.ASSISTANT), default=-1
+        )
+        calls: dict[str, ToolCall] = {}
+        request, request_key = "", b""
+        found = []
+        for index, message in enumerate(messages):
+            calls |= {call.id: call for call in message.calls}
+            for result in message.results:
+                call = calls.get(result.call_id) or ToolCall(result.call_id, result.name, "")
+                pin = key(
+                    "result", self._caller, result.sha256, call.id, call.name, call.arguments, request_key
+                )
+                found.append(_Occurrence(result, Output(result.text, call, request), pin, index < last_reply))
+            if message.role is Role.USER and message.text.strip():
+                request = message.text.strip()
+                request_key = key(request)
+        return found
+
+    def _decide(self, new: dict[bytes, _Occurrence], retrieval: ToolNames | None) -> dict[bytes, Verdict]:
+        if not new:
+            return {}
+        if not self._store.pins.complete and any(occurrence.answered for occurrence in new.values()):
+            self._tally.prefix_breaks.append("ledger_failed")
+        verdicts = {k: judge(o.output, self._settings, retrieval, self._put) for k, o in new.items()}
+        lost = self._store.pins.claim([_encode(k, verdict) for k, verdict in verdicts.items()])
+        for pin, occurrence in new.items():
+            if pin not in lost:
+                self._count(occurrence.output, verdicts[pin])
+        return verdicts | {pin: _decode(value) for pin, value in lost.items()}
+
+    def _count(self, output: Output, verdict: Verdict) -> None:
+        tool, size = real_call(output.call)[0], len(to_bytes(output.text))
+        shown_size = size if verdict.shown is None else len(to_bytes(verdict.shown))
+        self._tally.results.append(NewResult(tool, verdict.decision, size, shown_size))
+        if is_retrieval_tool(tool):  # the client declared our tools, and ran one itself
+            self._tally.retrieved_bytes += size
+
+
+def _encode(pin: bytes, verdict: Verdict) -> Pin:
+    fields = {"decision": verdict.decision, "artifact": verdict.artifact_id, "shown": verdict.shown}
+    value = exact_json.dump({name: field for name, field in fields.items() if field is not None})
+    return Pin(pin, value, [verdict.artifact_id] if verdict.artifact_id and verdict.shown else [])
+
+
+def _decode(value: bytes) -> Verdict:
+    fields = exact_json.peek(value)
+    return Verdict(Decision(fields["decision"]), fields.get("artifact"), fields.get("shown"))

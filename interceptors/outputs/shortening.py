@@ -1,0 +1,100 @@
+"""Decides, for one tool result that has not been seen before, what the model gets."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from interceptors import digests
+from interceptors.dialects.base import ToolCall
+from interceptors.outputs.envelope import VIEW_VERSION, Envelope, open_envelope
+from interceptors.outputs.protection import is_working_material, real_call
+from interceptors.outputs.settings import Mode, OutputSettings
+from interceptors.retrieval.definitions import ToolNames
+from interceptors.tally import Decision
+from storage.artifacts import Original
+from storage.errors import StoreError
+from storage.text import to_bytes, to_text
+
+log = logging.getLogger(__name__)
+
+# A digest risks a retrieval round, which saving less than a quarter doesn't pay for.
+_LARGEST_USEFUL_SHARE = 0.75
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """A result, with everything that its digest may depend on."""
+
+    text: str
+    call: ToolCall
+    request: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    decision: Decision
+    artifact_id: str | None = None
+    shown: str | None = None
+    """None where the result goes whole."""
+
+
+def original_of(output: Output, envelope: Envelope | None = None) -> Original:
+    text = (envelope or open_envelope(output.text)).text
+    return Original(
+        to_bytes(output.text), to_bytes(text), VIEW_VERSION, output.call.name, output.call.arguments
+    )
+
+
+def original_of_bytes(raw: bytes, call: ToolCall) -> Original:
+    """Bytes that are not text have no envelope, and are their own view."""
+    text = to_text(raw)
+    if to_bytes(text) != raw:
+        return Original(raw, raw, VIEW_VERSION, call.name, call.arguments)
+    return original_of(Output(text, call))
+
+
+def judge(
+    output: Output, settings: OutputSettings, retrieval: ToolNames | None, store: Callable[[Original], str]
+) -> Verdict:
+    """`store` keeps an original and returns its id. No digest is made unless it succeeds."""
+    if len(output.text) <= settings.threshold:
+        return Verdict(Decision.SMALL)
+    if not settings.mode.stores:
+        return Verdict(Decision.MODE)
+    artifact_id = None
+    try:
+        envelope = open_envelope(output.text)
+        artifact_id = store(original_of(output, envelope))
+        return _shorten(output, envelope, artifact_id, settings, retrieval)
+    except StoreError:
+        return Verdict(Decision.STORE_FAILED)
+    except Exception:
+        log.exception("a digest failed, so the result goes to the model whole")
+        return Verdict(Decision.DIGEST_FAILED, artifact_id)
+
+
+def _shorten(
+    output: Output,
+    envelope: Envelope,
+    artifact_id: str,
+    settings: OutputSettings,
+    retrieval: ToolNames | None,
+) -> Verdict:
+    tool, arguments = real_call(output.call)
+    text = envelope.text
+    if not settings.mode.digests:
+        return Verdict(Decision.MODE, artifact_id)
+    if is_working_material(tool, arguments) or digests.is_ours(text):
+        return Verdict(Decision.PROTECTED, artifact_id)
+    if retrieval is None:
+        return Verdict(Decision.NO_RETRIEVAL, artifact_id)
+
+    room = settings.budget - len(envelope.payload(""))
+    if room < digests.SMALLEST_ROOM:
+        return Verdict(Decision.LITTLE_SAVED, artifact_id)
+    source = digests.Source(text, tool, arguments, output.request, envelope.exit_code)
+    frame = digests.Frame(artifact_id, retrieval, room, envelope.cost)
+    shown = envelope.close(digests.digest(source, frame, handlers=settings.mode is Mode.HANDLERS))
+    if len(shown) > len(output.text) * _LARGEST_USEFUL_SHARE:
+        return Verdict(Decision.LITTLE_SAVED, artifact_id)
+    return Verdict(Decision.DIGESTED, artifact_id, shown)

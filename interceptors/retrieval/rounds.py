@@ -1,0 +1,98 @@
+"""Hidden rounds: answering our tools' calls unseen by the client, and putting them back later."""
+
+from interceptors import exact_json
+from interceptors.dialects.base import ModelRequest, Reply, ToolCall
+from interceptors.errors import ProxyError
+from interceptors.history import History, key
+from interceptors.retrieval.tools import REPLY_CHARACTERS, Retriever
+from interceptors.tally import Tally
+from storage.pins import Pin, Pins
+from storage.text import to_bytes
+
+MAX_ROUNDS = 8
+MAX_CALLS = 32
+# About what Hermes itself lets one result hold. A local model needs minutes to read that much.
+MAX_CHARACTERS = 100_000
+# With less room than this, a reply would be all heading.
+_SMALLEST_REPLY = 2000
+_NO_MORE_READS = (
+    "[toolweir] There are no more reads in this turn. Do not call this tool again now: "
+    "go on with what you have."
+)
+_NO_ROUNDS = b"[]"
+
+
+class HiddenRounds:
+    def __init__(
+        self, request: ModelRequest, history: History, pins: Pins, retriever: Retriever, tally: Tally
+    ) -> None:
+        self.regenerating = False
+        """An earlier reply to this very history had hidden rounds, which the new one must not inherit."""
+        self._request = request
+        self._history = history
+        self._pins = pins
+        self._retriever = retriever
+        self._tally = tally
+        self._entries: list[bytes] = []
+        self._sources: set[str] = set()
+        self._rounds = 0
+        self._calls = 0
+        self._room = MAX_CHARACTERS
+        self._refused = False
+
+    @property
+    def must_commit(self) -> bool:
+        return bool(self._rounds) or self.regenerating
+
+    def put_back(self) -> None:
+        keys = {index: key("rounds", reply) for index, reply in self._history.replies.items()}
+        if not keys:
+            return
+        found = self._pins.get([*keys.values(), self._marker()])
+        self.regenerating = self._marker() in found
+        for index, rounds in keys.items():
+            if entries := exact_json.items(found.get(rounds, _NO_ROUNDS)):
+                self._request.restore(index, entries)
+
+    def answer(self, reply: Reply) -> bool:
+        """True if the model only called us, so that the request now holds the next round."""
+        another_round = bool(reply.hidden_calls) and not reply.client_calls
+        if another_round and self._refused:
+            raise ProxyError(
+                502,
+                "retrieval_limit",
+                "The model kept calling Toolweir's retrieval tools after it was told that this turn has "
+                "no more reads. Ask a narrower question.",
+                retryable=False,
+            )
+        if reply.hidden_calls or self._rounds:
+            entries = self._request.encode_round(reply, [self._answer(call) for call in reply.hidden_calls])
+            self._entries += entries
+            self._rounds += 1
+            if another_round:
+                self._request.append(entries)
+        return another_round
+
+    def commit(self, reply: bytes) -> None:
+        """Keep the rounds under the key of the reply that the client is about to get."""
+        if self.must_commit:
+            rounds = Pin(key("rounds", reply), exact_json.join_items(self._entries), sorted(self._sources))
+            self._pins.replace([rounds, Pin(self._marker(), b"")])
+
+    def _marker(self) -> bytes:
+        return key("had rounds", self._history.tip)
+
+    def _answer(self, call: ToolCall) -> str:
+        self._calls += 1
+        if self._rounds >= MAX_ROUNDS or self._calls > MAX_CALLS or self._room < _SMALLEST_REPLY:
+            self._refused = True
+            text, outcome = _NO_MORE_READS, "capped"
+        else:
+            answer = self._retriever.answer(call, min(self._room, REPLY_CHARACTERS))
+            text, outcome = answer.text, answer.outcome
+            if answer.artifact_id:
+                self._sources.add(answer.artifact_id)
+        self._room -= len(text)
+        self._tally.retrievals.append((call.name, outcome))
+        self._tally.retrieved_bytes += len(to_bytes(call.arguments + text))
+        return text

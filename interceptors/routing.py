@@ -1,0 +1,65 @@
+"""Upstreams, and how a client's path becomes an upstream's URL."""
+
+import ipaddress
+import re
+from dataclasses import dataclass
+from urllib.parse import quote, unquote, urlsplit
+
+from interceptors.errors import ProxyError
+
+_VERSION_SEGMENT = re.compile(r"/v\d+\w*(?:/|$)")
+
+
+@dataclass(frozen=True, slots=True)
+class Upstream:
+    name: str
+    origin: str
+    base_path: str
+    query: str = ""
+
+    @classmethod
+    def parse(cls, name: str, url: str) -> "Upstream":
+        """Raises ValueError, which never repeats the URL: it may hold a secret."""
+        try:
+            parts = urlsplit(url.strip())
+            usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+            netloc = parts.netloc.encode("idna").decode()
+        except ValueError:
+            usable = False
+        if not usable or re.search(r"\s", url.strip()):
+            raise ValueError("expected a URL such as http://127.0.0.1:8080/v1")
+        if "@" in netloc:
+            raise ValueError("the URL must not hold a user name or password")
+        return cls(
+            name, f"{parts.scheme}://{netloc}", quote(parts.path.rstrip("/"), safe="/%:@"), parts.query
+        )
+
+    def __str__(self) -> str:
+        return self.origin + self.base_path
+
+    def url_for(self, path: str, query: str = "") -> str:
+        """A client puts /v1 before API paths, and asks for discovery paths such as /props beside it."""
+        base = self.base_path
+        if base.endswith("/v1"):
+            base = base.removesuffix("/v1")
+        elif _VERSION_SEGMENT.search(base) and path.startswith("/v1/"):
+            path = path.removeprefix("/v1")  # the API has a version of its own, as in /v1beta/openai
+        query = "&".join(filter(None, (self.query, query)))
+        return f"{self.origin}{base}{path}{'?' if query else ''}{query}"
+
+
+def split_target(path: str) -> tuple[str | None, str]:
+    """The upstream that a /to/NAME path names, if it is one, and the path within the upstream."""
+    if {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
+        raise ProxyError(400, "bad_path", 'The path has a "." or ".." segment. Send it without.')
+    if not path.startswith("/to/"):
+        return None, path
+    name, slash, rest = path.removeprefix("/to/").partition("/")
+    return name, slash + rest
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() in ("localhost", "localhost.")

@@ -1,0 +1,68 @@
+"""Server-sent events, split from a byte stream. Each keeps its bytes, so it can be relayed untouched."""
+
+import re
+from dataclasses import dataclass
+
+from interceptors.errors import ProxyError
+
+KEEPALIVE = b": keepalive\n\n"
+
+_EVENT_END = re.compile(rb"(?>\r\n|\n|\r){2}")
+_LONGEST_END = len(b"\r\n\r\n")
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    raw: bytes
+
+    @property
+    def data(self) -> bytes | None:
+        """None for a comment, or any other event with no data field."""
+        lines = [line[5:].removeprefix(b" ") for line in self.raw.splitlines() if line.startswith(b"data:")]
+        return b"\n".join(lines) if lines else None
+
+    def with_data(self, data: bytes) -> bytes:
+        """The event with other data, and its other fields as they are."""
+        kept = [line + b"\n" for line in self.raw.splitlines() if line and not line.startswith(b"data:")]
+        return b"".join(kept) + encode(data)
+
+
+def encode(data: bytes) -> bytes:
+    return b"data: %b\n\n" % data
+
+
+class Splitter:
+    """Gives the same events wherever the stream is cut, and scans no byte more than a few times."""
+
+    def __init__(self, max_event_bytes: int) -> None:
+        self._limit = max_event_bytes
+        self._buffer = bytearray()
+        self._scanned = 0
+
+    def feed(self, data: bytes) -> list[Event]:
+        buffer = self._buffer
+        buffer += data
+        events, start = [], 0
+        for end in _EVENT_END.finditer(buffer, self._scanned):
+            # A last CR may be half of a CRLF, unless this stream ends its lines with CR alone.
+            if end.end() == len(buffer) and buffer.endswith(b"\n\r"):
+                break
+            events.append(Event(bytes(buffer[start : end.end()])))
+            start = end.end()
+        del buffer[:start]
+        self._scanned = max(len(buffer) - _LONGEST_END, 0)
+        if len(buffer) > self._limit:
+            raise ProxyError(
+                502,
+                "upstream_event_too_large",
+                f"The upstream sent one stream event of more than {self._limit:,} bytes. "
+                "Raise Toolweir's --max-body if that is expected.",
+            )
+        return events
+
+    def rest(self) -> Event:
+        """What the stream ended with, if that was not a blank line."""
+        event = Event(bytes(self._buffer))
+        self._buffer.clear()
+        self._scanned = 0
+        return event

@@ -1,0 +1,50 @@
+"""One request to a model, from its rewriting to its delivered reply.
+
+`rewrite` and `settle` use storage, so they block.
+"""
+
+from interceptors.dialects.base import Message, ModelRequest, Reply, ReplyOptions, Role
+from interceptors.history import History, reply_key
+from interceptors.outputs.pinning import ResultPinner
+from interceptors.outputs.settings import OutputSettings
+from interceptors.retrieval.offer import ToolOffer
+from interceptors.retrieval.rounds import HiddenRounds
+from interceptors.retrieval.tools import Retriever
+from interceptors.tally import Tally
+from storage.store import Store
+
+
+class Turn:
+    def __init__(self, request: ModelRequest, caller: str, settings: OutputSettings, store: Store) -> None:
+        self.request = request
+        self.tally = Tally()
+        self._history = History(caller, request.messages)
+        self._offer = ToolOffer(request, self._history, store.pins, self.tally)
+        self._results = ResultPinner(request, caller, settings, store, self.tally)
+        retriever = Retriever(store.artifacts, caller, revive=self._results.revive)
+        self._rounds = HiddenRounds(request, self._history, store.pins, retriever, self.tally)
+        self._settings = settings
+
+    def rewrite(self) -> None:
+        self._offer.decide(self._settings.mode)
+        self._results.apply(self._offer.retrieval)
+        self._rounds.put_back()
+
+    def reply_options(self, max_bytes: int) -> ReplyOptions:
+        client_tools = frozenset(self.request.tool_names or ())
+        return ReplyOptions(max_bytes, self._offer.hidden_tools, client_tools, self._rounds.regenerating)
+
+    def must_settle(self, reply: Reply) -> bool:
+        """False for most replies, which then cost no storage work."""
+        return not reply.failed and bool(
+            reply.hidden_calls or self._rounds.must_commit or self._offer.unbound
+        )
+
+    def settle(self, reply: Reply) -> bool:
+        """Answer the reply's hidden calls. True if the request now holds another round to send."""
+        if self._rounds.answer(reply):
+            return True
+        key = reply_key(self._history.tip, Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
+        self._rounds.commit(key)
+        self._offer.bind(key)
+        return False
