@@ -1,0 +1,39 @@
+"""The `toolweir` command. Heavy imports wait until a command runs, so that --help is quick."""
+
+import os
+import sys
+
+import click
+
+from proxy.cli.artifacts import artifacts
+from proxy.cli.demo import demo
+from proxy.cli.digest import digest
+from proxy.cli.serve import serve
+from proxy.cli.terminal import printable
+
+
+@click.group(
+    commands=[serve, demo, digest, artifacts],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(package_name="toolweir", message="toolweir %(version)s")
+def toolweir() -> None:
+    """Keep oversized tool output out of an agent's context, and lose none of it."""
+
+
+def main() -> None:
+    try:
+        status = toolweir.main(prog_name="toolweir", standalone_mode=False)
+        sys.stdout.flush()
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        status = 0
+    except click.ClickException as error:
+        click.echo(f"toolweir: {printable(' '.join(error.format_message().split()))}", err=True)
+        status = error.exit_code
+    except click.Abort:
+        status = 130
+    except BrokenPipeError:  # the reader, such as `head`, has what it wanted
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status)

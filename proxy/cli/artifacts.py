@@ -1,0 +1,200 @@
+"""`toolweir artifacts`. These work on the data folder, whether or not the proxy is running."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from proxy import ranges
+from proxy.cli import options, terminal
+from proxy.units import show_size
+from storage.catalogue import Artifact
+from storage.errors import ArtifactError, CorruptArtifactError, LedgerError, StoreError
+from storage.retention import Retention
+from storage.text import to_bytes
+
+if TYPE_CHECKING:
+    from storage.store import Store
+
+_EVERYTHING = 2**62
+
+
+@contextlib.contextmanager
+def _store(data: Path) -> Iterator["Store"]:
+    from storage.store import Store
+
+    store = Store(data)
+    if not store.ledger.path.exists():
+        raise click.ClickException(f"there is no store in {data}; give the --data that `toolweir serve` uses")
+    try:
+        yield store
+    except BrokenPipeError:
+        raise
+    except (ArtifactError, LedgerError, StoreError, OSError) as error:
+        raise click.ClickException(str(error)) from error
+    finally:
+        store.close()
+
+
+@click.group()
+def artifacts() -> None:
+    """Look at stored tool output, check it, and remove it."""
+
+
+@artifacts.command("list")
+@click.option("--limit", type=click.IntRange(1, _EVERYTHING), metavar="N", default=50, show_default=True)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@options.data
+def list_(limit: int, as_json: bool, data: Path) -> None:
+    """List artifacts, newest first."""
+    from proxy.descriptions import describe_artifact
+
+    with _store(data) as store:
+        newest, (count, size) = store.catalogue.newest(None, limit), store.catalogue.totals()
+    if as_json:
+        click.echo(json.dumps({"items": [describe_artifact(artifact) for artifact in newest]}, indent=2))
+        return
+    if newest:
+        _print_table(newest)
+    click.echo(f"{count:,} artifact{'s' * (count != 1)}, {show_size(size)} on disk")
+
+
+def _print_table(artifacts: list[Artifact]) -> None:
+    from datetime import datetime
+
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    numbers = (Column(title, justify="right", no_wrap=True) for title in ("LINES", "SIZE"))
+    call = Column("CALL", no_wrap=True, max_width=max(console.width - 64, 10))
+    table = Table(
+        Column("ID", no_wrap=True), Column("STORED", no_wrap=True), *numbers, call, box=None, pad_edge=False
+    )
+    for artifact in artifacts:
+        state = "" if artifact.state == "live" else f"({artifact.state}) "
+        table.add_row(
+            artifact.id,
+            f"{datetime.fromtimestamp(artifact.created):%Y-%m-%d %H:%M}",
+            f"{artifact.lines:,}",
+            show_size(artifact.raw_size),
+            Text(terminal.printable(" ".join(f"{state}{artifact.tool} {artifact.arguments}".split()))),
+        )
+    console.print(table)
+
+
+@artifacts.command()
+@click.argument("artifact_id", metavar="ID")
+@click.option(
+    "--lines", type=options.Parsed("A-B", ranges.parse_lines), help="Only these lines, such as 120-180."
+)
+@click.option("--raw", is_flag=True, help="The tool result as it arrived, envelope and all.")
+@options.data
+def show(artifact_id: str, lines: tuple[int, int] | None, raw: bool, data: Path) -> None:
+    """Print an artifact's text."""
+    from interceptors.retrieval.pages import require_line
+
+    with (
+        _store(data) as store,
+        store.artifacts.open(store.artifacts.find(None, artifact_id), raw=raw) as text,
+    ):
+        start, end = 0, text.size
+        if lines:
+            require_line(text, artifact_id, lines[0])
+            start, end = text.line_start(lines[0]), text.line_start(lines[1] + 1)
+        text.check(start, end)
+        terminal.write(text.chunks(start, end))
+
+
+@artifacts.command()
+@click.argument("artifact_id", metavar="ID")
+@click.argument("pattern")
+@click.option(
+    "--context", "-C", type=click.IntRange(0, 20), metavar="N", default=0, help="Lines around a match."
+)
+@options.data
+def search(artifact_id: str, pattern: str, context: int, data: Path) -> None:
+    """Print the lines that match an RE2 pattern. Like grep, it exits with 1 if there are none."""
+    from interceptors.retrieval.pages import render_excerpts
+    from storage import search as searching
+
+    place: searching.Place | None = searching.Place()
+    printed = (0, 0)
+    with _store(data) as store, store.artifacts.open(store.artifacts.find(None, artifact_id)) as text:
+        compiled = searching.compile_pattern(pattern)
+        while place:
+            findings = searching.search(text, compiled, context, 1000, place)
+            excerpts = {
+                (e.line, e.offset): e for hit in findings.hits for e in (*hit.before, hit.match, *hit.after)
+            }
+            if fresh := sorted(at for at in excerpts if at > printed):
+                terminal.write(
+                    [to_bytes(render_excerpts([excerpts[at] for at in fresh], gaps=context > 0) + "\n")]
+                )
+                printed = fresh[-1]
+            place = findings.resume
+    if printed == (0, 0):
+        click.get_current_context().exit(1)
+
+
+@artifacts.command()
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@options.data
+def verify(ids: tuple[str, ...], data: Path) -> None:
+    """Check artifacts against their checksums, by default all. Exits with 1 if any is corrupt."""
+    from rich.console import Console
+    from rich.progress import track
+
+    corrupt = 0
+    with _store(data) as store:
+        chosen = [store.artifacts.find(None, id_) for id_ in ids] or store.catalogue.least_used(_EVERYTHING)
+        progress = Console(stderr=True)
+        for artifact in track(
+            chosen, "Verifying", console=progress, transient=True, disable=not progress.is_terminal
+        ):
+            try:
+                store.artifacts.verify(artifact)
+            except (CorruptArtifactError, StoreError) as error:
+                corrupt += 1
+                click.echo(error)
+    click.echo(f"{len(chosen) - corrupt:,} sound, {corrupt:,} corrupt")
+    click.get_current_context().exit(int(corrupt > 0))
+
+
+@artifacts.command()
+@options.retention
+@click.option("--dry-run", is_flag=True, help="Only say what would go.")
+@options.data
+def prune(retention: float | None, max_bytes: int | None, dry_run: bool, data: Path) -> None:
+    """Remove artifacts that have gone unused. One comes back if a client resends its original."""
+    if retention is None and max_bytes is None:
+        raise click.UsageError(
+            "say what to keep, with --retention (such as 30d) or --max-bytes (such as 2GiB)"
+        )
+    with _store(data) as store:
+        pruned = (store.pruner.due if dry_run else store.pruner.prune)(Retention(retention, max_bytes))
+        size = sum(artifact.stored_size for artifact in pruned)
+        left = store.catalogue.totals()[1] - size * dry_run
+    verb = "Would prune" if dry_run else "Pruned"
+    click.echo(f"{verb} {len(pruned):,} artifact{'s' * (len(pruned) != 1)}, {show_size(size)}")
+    if max_bytes is not None and left > max_bytes:
+        click.echo(
+            f"{show_size(left)} stay, as they were used in the last day; --retention removes those too"
+        )
+
+
+@artifacts.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@options.data
+def forget(ids: tuple[str, ...], data: Path) -> None:
+    """Erase artifacts, and the digests and retrieved text that quote them."""
+    with _store(data) as store:
+        chosen = [store.catalogue.under_any_grant(id_) or store.artifacts.find(None, id_) for id_ in ids]
+        for artifact in chosen:
+            store.pruner.forget(artifact)
+            click.echo(f"Forgot {artifact.id}")

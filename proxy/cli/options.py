@@ -1,0 +1,86 @@
+"""Options that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import platformdirs
+
+from interceptors.outputs.settings import MIN_BUDGET, Mode, OutputSettings
+from proxy import units
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class Parsed(click.ParamType[Any]):
+    """A type for a function that raises ValueError."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name = name
+        self._parse = parse
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(str(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+SIZE = Parsed("size", units.parse_size)
+DURATION = Parsed("duration", units.parse_duration)
+
+
+def setting(flag: str, **attributes: Any) -> Callable[[Command], Command]:
+    """An option that also reads its TOOLWEIR_ variable."""
+    variable = "TOOLWEIR_" + flag.removeprefix("--").replace("-", "_").upper()
+    attributes.setdefault("show_default", True)
+    return click.option(flag, envvar=variable, **attributes)
+
+
+def data(command: Command) -> Command:
+    return setting(
+        "--data",
+        type=click.Path(path_type=Path, readable=False),
+        callback=lambda _context, _option, path: path.expanduser().absolute(),
+        default=lambda: platformdirs.user_data_path("toolweir"),
+        show_default="your user data folder",
+        metavar="DIR",
+        help="Where artifacts and the ledger live.",
+    )(command)
+
+
+def outputs(command: Command) -> Command:
+    defaults = OutputSettings()
+    for option in (
+        setting(
+            "--budget",
+            type=click.IntRange(MIN_BUDGET),
+            metavar="N",
+            default=defaults.budget,
+            help="The most characters in a digest.",
+        ),
+        setting(
+            "--threshold",
+            type=click.IntRange(0),
+            metavar="N",
+            default=defaults.threshold,
+            help="Results with more characters are shortened.",
+        ),
+        setting(
+            "--mode",
+            type=click.Choice([mode.value for mode in Mode]),
+            default=defaults.mode.value,
+            help="Measure only; also store; also digest; digest by format.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+def retention(command: Command) -> Command:
+    by_age = setting("--retention", type=DURATION, help="Prune artifacts unused for this long, such as 30d.")
+    by_size = setting(
+        "--max-bytes", type=SIZE, help="Keep the artifacts under this size on disk, such as 2GiB."
+    )
+    return by_age(by_size(command))

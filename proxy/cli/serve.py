@@ -1,0 +1,85 @@
+"""`toolweir serve`."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+
+from interceptors.outputs.settings import Mode, OutputSettings
+from interceptors.routing import Upstream, is_loopback
+from proxy.cli import options
+from proxy.cli.options import DURATION, SIZE, setting
+from proxy.settings import DEFAULT_PORT, Limits, Settings
+from proxy.units import show_size
+from storage.retention import Retention
+
+_LIMITS = Limits()
+
+
+@click.command()
+@setting(
+    "--upstream",
+    type=options.Parsed("url", lambda url: Upstream.parse("default", url)),
+    help="The model server: what you had in OPENAI_BASE_URL, with or without /v1.",
+)
+@setting("--host", default="127.0.0.1", help="The loopback address to listen on.")
+@setting(
+    "--port", type=click.IntRange(0, 65535), metavar="N", default=DEFAULT_PORT, help="0 picks a free one."
+)
+@options.data
+@options.outputs
+@options.retention
+@setting(
+    "--max-body", type=SIZE, default=show_size(_LIMITS.max_body), help="The largest request, decompressed."
+)
+@setting(
+    "--max-calls", type=click.IntRange(1), metavar="N", default=_LIMITS.max_calls, help="Calls open at once."
+)
+@setting("--connect-timeout", type=DURATION, default=_LIMITS.connect_seconds, help="Wait for a connection.")
+@setting(
+    "--idle-timeout",
+    type=DURATION,
+    default=_LIMITS.idle_seconds,
+    help="Wait for more of a reply; 0 is forever.",
+)
+@setting(
+    "--drain-timeout", type=DURATION, default=_LIMITS.drain_seconds, help="Wait for open calls on SIGTERM."
+)
+@setting("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+def serve(upstream: Upstream | None, host: str, port: int, data: Path, log_level: str, **given: Any) -> None:
+    """Run the proxy. Each option also reads a variable: --max-body reads TOOLWEIR_MAX_BODY."""
+    from proxy import process
+    from proxy.server import StartError
+
+    if upstream is None:
+        raise click.UsageError(
+            "name the model server with --upstream, such as --upstream http://127.0.0.1:8080/v1"
+        )
+    if not is_loopback(host):
+        raise click.UsageError(
+            f"--host {host} is not a loopback address, and anyone who reached it would be trusted"
+        )
+    target = urlsplit(upstream.origin)
+    if target.port == port and target.hostname in (host, "localhost"):
+        raise click.UsageError(f"--upstream {upstream} is Toolweir's own address; name the model server")
+
+    settings = Settings(
+        upstream,
+        data,
+        host,
+        port,
+        OutputSettings(Mode(given["mode"]), given["threshold"], given["budget"]),
+        Retention(given["retention"], given["max_bytes"]),
+        Limits(
+            max_body=given["max_body"],
+            max_calls=given["max_calls"],
+            connect_seconds=given["connect_timeout"],
+            idle_seconds=given["idle_timeout"],
+            drain_seconds=given["drain_timeout"],
+        ),
+    )
+    try:
+        process.serve(settings, log_level)
+    except StartError as error:
+        raise click.ClickException(str(error)) from error

@@ -1,0 +1,23 @@
+"""Artifacts and search hits as JSON, the same over HTTP and on the command line."""
+
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+from storage.catalogue import Artifact
+from storage.search import Hit
+
+
+def describe_artifact(artifact: Artifact) -> dict[str, Any]:
+    return asdict(artifact) | {
+        "created": timestamp(artifact.created),
+        "last_used": timestamp(artifact.last_used),
+    }
+
+
+def describe_hit(hit: Hit) -> dict[str, Any]:
+    return asdict(hit.match) | {"before": [*map(asdict, hit.before)], "after": [*map(asdict, hit.after)]}
+
+
+def timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,136 @@
+"""A model call's rounds: send, relay what the client may see, and go again while the model only calls us."""
+
+import asyncio
+import contextlib
+
+from aiohttp import hdrs
+
+from interceptors.dialects.base import Dialect, Reply, ReplyReader
+from interceptors.errors import ProxyError
+from interceptors.turn import Turn
+from proxy import downstream
+from proxy.call import Call, Outcome
+from proxy.settings import Limits
+from proxy.threads import Threads
+from proxy.upstream import UpstreamClient, UpstreamResponse
+
+# A body's end follows its last event at once. Reading it lets the connection be used again.
+_LINGER_SECONDS = 1
+_ERROR_BODY_BYTES = 16_384
+
+
+class Exchange:
+    def __init__(self, call: Call, client: UpstreamClient, threads: Threads, limits: Limits) -> None:
+        assert call.turn is not None
+        assert call.dialect is not None
+        self._call = call
+        self._turn: Turn = call.turn
+        self._dialect: Dialect = call.dialect
+        self._client = client
+        self._threads = threads
+        self._limits = limits
+        self._reader: ReplyReader | None = None
+        self._keepalive: asyncio.Task[None] | None = None
+        self._last_write = 0.0
+
+    async def run(self) -> None:
+        try:
+            another_round = True
+            while another_round:
+                async with self._client.send(self._call) as upstream:
+                    another_round = await self._round(upstream)
+        finally:
+            if self._keepalive:
+                self._keepalive.cancel()
+
+    async def _round(self, upstream: UpstreamResponse) -> bool:
+        reader = await self._reader_for(upstream)
+        if reader is None:
+            await downstream.relay_untouched(self._call, upstream)
+            return False
+        async for chunk in upstream.chunks:
+            await self._write(reader.feed(chunk))
+            if reader.done:
+                break
+        reply = reader.end_round()
+        self._call.usage += reply.usage
+        if self._turn.must_settle(reply) and await self._threads.run(self._settle, reply):
+            await self._write(reader.next_round())
+            return True
+        await self._deliver(reader.close(), reply, upstream)
+        return False
+
+    async def _reader_for(self, upstream: UpstreamResponse) -> ReplyReader | None:
+        """None for a response that is no reply of the model's, and that can still be passed on as it is."""
+        call = self._call
+        is_json = upstream.content_type == "application/json"
+        streamed = upstream.content_type == "text/event-stream" or (
+            self._turn.request.streamed and not is_json
+        )
+        if upstream.status != 200 and not call.framed:
+            return None
+        if self._reader is None:
+            options = self._turn.reply_options(self._limits.max_body)
+            self._reader = self._dialect.reply_reader(options, streamed=streamed)
+            if streamed:
+                call.framed = True
+                upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
+                await downstream.begin(call, upstream)
+        elif upstream.status != 200 or streamed != call.framed:
+            raise await self._failed_round(upstream)
+        return self._reader
+
+    def _settle(self, reply: Reply) -> bool:
+        another_round = self._turn.settle(reply)
+        if another_round:
+            self._call.edited_body = self._turn.request.edited_body()
+        return another_round
+
+    async def _deliver(self, ending: bytes, reply: Reply, upstream: UpstreamResponse) -> None:
+        call = self._call
+        if not call.framed:
+            upstream.headers[hdrs.CONTENT_LENGTH] = str(len(ending))
+            await downstream.begin(call, upstream)
+        await self._write(ending)
+        # Set now, because SDKs hang up as soon as they have read the last event.
+        call.outcome = Outcome.UPSTREAM_ERROR if reply.failed else Outcome.OK
+        if self._keepalive:
+            self._keepalive.cancel()
+        with contextlib.suppress(TimeoutError, ProxyError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                async for chunk in upstream.chunks:
+                    await self._write(chunk)
+
+    async def _write(self, data: bytes) -> None:
+        call = self._call
+        if data and call.response is not None:
+            self._last_write = call.elapsed
+            if call.framed and call.first_chunk_seconds is None and self._reader and self._reader.has_output:
+                call.first_chunk_seconds = self._last_write
+            await call.response.write(data)
+        if call.framed and not self._keepalive and self._reader and self._reader.withholding:
+            self._keepalive = asyncio.create_task(self._keep_alive(self._reader))
+
+    async def _keep_alive(self, reader: ReplyReader) -> None:
+        """A hidden round's prefill can take minutes, and clients give up on a silent stream."""
+        interval = self._limits.keepalive_seconds
+        with contextlib.suppress(ConnectionError):
+            while True:
+                await asyncio.sleep(interval / 4)
+                if reader.withholding and self._call.elapsed - self._last_write >= interval:
+                    await self._write(self._dialect.keepalive)
+
+    async def _failed_round(self, upstream: UpstreamResponse) -> ProxyError:
+        """The upstream's own words go on, so that a client still recognises an overflow."""
+        body = b""
+        async for chunk in upstream.chunks:
+            body += chunk
+            if len(body) > _ERROR_BODY_BYTES:
+                break
+        said = self._dialect.error_message(body) if upstream.status != 200 else "its reply changed in kind."
+        return ProxyError(
+            502,
+            "hidden_round_failed",
+            f"After a retrieval, {self._call.upstream} answered {upstream.status}: {said[:2000]}",
+            retryable=not 400 <= upstream.status < 500 or upstream.status == 429,
+        )

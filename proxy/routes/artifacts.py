@@ -1,0 +1,181 @@
+"""/artifacts: reading, searching, listing and ingesting."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from aiohttp import hdrs, web
+
+from interceptors.dialects.base import ToolCall
+from interceptors.errors import ProxyError
+from interceptors.outputs.shortening import original_of_bytes
+from interceptors.retrieval.pages import require_line
+from proxy import ranges
+from proxy.admission import Admission
+from proxy.bodies import read_body
+from proxy.descriptions import describe_artifact, describe_hit
+from proxy.downstream import abort, error_response
+from proxy.routes import guarded, json_response, number_parameter
+from proxy.threads import Threads
+from storage import errors, search
+from storage.catalogue import Artifact
+from storage.store import Store
+
+T = TypeVar("T")
+
+_STATUSES = {
+    errors.MalformedIdError: 400,
+    errors.PatternError: 400,
+    errors.UnknownArtifactError: 404,
+    errors.PrunedArtifactError: 410,
+    errors.PastTheEndError: 416,
+    errors.CorruptArtifactError: 500,
+}
+_BATCH_BYTES = 2**20
+_PAGE_SIZES = range(1, 1001)
+_ANY_COUNT = range(10**15)
+# Tool output is untrusted: a browser must show it as text and run nothing in it.
+_TEXT_HEADERS = {
+    "Content-Type": "text/plain; charset=utf-8",
+    "X-Content-Type-Options": "nosniff",
+    "Content-Security-Policy": "default-src 'none'; sandbox",
+    "Cache-Control": "private, no-cache",
+    "Accept-Ranges": "bytes",
+}
+
+
+class ArtifactRoutes:
+    def __init__(self, admission: Admission, store: Store, threads: Threads, max_body: int) -> None:
+        self._admission = admission
+        self._store = store
+        self._threads = threads
+        self._max_body = max_body
+
+    def table(self) -> list[web.RouteDef]:
+        guard = functools.partial(guarded, self._admission)
+        return [
+            web.get("/artifacts", guard(self._list)),
+            web.post("/artifacts", guard(self._ingest)),
+            web.get("/artifacts/{id}", guard(functools.partial(self._content, raw=False))),
+            web.get("/artifacts/{id}/raw", guard(functools.partial(self._content, raw=True))),
+            web.get("/artifacts/{id}/meta", guard(self._meta)),
+            web.get("/artifacts/{id}/search", guard(self._search)),
+            web.route("*", "/artifacts", guard(self._no_such_route)),
+            web.route("*", "/artifacts/{rest:.*}", guard(self._no_such_route)),
+        ]
+
+    async def _list(self, request: web.Request, caller: str) -> web.Response:
+        limit = number_parameter(request, "limit", 100, _PAGE_SIZES)
+        skip = number_parameter(request, "offset", 0, _ANY_COUNT)
+        page = await self._stored(lambda: self._store.catalogue.newest(caller, limit + 1, skip))
+        following = request.rel_url.update_query(offset=skip + limit) if len(page) > limit else None
+        return json_response(
+            {"items": [*map(describe_artifact, page[:limit])], "next": following and str(following)}
+        )
+
+    async def _ingest(self, request: web.Request, caller: str) -> web.Response:
+        with self._admission.place():
+            raw = (await read_body(request, self._max_body, self._threads)).plain
+            if raw is None:
+                raise ProxyError(415, "unknown_encoding", "Send the body plain, or as gzip, deflate or zstd.")
+            call = ToolCall("", request.query.get("tool", ""), "")
+            artifact = await self._stored(
+                lambda: self._store.artifacts.put(caller, original_of_bytes(raw, call))
+            )
+        response = json_response(describe_artifact(artifact), 201)
+        response.headers[hdrs.LOCATION] = f"/artifacts/{artifact.id}"
+        return response
+
+    async def _meta(self, request: web.Request, caller: str) -> web.Response:
+        return json_response(describe_artifact(await self._find(request, caller)))
+
+    async def _search(self, request: web.Request, caller: str) -> web.Response:
+        artifact = await self._find(request, caller)
+        context = number_parameter(request, "context", 0, range(search.MAX_CONTEXT + 1))
+        limit = number_parameter(request, "limit", 100, _PAGE_SIZES)
+        line = number_parameter(request, "start_line", 1, _ANY_COUNT[1:])
+        start = search.Place(line, number_parameter(request, "offset", 0, _ANY_COUNT))
+
+        def find() -> dict[str, Any]:
+            pattern = search.compile_pattern(request.query.get("pattern", ""))
+            with self._store.artifacts.open(artifact) as text:
+                findings = search.search(text, pattern, context, limit, start)
+            resume = findings.resume
+            following = resume and request.rel_url.update_query(start_line=resume.line, offset=resume.offset)
+            return {"items": [*map(describe_hit, findings.hits)], "next": following and str(following)}
+
+        return json_response(await self._stored(find))
+
+    async def _content(self, request: web.Request, caller: str, *, raw: bool) -> web.StreamResponse:
+        artifact = await self._find(request, caller)
+        etag = artifact.sha256 if raw or not artifact.view else f"{artifact.sha256}.{artifact.view}"
+        headers = _TEXT_HEADERS | {"ETag": f'"{etag}"'}
+        if any(tag.value in (etag, "*") for tag in request.if_none_match or ()):
+            return web.Response(status=304, headers=headers)
+
+        span = await self._stored(lambda: self._span(artifact, raw, request.query.get("lines")))
+        part = None
+        if request.headers.get(hdrs.IF_RANGE, headers["ETag"]) == headers["ETag"]:
+            part = ranges.parse_bytes(request.headers.get(hdrs.RANGE, ""), len(span))
+        if part is not None:
+            if not part:
+                return _unsatisfiable(len(span))
+            headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{len(span)}"
+            span = span[part.start : part.stop]
+        await self._stored(lambda: self._check(artifact, raw, span))
+
+        response = web.StreamResponse(status=206 if part else 200, headers=headers)
+        response.content_length = len(span)
+        await response.prepare(request)
+        try:
+            for start in range(0, len(span) if request.method != hdrs.METH_HEAD else 0, _BATCH_BYTES):
+                batch = span[start : start + _BATCH_BYTES]
+                await response.write(await self._stored(functools.partial(self._read, artifact, raw, batch)))
+        except (ProxyError, ConnectionError):
+            abort(request)
+        return response
+
+    async def _no_such_route(self, request: web.Request, _caller: str) -> web.Response:
+        raise ProxyError(
+            404 if request.method in (hdrs.METH_GET, hdrs.METH_HEAD) else 405,
+            "no_such_route",
+            "Use GET or POST /artifacts, or GET /artifacts/ID with nothing, /raw, /meta or /search after it.",
+        )
+
+    def _span(self, artifact: Artifact, raw: bool, lines: str | None) -> range:
+        if lines is None:
+            return range(artifact.raw_size if raw else artifact.text_size)
+        try:
+            first, last = ranges.parse_lines(lines)
+        except ValueError as error:
+            raise ProxyError(400, "bad_parameter", str(error)) from error
+        with self._store.artifacts.open(artifact, raw=raw) as text:
+            require_line(text, artifact.id, first)
+            return range(text.line_start(first), text.line_start(last + 1))
+
+    def _check(self, artifact: Artifact, raw: bool, span: range) -> None:
+        """Before the status goes out, since a 200 can't be taken back."""
+        with self._store.artifacts.open(artifact, raw=raw) as text:
+            text.check(span.start, span.stop)
+
+    def _read(self, artifact: Artifact, raw: bool, span: range) -> bytes:
+        with self._store.artifacts.open(artifact, raw=raw) as text:
+            return text.read(span.start, span.stop)
+
+    async def _find(self, request: web.Request, caller: str) -> Artifact:
+        return await self._stored(lambda: self._store.artifacts.find(caller, request.match_info["id"]))
+
+    async def _stored(self, work: Callable[[], T]) -> T:
+        try:
+            return await self._threads.run(work)
+        except errors.ArtifactError as error:
+            raise ProxyError(_STATUSES[type(error)], error.code, str(error), retryable=False) from error
+        except (errors.StoreError, errors.LedgerError, OSError) as error:
+            raise ProxyError(503, "storage_failed", f"Storage failed: {error}") from error
+
+
+def _unsatisfiable(size: int) -> web.Response:
+    message = f"The range is past the end: there are {size} bytes. Ask for offsets below that."
+    response = error_response(ProxyError(416, errors.PastTheEndError.code, message))
+    response.headers[hdrs.CONTENT_RANGE] = f"bytes */{size}"
+    return response

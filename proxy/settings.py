@@ -1,0 +1,34 @@
+"""Everything that `serve` is told, parsed once."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from interceptors.outputs.settings import OutputSettings
+from interceptors.routing import Upstream
+from storage.retention import Retention
+
+DEFAULT_PORT = 8790
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    # A context of a million tokens is about 4 MiB of text; the rest is room for images.
+    max_body: int = 64 * 2**20
+    connect_seconds: float = 10
+    # A local server is silent during prefill: 200,000 tokens at 80 a second take 42 minutes.
+    idle_seconds: float = 3600
+    # The official SDKs give up on a silent call after this long anyway.
+    drain_seconds: float = 600
+    keepalive_seconds: float = 5
+    max_calls: int = 2048
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    upstream: Upstream
+    data: Path
+    host: str = "127.0.0.1"
+    port: int = DEFAULT_PORT
+    outputs: OutputSettings = field(default_factory=OutputSettings)
+    retention: Retention = field(default_factory=Retention)
+    limits: Limits = field(default_factory=Limits)

@@ -1,0 +1,74 @@
+import contextlib
+import os
+
+import aiohttp
+import pytest
+from hypothesis import settings
+
+from storage.store import Store
+from tests.support.model import Model
+from tests.support.proxy import InProcessProxy, ProxyProcess
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_the_shell(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("TOOLWEIR_", "OTEL_"))]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+async def model():
+    async with Model().running() as running:
+        yield running
+
+
+@pytest.fixture
+async def http():
+    async with aiohttp.ClientSession(
+        timeout=aiohttp.ClientTimeout(total=60),
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    ) as session:
+        yield session
+
+
+@pytest.fixture
+async def start(model, http, tmp_path):
+    """Starts proxies that share one data folder unless told otherwise. Keywords are settings."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(upstream=model.url, data=tmp_path / "data", **settings):
+            proxy = InProcessProxy(http)
+            await proxy.start(upstream, data, **settings)
+            stack.push_async_callback(proxy.stop)
+            return proxy
+
+        yield start
+
+
+@pytest.fixture
+async def proxy(start):
+    return await start()
+
+
+@pytest.fixture
+async def spawn(model, http, tmp_path):
+    """Like `start`, with the real command in a process of its own. Arguments are flags."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def spawn(*flags, upstream=model.url, data=tmp_path / "data", **options):
+            proxy = ProxyProcess(http)
+            stack.push_async_callback(proxy.kill)
+            await proxy.start("--upstream", upstream, "--data", data, *flags, **options)
+            return proxy
+
+        yield spawn
+
+
+@pytest.fixture
+def store(tmp_path):
+    with contextlib.closing(Store(tmp_path / "data")) as opened:
+        yield opened

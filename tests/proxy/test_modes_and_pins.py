@@ -1,0 +1,223 @@
+import asyncio
+import json
+import resource
+
+import pytest
+
+from interceptors import digests
+from storage.retention import Retention
+from tests.support.chat import (
+    BIG,
+    ERROR_LINE,
+    STEER,
+    WRAPPER,
+    assert_each_extends_the_last,
+    assistant,
+    big_log,
+    calls,
+    chat,
+    envelope,
+    id_of,
+    read_call,
+    results_in,
+    tool_names,
+    tool_turn,
+    user,
+)
+from tests.support.stored import artifact_files, locked_ledger, unwritable
+
+
+@pytest.mark.parametrize(("mode", "status"), [("telemetry", 404), ("advisory", 200)])
+async def test_the_first_two_modes_measure_and_change_nothing(start, model, mode, status):
+    proxy, body = await start(mode=mode), json.dumps(chat(*tool_turn(BIG)), indent=1).encode()
+    for _ in range(3):
+        await proxy.send(body)
+    assert [seen.raw for seen in model.seen] == [body] * 3
+    assert (await proxy.fetch(f"/artifacts/{id_of(BIG)}")).status == status
+    assert await proxy.metric("toolweir_tool_output_bytes_sum", tool="terminal") == len(BIG)
+
+
+@pytest.mark.parametrize("mode", ["reference", "handlers"])
+async def test_the_other_two_digest_what_is_over_the_threshold(start, model, mode):
+    await (await start(mode=mode)).send(chat(*tool_turn(BIG[:12_000]), *tool_turn(BIG[:12_001])))
+    at_threshold, over = results_in(model.chats[0])
+    assert at_threshold == BIG[:12_000]
+    assert id_of(BIG[:12_001]) in over
+    assert len(over) <= 6000
+
+
+async def test_a_wrapper_and_the_users_words_survive(proxy, model):
+    after = f"\n</untrusted_tool_result>{STEER}"
+    await proxy.send(chat(*tool_turn(WRAPPER + envelope(BIG) + after, "mcp__web__get")))
+    [shown] = results_in(model.chats[0])
+    assert shown.startswith(WRAPPER)
+    assert shown.endswith(after)
+    assert ERROR_LINE in json.loads(shown[len(WRAPPER) : -len(after)])["output"]
+
+
+async def test_images_and_small_parts_pass_untouched(proxy, model):
+    others = [
+        {"type": "image_url", "image_url": {"url": "data:," + "A" * 50_000}},
+        {"type": "text", "text": "hi"},
+    ]
+    await proxy.send(chat(*tool_turn([{"type": "text", "text": BIG}, *others])))
+    [[digest, *rest]] = results_in(model.chats[0])
+    assert id_of(BIG) in digest["text"]
+    assert rest == others
+
+
+async def test_a_result_goes_whole_where_little_would_be_saved(proxy, model):
+    result = envelope(BIG[:3000]) + "\n\n[Subdirectory context discovered: AGENTS.md]\n" + BIG
+    await proxy.send(chat(*tool_turn(result)))
+    assert results_in(model.chats[0]) == [result]
+
+
+async def test_a_digest_says_when_hermes_has_already_cut_the_output(proxy, model):
+    cut = BIG + "\n... [OUTPUT TRUNCATED - 1,238,895 chars omitted out of 1,288,895 total] ...\n\n" + BIG
+    await proxy.send(chat(*tool_turn(envelope(cut))))
+    assert "Hermes had already cut 1,238,895 chars" in results_in(model.chats[0])[0]
+
+
+async def test_our_own_digest_is_left_alone_and_counts_as_a_use(start, model):
+    await (await start()).send(chat(*tool_turn(envelope(BIG))))
+    [digest] = results_in(model.chats[0])
+    proxy = await start(threshold=100, budget=1000)
+    proxy.server.store.catalogue.mark_used([proxy.server.store.artifacts.find(None, id_of(envelope(BIG)))], 0)
+    await proxy.send(chat(*tool_turn(digest)))
+    assert results_in(model.chats[1]) == [digest]
+    assert proxy.server.store.pruner.due(Retention(seconds=3600)) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({}, {"budget": 1000, "threshold": 1000}),
+        ({}, {"threshold": 10**6}),
+        ({}, {"mode": "telemetry"}),
+        ({"mode": "telemetry"}, {}),
+        ({"mode": "advisory"}, {}),
+    ],
+)
+async def test_new_settings_never_change_what_the_model_has_seen(start, model, before, after):
+    history = [*tool_turn(BIG), *tool_turn(BIG[:9000])]
+    first = await start(**before)
+    await first.send(chat())
+    await first.send(chat(*history))
+    await first.stop()
+    await (await start(**after)).send(chat(*history, *tool_turn(big_log(1))))
+    assert_each_extends_the_last(model.chats)
+
+
+async def test_a_new_conversation_is_decided_afresh_and_the_old_one_is_not(start, model):
+    model.will("old", "new")
+    old = await (await start(mode="telemetry")).reply(chat())
+    proxy = await start()
+    new = await proxy.reply(chat())
+    for reply in (old, new):
+        await proxy.send(chat(reply, user("Go on.")))
+    assert ["artifact_read" in tool_names(body) for body in model.chats] == [False, True, False, True]
+
+
+async def test_an_upgrade_changes_neither_digests_nor_tools(start, model, monkeypatch):
+    proxy, history = await start(), tool_turn(BIG)
+    await proxy.send(chat(*history))
+    monkeypatch.setattr(digests, "digest", lambda *_, **__: "a better digest")
+    monkeypatch.setattr("interceptors.retrieval.offer._OUR_TOOLS", b"[]")
+    await (await start()).send(chat(*history, *tool_turn(big_log(1))))
+    assert_each_extends_the_last(model.chats)
+    assert results_in(model.chats[1])[1] == "a better digest"
+
+
+async def test_racing_proxies_agree_on_the_first_decision(start, model):
+    proxies, body = [await start(budget=budget) for budget in (1000, 1500, 6000)], chat(*tool_turn(BIG))
+    await asyncio.gather(*(proxy.send(body) for proxy in proxies * 3))
+    assert len({seen.raw for seen in model.seen}) == 1
+
+
+async def test_a_failing_digest_lets_the_result_through_for_good(proxy, model, monkeypatch):
+    body = chat(*tool_turn(BIG))
+    with monkeypatch.context() as patched:
+        patched.setattr(digests, "digest", lambda *_, **__: 1 / 0)
+        await proxy.send(body)
+    await proxy.send(body)
+    assert [results_in(seen) for seen in model.chats] == [[BIG], [BIG]]
+    assert await proxy.metric("toolweir_tool_results_total", decision="digest_failed") == 1
+
+
+async def test_a_result_that_went_whole_stays_whole_when_the_store_recovers(proxy, model):
+    history = tool_turn(BIG)
+    with unwritable(proxy.data):
+        await proxy.send(chat(*history))
+        readiness = await proxy.fetch("/readyz")
+        assert readiness.status == 503
+        assert "can't be written" in json.loads(readiness.data)["problems"]["store"]
+        assert (await proxy.fetch("/healthz")).status == 200
+    await proxy.wait_for_metric("toolweir_storage_up", 1, part="store")
+    await proxy.send(chat(*history, *tool_turn(big_log(1))))
+    old, new = results_in(model.chats[1])
+    assert (old, id_of(big_log(1)) in new) == (BIG, True)
+    assert (await proxy.fetch("/readyz")).status == 200
+
+
+async def test_a_store_at_its_size_limit_stops_digesting(start, model):
+    proxy = await start(max_bytes=8000)
+    await proxy.send(chat(*tool_turn(BIG), *tool_turn(big_log(1))))
+    first, second = results_in(model.chats[0])
+    assert (id_of(BIG) in first, second) == (True, big_log(1))
+
+
+async def test_a_disk_that_takes_no_more_bytes_lets_originals_through(spawn, model, tmp_path):
+    proxy = await spawn(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000)))
+    body = chat(*tool_turn(BIG))
+    assert [(await proxy.send(body)).status for _ in range(2)] == [200, 200]
+    assert [results_in(seen) for seen in model.chats] == [[BIG], [BIG]]
+    assert list((tmp_path / "data/artifacts").iterdir()) == []
+    assert "Traceback" not in proxy.log
+
+
+async def test_no_reference_leaves_for_an_artifact_that_is_lost_for_good(proxy, model):
+    body = chat(*tool_turn(BIG))
+    await proxy.send(body)
+    with unwritable(proxy.data):
+        await proxy.send(body)
+    assert results_in(model.chats[1]) == [BIG]
+    await proxy.wait_for_metric("toolweir_prefix_breaks_total", 1, reason="artifact_lost")
+
+
+async def test_a_deleted_file_is_stored_again_from_the_history(proxy, model):
+    body = chat(*tool_turn(envelope(BIG)))
+    await proxy.send(body)
+    artifact_files(proxy.data)[1].unlink()
+    await proxy.send(body)
+    assert model.chats[0] == model.chats[1]
+    assert (await proxy.fetch(f"/artifacts/{id_of(envelope(BIG))}")).data.decode() == BIG
+
+
+async def test_a_locked_ledger_fails_no_call_and_loses_no_pin(start, model):
+    proxy, history = await start(), tool_turn(BIG)
+    with locked_ledger(proxy.data):
+        model.will(calls(read_call()))
+        history += [await proxy.reply(chat(*history)), user("Go on.")]
+        await proxy.send(chat(*history))
+    await proxy.wait_for_metric("toolweir_storage_up", 1, part="ledger")
+    await (await start(budget=1000)).send(chat(*history))
+    assert f"500|{ERROR_LINE}" in results_in(model.chats[-1])[1]
+    assert_each_extends_the_last(model.chats)
+
+
+async def test_a_corrupt_ledger_fails_no_call_and_counts_the_doubt(start, model):
+    first, history = await start(), tool_turn(BIG)
+    await first.send(chat(*history))
+    await first.stop()
+    (first.data / "ledger.sqlite").write_bytes(b"junk" * 2000)
+    proxy = await start()
+    await proxy.send(chat(*history, assistant("ok"), user("Go on.")))
+    assert_each_extends_the_last(model.chats)
+    await proxy.wait_for_metric("toolweir_prefix_breaks_total", 1, reason="ledger_failed")
+    assert (await proxy.fetch(f"/artifacts/{id_of(BIG)}")).data.decode() == BIG
+
+
+async def test_odd_tool_names_cannot_multiply_the_metrics(proxy):
+    names = ['evil"\n', *(f"tool_{number}" for number in range(150))]
+    await proxy.send(chat(*(message for name in names for message in tool_turn("x", name))))
+    await proxy.wait_for_metric("toolweir_tool_output_bytes_count", 51, tool="other")

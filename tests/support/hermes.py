@@ -1,0 +1,73 @@
+"""Real Hermes Agent, in a home of its own, with everything that would dial out switched off."""
+
+import asyncio
+import json
+import os
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+
+class Hermes:
+    def __init__(self, folder, base_url, api_key="none", **config):
+        self.executable = Path(os.environ["HERMES_BIN"])
+        self.home, self.work = folder / "hermes", folder / "work"
+        for path in (self.home / "cache", self.work, folder / "user", folder / "tmp"):
+            path.mkdir(parents=True)
+        files = {
+            # JSON is YAML.
+            "config.yaml": {
+                "model": {
+                    "provider": "custom",
+                    "base_url": base_url,
+                    "default": "gpt-4o",
+                    "api_key": api_key,
+                },
+                "model_catalog": {"enabled": False},
+                "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+                "lsp": {"enabled": False},
+                "curator": {"enabled": False},
+                **config,
+            },
+            # Two catalogue downloads and the update check have no switch, but respect a fresh cache.
+            "models_dev_cache.json": {"stub": {"models": {}}},
+            "cache/openrouter_model_metadata.json": {"stub": {}},
+            ".update_check": {"ts": int(time.time()), "behind": 0, "rev": None, "ver": "0.19.0"},
+        }
+        for name, content in files.items():
+            (self.home / name).write_text(json.dumps(content))
+        self._environment = {
+            "PATH": f"{self.executable.parent}:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "HOME": str(folder / "user"),
+            "HERMES_HOME": str(self.home),
+            "TMPDIR": str(folder / "tmp"),
+        }
+
+    async def start(self, *arguments, output=asyncio.subprocess.PIPE):
+        return await asyncio.create_subprocess_exec(
+            self.executable,
+            *arguments,
+            cwd=self.work,
+            env=self._environment,
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=output,
+            stderr=asyncio.subprocess.STDOUT,
+        )
+
+    async def ask(self, prompt):
+        """One turn, with commands run unapproved: only for a scripted model."""
+        process = await self.start("-z", prompt)
+        try:
+            output, _ = await asyncio.wait_for(process.communicate(), 180)
+        finally:
+            if process.returncode is None:
+                process.kill()
+        assert process.returncode == 0, output.decode()
+        return output.decode()
+
+    def history(self):
+        """The role, content and tool calls of each message that Hermes has kept."""
+        with closing(sqlite3.connect(self.home / "state.db")) as state:
+            return state.execute("SELECT role, content, tool_calls FROM messages ORDER BY id").fetchall()
