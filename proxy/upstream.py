@@ -39,11 +39,8 @@ class _Response(aiohttp.ClientResponse):
         """llama.cpp offers keep-alive, yet hangs up after each stream, just as a hidden round would begin."""
         protocol = connection.protocol
         await super().start(connection)
-        if (
-            protocol
-            and self.content_type == "text/event-stream"
-            and self.headers.get(hdrs.SERVER) == "llama.cpp"
-        ):
+        hangs_up = self.content_type == "text/event-stream" and self.headers.get(hdrs.SERVER) == "llama.cpp"
+        if hangs_up and protocol is not None:
             protocol.force_close()
             if self.connection is None:  # the whole stream came with its headers, so it is pooled already
                 protocol.close()
