@@ -13,6 +13,8 @@ from typing import Any
 import msgspec
 import orjson
 
+from storage.text import to_text
+
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _SKIPPER = json.JSONDecoder(parse_int=str, parse_float=str)
@@ -52,14 +54,14 @@ def load(raw: bytes) -> Any:
 
 
 def peek(raw: bytes) -> Any:
-    """Quicker than `load`, but huge integers are rounded. Only for values that are not written back."""
+    """For values that are not written back: huge integers are rounded, and stray bytes replaced."""
     try:
         return orjson.loads(raw)
     except orjson.JSONDecodeError:
-        return _load_slowly(raw)
+        return _load_slowly(to_text(raw))
 
 
-def _load_slowly(raw: bytes) -> Any:
+def _load_slowly(raw: bytes | str) -> Any:
     try:
         return json.loads(raw)
     except RecursionError as error:

@@ -11,9 +11,8 @@ from collections.abc import Sequence
 from interceptors.dialects.base import Message, Role
 from storage.text import to_bytes
 
-# Hermes drops inline reasoning before it stores a reply. Where the chat template opens the block
-# itself, the reply has only the closing tag.
-_REASONING_END = re.compile(r"</(?:think|thinking|reasoning|thought)>", re.IGNORECASE)
+# Hermes drops inline reasoning, and stray tags of it, before it stores a reply.
+_REASONING_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning|thought|reasoning_scratchpad)>", re.IGNORECASE)
 
 
 def key(*parts: str | bytes) -> bytes:
@@ -29,26 +28,33 @@ def reply_key(before: bytes, reply: Message) -> bytes:
     """Names a reply by the chain before it and its call ids, else its text."""
     if any(call.id for call in reply.calls):
         return key(before, "calls", *(call.id for call in reply.calls))
-    return key(before, "text", _REASONING_END.split(reply.text)[-1].strip())
+    return key(before, "text", _spoken(reply.text))
+
+
+def _spoken(text: str) -> str:
+    """A reply without its inline reasoning, and without the space that clients tidy in their own ways."""
+    first, *rest = _REASONING_TAG.split(text)
+    outside = [first, *(part for closing, part in zip(rest[::2], rest[1::2], strict=True) if closing)]
+    return "".join("".join(outside).split())
 
 
 class History:
     def __init__(self, caller: str, messages: Sequence[Message]) -> None:
         self.replies: dict[int, bytes] = {}
         """The key of each assistant message, by its index."""
-        opening = None
+        self.prompts: list[bytes] = []
+        """The chain before each assistant message."""
         chain = key("history", caller)
         for index, message in enumerate(messages):
             if message.role is Role.ASSISTANT:
-                opening = opening or chain
+                self.prompts.append(chain)
                 self.replies[index] = reply_key(chain, message)
                 # Edits count from here on, though they don't keep this reply from being recognised.
-                said = reply_key(self.replies[index], Message(message.role, message.text))
-                chain = key(said, *(call.name for call in message.calls))
+                chain = key(
+                    self.replies[index], _spoken(message.text), *(call.name for call in message.calls)
+                )
             elif message.role is not Role.SYSTEM:
                 results = (part for result in message.results for part in (result.call_id, result.sha256))
                 chain = key(chain, message.role, message.text.strip(), *results, *message.attachments)
-        self.opening = opening or chain
-        """The chain before the first assistant turn."""
         self.tip = chain
         """The chain before the reply that this request asks for."""

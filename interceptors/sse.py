@@ -21,6 +21,12 @@ class Event:
         lines = [line[5:].removeprefix(b" ") for line in self.raw.splitlines() if line.startswith(b"data:")]
         return b"\n".join(lines) if lines else None
 
+    @property
+    def name(self) -> bytes:
+        if b"event:" not in self.raw:
+            return b""
+        return next((line[6:].strip() for line in self.raw.splitlines() if line.startswith(b"event:")), b"")
+
     def with_data(self, data: bytes) -> bytes:
         """The event with other data, and its other fields as they are."""
         kept = [line + b"\n" for line in self.raw.splitlines() if line and not line.startswith(b"data:")]

@@ -11,7 +11,7 @@ from interceptors.turn import Turn
 from proxy import downstream
 from proxy.call import Call, Outcome
 from proxy.settings import Limits
-from proxy.threads import Threads
+from proxy.threads import Pools
 from proxy.upstream import UpstreamClient, UpstreamResponse
 
 # A body's end follows its last event at once. Reading it lets the connection be used again.
@@ -20,14 +20,14 @@ _ERROR_BODY_BYTES = 16_384
 
 
 class Exchange:
-    def __init__(self, call: Call, client: UpstreamClient, threads: Threads, limits: Limits) -> None:
+    def __init__(self, call: Call, client: UpstreamClient, pools: Pools, limits: Limits) -> None:
         assert call.turn is not None
         assert call.dialect is not None
         self._call = call
         self._turn: Turn = call.turn
         self._dialect: Dialect = call.dialect
         self._client = client
-        self._threads = threads
+        self._pools = pools
         self._limits = limits
         self._reader: ReplyReader | None = None
         self._keepalive: asyncio.Task[None] | None = None
@@ -54,7 +54,8 @@ class Exchange:
                 break
         reply = reader.end_round()
         self._call.usage += reply.usage
-        if self._turn.must_settle(reply) and await self._threads.run(self._settle, reply):
+        threads = self._pools.retrieval if reply.hidden_calls else self._pools.calls
+        if self._turn.must_settle(reply) and await threads.run(self._settle, reply):
             await self._write(reader.next_round())
             return True
         await self._deliver(reader.close(), reply, upstream)

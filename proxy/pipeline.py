@@ -15,7 +15,7 @@ from proxy.call import Call
 from proxy.exchange import Exchange
 from proxy.recorder import Recorder
 from proxy.settings import Settings
-from proxy.threads import Threads
+from proxy.threads import Pools
 from proxy.upstream import UpstreamClient
 from storage.store import Store
 
@@ -29,14 +29,14 @@ class Pipeline:
         admission: Admission,
         store: Store,
         client: UpstreamClient,
-        threads: Threads,
+        pools: Pools,
         recorder: Recorder,
     ) -> None:
         self._settings = settings
         self._admission = admission
         self._store = store
         self._client = client
-        self._threads = threads
+        self._pools = pools
         self._recorder = recorder
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
@@ -66,12 +66,12 @@ class Pipeline:
         upstream = self._settings.upstream
         if name not in (None, upstream.name):
             raise ProxyError(404, "unknown_upstream", f"Toolweir has one upstream, at /to/{upstream.name}.")
-        call.body = await read_body(call.request, self._settings.limits.max_body, self._threads)
+        call.body = await read_body(call.request, self._settings.limits.max_body, self._pools.calls)
         call.upstream = upstream
 
     async def _rewrite(self, call: Call) -> None:
         if call.dialect is not None:
-            call.turn, call.edited_body = await self._threads.run(self._rewritten, call)
+            call.turn, call.edited_body = await self._pools.calls.run(self._rewritten, call)
 
     def _rewritten(self, call: Call) -> tuple[Turn | None, bytes | None]:
         assert call.dialect is not None
@@ -90,7 +90,7 @@ class Pipeline:
 
     async def _forward_and_relay(self, call: Call) -> None:
         if call.turn is not None:
-            await Exchange(call, self._client, self._threads, self._settings.limits).run()
+            await Exchange(call, self._client, self._pools, self._settings.limits).run()
         else:
             async with self._client.send(call) as upstream:
                 await downstream.relay_untouched(call, upstream)

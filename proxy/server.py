@@ -17,7 +17,7 @@ from proxy.recorder import Recorder
 from proxy.routes.artifacts import ArtifactRoutes
 from proxy.routes.operations import OperationRoutes
 from proxy.settings import Settings
-from proxy.threads import Threads
+from proxy.threads import Pools
 from proxy.upstream import UpstreamClient
 from storage.errors import NewerLedgerError
 from storage.store import Store
@@ -41,9 +41,7 @@ class Server:
         self._settings = settings
         self._metrics = Metrics()
         self._recorder = Recorder(self._metrics, self.store.calls)
-        # Two pools, so that slow searches over HTTP never hold up a model call.
-        self._call_threads = Threads("calls", 8)
-        self._route_threads = Threads("routes", 4)
+        self._pools = Pools()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Server"]:
@@ -53,7 +51,7 @@ class Server:
             client = UpstreamClient(self._settings.limits)
             stack.push_async_callback(client.close)
             try:
-                await self._route_threads.run(self.store.start)
+                await self._pools.upkeep.run(self.store.start)
             except NewerLedgerError as error:
                 raise StartError(str(error)) from error
 
@@ -80,11 +78,11 @@ class Server:
 
     def _application(self, client: UpstreamClient) -> web.Application:
         settings, admission, store = self._settings, self.admission, self.store
-        pipeline = Pipeline(settings, admission, store, client, self._call_threads, self._recorder)
+        pipeline = Pipeline(settings, admission, store, client, self._pools, self._recorder)
         app = web.Application()
-        app.add_routes(OperationRoutes(admission, store, self._metrics, self._call_threads).table())
+        app.add_routes(OperationRoutes(admission, store, self._metrics, self._pools.upkeep).table())
         app.add_routes(
-            ArtifactRoutes(admission, store, self._route_threads, settings.limits.max_body).table()
+            ArtifactRoutes(admission, store, self._pools.retrieval, settings.limits.max_body).table()
         )
         app.router.add_route("*", "/{path:(?s:.*)}", pipeline.handle)
         return app
@@ -106,15 +104,14 @@ class Server:
             try:
                 if time.monotonic() >= next_sweep:
                     next_sweep = time.monotonic() + interval
-                    await self._route_threads.run(self.store.sweep)
-                await self._route_threads.run(self._recorder.flush)
-                await self._route_threads.run(self.store.recover)
+                    await self._pools.upkeep.run(self.store.sweep)
+                await self._pools.upkeep.run(self._recorder.flush)
+                await self._pools.upkeep.run(self.store.recover)
             except Exception:
                 log.exception("upkeep failed")
             await asyncio.sleep(_UPKEEP_SECONDS)
 
     async def _close_storage(self) -> None:
-        await self._call_threads.close()
-        await self._route_threads.close()
+        await self._pools.close()
         await asyncio.to_thread(self._recorder.flush)
         await asyncio.to_thread(self.store.close)

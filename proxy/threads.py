@@ -20,3 +20,16 @@ class Threads:
 
     async def close(self) -> None:
         await asyncio.to_thread(self._pool.shutdown)
+
+
+class Pools:
+    """Three, so that slow searches hold up neither model calls nor housekeeping."""
+
+    def __init__(self) -> None:
+        self.calls = Threads("calls", 8)
+        self.retrieval = Threads("retrieval", 4)
+        self.upkeep = Threads("upkeep", 2)
+
+    async def close(self) -> None:
+        for threads in (self.calls, self.retrieval, self.upkeep):
+            await threads.close()

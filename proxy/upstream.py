@@ -69,6 +69,8 @@ class UpstreamClient:
         assert upstream is not None
         stale = header_rules.OF_THE_EXACT_BYTES if call.edited_body is not None else ()
         headers = header_rules.end_to_end(request.headers, *header_rules.OF_THE_CLIENT_CONNECTION, *stale)
+        if call.rounds:
+            headers.popall("Idempotency-Key", None)  # it names the client's request, and this is another
         reads_reply = call.turn is not None
         if reads_reply:
             headers[hdrs.ACCEPT_ENCODING] = "identity"

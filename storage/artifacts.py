@@ -140,7 +140,7 @@ class Artifacts:
 
     def probe(self) -> None:
         """Find out whether the store takes writes, or takes them again."""
-        with contextlib.suppress(StoreError), self._writing(self._refused_size):
+        with contextlib.suppress(StoreError), self._writing(self._refused_size, probing=True):
             self._files.write({_PROBE: b"\0"})
             self._files.remove(_PROBE)
 
@@ -162,6 +162,9 @@ class Artifacts:
             name: seekable.pack(data, bytes.fromhex(artifact.sha256)) for name, data in contents.items()
         }
         artifact = replace(artifact, stored_size=sum(map(len, packed.values())))
+        if self.retention.max_bytes is not None and artifact.stored_size > self.retention.max_bytes:
+            self.failures += 1  # but the store is as well as it was
+            raise StoreError(f"it needs {artifact.stored_size:,} bytes, more than --max-bytes allows in all")
         counted = replaced.stored_size if replaced and replaced.state is not State.PRUNED else 0
         with self._writing(artifact.stored_size - counted):
             self._files.write(packed)
@@ -169,11 +172,11 @@ class Artifacts:
         return artifact
 
     @contextlib.contextmanager
-    def _writing(self, size: int) -> Iterator[None]:
+    def _writing(self, size: int, *, probing: bool = False) -> Iterator[None]:
         try:
             # Without the ledger the store's size is unknown. Overshooting it harms less than refusing.
             with contextlib.suppress(LedgerError):
-                self._pruner.make_room(self.retention, size)
+                self._pruner.make_room(self.retention, size, only_check=probing)
             yield
         except (OSError, StoreError) as error:
             problem = str(error)
@@ -182,7 +185,7 @@ class Artifacts:
             if not self.problem:
                 log.warning("%s. Oversized results go to the model whole until this is mended", problem)
             self.problem, self._refused_size = problem, size
-            self.failures += 1
+            self.failures += not probing
             raise StoreError(problem) from error
         if self.problem:
             log.info("the store takes writes again")

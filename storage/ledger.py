@@ -48,7 +48,7 @@ class Ledger:
     @property
     def behind(self) -> bool:
         """Whether some writes exist only in memory."""
-        return bool(self._backlog)
+        return bool(self._backlog) and self.problem is not None
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         with self._using(self._reader) as connection:

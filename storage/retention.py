@@ -50,7 +50,7 @@ class Pruner:
         self._files.remove_unfinished(self._clock() - _ABANDONED_WRITE_SECONDS)
         return pruned
 
-    def make_room(self, retention: Retention, incoming: int) -> None:
+    def make_room(self, retention: Retention, incoming: int, *, only_check: bool = False) -> None:
         if retention.max_bytes is None:
             return
         due = self.due(retention, incoming)
@@ -60,7 +60,7 @@ class Pruner:
                 f"the store is full: artifacts in use hold {staying:,} of its {retention.max_bytes:,} bytes, "
                 f"and this one needs {incoming:,}; raise --max-bytes"
             )
-        for artifact in due:
+        for artifact in () if only_check else due:
             self._remove(artifact)
 
     def forget(self, artifact: Artifact) -> None:

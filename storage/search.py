@@ -26,6 +26,7 @@ _MAX_PROGRAM_SIZE = 5000
 _BLOCK_BYTES = FRAME_SIZE // 4
 # A line longer than a block is searched in pieces that overlap by this much.
 _OVERLAP_BYTES = 2048
+_UNSEEN = re.compile(rb"(?:\x1b|\^\[)\[[0-9;?]*[A-Za-z]|\r$")
 _ESCAPE = re.compile(r"\\.")
 
 
@@ -112,23 +113,51 @@ def _scan(text: SeekableText, pattern: Any, start: Place) -> Iterator[tuple[Plac
             edge -= 1
             end = block.rfind(b"\n") + 1 or end - _OVERLAP_BYTES
 
-        counted = cursor = lead
-        while cursor < end:
-            match = pattern.search(block, cursor, edge)
-            at = min(match.start(), end) if match else end
-            if breaks := block.count(b"\n", counted, at):
-                line, line_start = line + breaks, base + block.rfind(b"\n", counted, at) + 1
-            counted = at
-            if at == end:
-                break
-            yield Place(line, base + at - line_start), True
-            # A short line is reported once; a long one again beyond what this hit shows.
-            shown_until = _window_start(base + at - line_start) + LINE_BYTES + line_start - base
-            line_end = block.find(b"\n", at)
-            cursor = line_end + 1 if 0 <= line_end <= shown_until else max(shown_until, at + 1)
-        if breaks := block.count(b"\n", counted, end):
-            line, line_start = line + breaks, base + block.rfind(b"\n", counted, end) + 1
+        offset = position - line_start
+        for breaks, at in _matches(
+            pattern, _as_shown(block, end), lead, offset, len(block) - end, len(block) - edge
+        ):
+            yield Place(line + breaks, at), True
+        if breaks := block.count(b"\n", lead, end):
+            line, line_start = line + breaks, base + block.rfind(b"\n", lead, end) + 1
         position = base + end
+
+
+def _as_shown(block: bytes, end: int) -> bytes:
+    """Digests leave out colour codes and CRs, and a model searches for what it saw.
+
+    Long lines stay as they are, since their hits need true offsets.
+    """
+    if b"\x1b" not in block and b"\r" not in block and b"^[" not in block:
+        return block
+    lines = block[:end].split(b"\n")
+    return (
+        b"\n".join([line if len(line) > _OVERLAP_BYTES else _UNSEEN.sub(b"", line) for line in lines])
+        + block[end:]
+    )
+
+
+def _matches(
+    pattern: Any, block: bytes, start: int, offset: int, spare: int, unseen: int
+) -> Iterator[tuple[int, int]]:
+    """The line breaks before each match, and its offset in its line. `start` is at `offset` in the first.
+
+    No match begins in the last `spare` bytes, or reaches into the last `unseen`.
+    """
+    breaks, line_start, cursor = 0, start - offset, start
+    counted, end = start, len(block) - spare
+    while (
+        cursor < end and (match := pattern.search(block, cursor, len(block) - unseen)) and match.start() < end
+    ):
+        at = match.start()
+        if passed := block.count(b"\n", counted, at):
+            breaks, line_start = breaks + passed, block.rfind(b"\n", counted, at) + 1
+        counted = at
+        yield breaks, at - line_start
+        # A short line is reported once; a long one again beyond what this hit shows.
+        shown_until = line_start + _window_start(at - line_start) + LINE_BYTES
+        line_end = block.find(b"\n", at)
+        cursor = line_end + 1 if 0 <= line_end <= shown_until else max(shown_until, at + 1)
 
 
 def _window_start(offset: int) -> int:

@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,6 +10,8 @@ from typing import Any, Protocol
 
 from interceptors.errors import ProxyError
 from storage.text import to_bytes
+
+_NOT_IN_A_NAME = re.compile(r"[\W_]+")
 
 
 class Role(enum.StrEnum):
@@ -99,6 +102,13 @@ class ReplyOptions:
     client_tools: frozenset[str] = frozenset()
     hold_ending: bool = False
     """Keep the reply's finish back until `close`, even if no hidden tool is called."""
+
+    def hidden_tool(self, name: str) -> str | None:
+        """The hidden tool that a call means. Models add prefixes, capitals and stray control tokens."""
+        if name not in self.client_tools:
+            plain = "_" + _NOT_IN_A_NAME.sub("_", name.partition("<|")[0].lower()).strip("_")
+            return next((tool for tool in self.hidden_tools if plain.endswith(f"_{tool}")), None)
+        return None
 
 
 class ModelRequest(Protocol):

@@ -23,6 +23,7 @@ _TRAILING_TEXT = re.compile(
 )
 _SMALL_BYTES = 600
 _MAX_SMALL_FIELDS_BYTES = 2000
+_SHORT_FIELD_BYTES = 100
 _MAX_SECTIONS = 8
 _EXIT_CODES = ("exit_code", "exitCode", "returncode")
 
@@ -34,7 +35,6 @@ _Skeleton = list[bytes | None]
 class Section:
     name: str
     text: str
-    is_json: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,25 +92,21 @@ def _open_json(opening: str, payload: str, closing: str) -> Envelope:
 
     raw = to_bytes(payload[start:end])
     before, after = opening + payload[:start], trailing + closing
-    if raw.startswith(b"{"):
-        fields = exact_json.members(raw)
-        codes = (
-            exact_json.load(fields[name])
-            for name in _EXIT_CODES
-            if len(fields.get(name, b"")) in range(1, 12)
-        )
-        exit_code = next((code for code in codes if type(code) is int), None)
-        # Deeper carving keeps more small fields in place, such as each fetched page's URL and title.
-        for depth in (4, 1):
-            skeleton: _Skeleton = []
-            bulk = _carve(raw, "", depth, skeleton)
-            if (
-                0 < len(bulk) <= _MAX_SECTIONS
-                and sum(map(len, filter(None, skeleton))) <= _MAX_SMALL_FIELDS_BYTES
-            ):
-                return Envelope(before, after, [_section(*part) for part in bulk], skeleton, exit_code)
+    fields = exact_json.members(raw) if raw.startswith(b"{") else {}
+    codes = (exact_json.load(fields[name]) for name in _EXIT_CODES if 0 < len(fields.get(name, b"")) < 12)
+    exit_code = next((code for code in codes if type(code) is int), None)
+    # Deeper carving keeps more small fields in place, such as each fetched page's URL and title.
+    for depth in (4, 1):
+        skeleton: _Skeleton = []
+        bulk = _carve(raw, "", depth, skeleton)
+        kept = sum(map(len, filter(None, skeleton)))
+        if 0 < len(bulk) <= _MAX_SECTIONS and 0 < kept <= _MAX_SMALL_FIELDS_BYTES:
+            return Envelope(before, after, [_section(*part) for part in bulk], skeleton, exit_code)
+
+    short = [(name, value) for name, value in fields.items() if len(name) + len(value) <= _SHORT_FIELD_BYTES]
+    labels = [b"%b: %b, " % (exact_json.dump(name), value) for name, value in short[:_MAX_SECTIONS]]
     whole = _text_section("", payload if not trailing.strip() else payload[:end])
-    return Envelope(before, after, [Section("", whole.text, is_json=True)], [b'{"toolweir":', None, b"}"])
+    return Envelope(before, after, [whole], [b"{", *labels, b'"toolweir": ', None, b"}"], exit_code)
 
 
 def _starts_with_json(text: str) -> bool:
@@ -147,7 +143,7 @@ def _section(name: str, raw: bytes) -> Section:
     name = " ".join(name.split())[:80]
     if raw.startswith(b'"'):
         return _text_section(name, exact_json.load(raw))
-    return Section(name, lay_out(raw), is_json=True)
+    return Section(name, lay_out(raw))
 
 
 def _text_section(name: str, text: str) -> Section:
@@ -155,5 +151,5 @@ def _text_section(name: str, text: str) -> Section:
     line = text.strip()
     if line[:1] in ("{", "[") and "\n" not in line:
         with contextlib.suppress(ValueError):
-            return Section(name, lay_out(to_bytes(line)), is_json=True)
+            return Section(name, lay_out(to_bytes(line)))
     return Section(name, text)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 from interceptors import digests, exact_json
 from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
@@ -18,9 +19,25 @@ from storage.store import Store
 from storage.text import to_bytes
 
 
+@dataclass(frozen=True)
+class _Call:
+    """Arguments can be large and results many, so they are read once."""
+
+    made: ToolCall
+
+    @cached_property
+    def key(self) -> bytes:
+        return key(self.made.id, self.made.name, self.made.arguments)
+
+    @cached_property
+    def tool(self) -> str:
+        return real_call(self.made)[0]
+
+
 @dataclass(frozen=True, slots=True)
 class _Occurrence:
     result: ToolResult
+    call: _Call
     output: Output
     key: bytes
     answered: bool
@@ -81,17 +98,16 @@ class ResultPinner:
         last_reply = max(
             (n for n, message in enumerate(messages) if message.role is Role.ASSISTANT), default=-1
         )
-        calls: dict[str, ToolCall] = {}
+        calls: dict[str, _Call] = {}
         request, request_key = "", b""
         found = []
         for index, message in enumerate(messages):
-            calls |= {call.id: call for call in message.calls}
+            calls |= {call.id: _Call(call) for call in message.calls}
             for result in message.results:
-                call = calls.get(result.call_id) or ToolCall(result.call_id, result.name, "")
-                pin = key(
-                    "result", self._caller, result.sha256, call.id, call.name, call.arguments, request_key
-                )
-                found.append(_Occurrence(result, Output(result.text, call, request), pin, index < last_reply))
+                call = calls.get(result.call_id) or _Call(ToolCall(result.call_id, result.name, ""))
+                pin = key("result", self._caller, result.sha256, call.key, request_key)
+                output = Output(result.text, call.made, request)
+                found.append(_Occurrence(result, call, output, pin, index < last_reply))
             if message.role is Role.USER and message.text.strip():
                 request = message.text.strip()
                 request_key = key(request)
@@ -106,11 +122,11 @@ class ResultPinner:
         lost = self._store.pins.claim([_encode(k, verdict) for k, verdict in verdicts.items()])
         for pin, occurrence in new.items():
             if pin not in lost:
-                self._count(occurrence.output, verdicts[pin])
+                self._count(occurrence, verdicts[pin])
         return verdicts | {pin: _decode(value) for pin, value in lost.items()}
 
-    def _count(self, output: Output, verdict: Verdict) -> None:
-        tool, size = real_call(output.call)[0], len(to_bytes(output.text))
+    def _count(self, occurrence: _Occurrence, verdict: Verdict) -> None:
+        tool, size = occurrence.call.tool, len(to_bytes(occurrence.output.text))
         shown_size = size if verdict.shown is None else len(to_bytes(verdict.shown))
         self._tally.results.append(NewResult(tool, verdict.decision, size, shown_size))
         if is_retrieval_tool(tool):  # the client declared our tools, and ran one itself

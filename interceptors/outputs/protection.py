@@ -33,6 +33,9 @@ _PATH_ARGUMENTS = ("path", "file_path", "filePath", "file", "filename", "target_
 _SHELL_READERS = frozenset(
     ["cat", "sed", "head", "tail", "nl", "bat", "batcat", "less", "more", "tac", "expand"]
 )
+_LAUNCHERS = frozenset(
+    ["sudo", "env", "command", "time", "timeout", "nice", "ssh", "docker", "podman", "kubectl"]
+)
 _OPTIONS_WITH_VALUE = {"head": ("-n", "-c"), "tail": ("-n", "-c"), "nl": ("-b", "-w", "-s", "-v")}
 
 _LOG_OR_DATA = re.compile(
@@ -80,13 +83,27 @@ def _is_log_or_data(path: str) -> bool:
 def _files_printed(command: str) -> Iterator[str]:
     """The files whose text `command` shows as it is, or in part."""
     for pipeline in shell.pipelines(command):
+        last = pipeline[-1]
+        if last.program == "xargs" and _SHELL_READERS.intersection(last.arguments) and not last.redirected:
+            yield from (word for word in pipeline[0].arguments if "*" in word)
         first, *filters = pipeline
-        if pipeline[-1].redirected or any(stage.program not in _SHELL_READERS for stage in filters):
+        if last.redirected or any(stage.program not in _SHELL_READERS for stage in filters):
             continue
-        if first.program == "git" and first.arguments[:1] == ["show"]:
+        if first.program in _LAUNCHERS:
+            first = _launched(first)
+        if first.program == "git" and "show" in first.arguments[:3]:
             yield from (word.partition(":")[2] for word in first.arguments if ":" in word and word[0] != "-")
         elif first.program in _SHELL_READERS:
             yield from _operands(first)
+
+
+def _launched(stage: shell.Stage) -> shell.Stage:
+    """The reader that a command such as `sudo -u app` or `ssh host` runs, if it runs one."""
+    words = " ".join(stage.arguments).split() if stage.program == "ssh" else stage.arguments
+    for at, word in enumerate(words):
+        if word in _SHELL_READERS and "|" not in words[:at]:
+            return shell.Stage(word, words[at + 1 :], stage.inputs)
+    return stage
 
 
 def _operands(stage: shell.Stage) -> list[str]:

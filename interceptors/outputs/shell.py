@@ -9,7 +9,9 @@ from typing import Any
 # shlex is slow, and what a longer command holds is a script or a file's text.
 _LONGEST_COMMAND = 8000
 _SHELLS = frozenset(["sh", "bash", "zsh", "dash"])
-_LEADING_WORDS = re.compile(r"\w+=.*|sudo|command|env|time|then|else|do|\{", re.DOTALL)
+_LEADING_WORDS = re.compile(r"\w+=.*|then|else|do|\{", re.DOTALL)
+_COMMENT = re.compile(r"""('[^']*'|"(?:[^"\\]|\\.)*"|\\.)|(?<!\S)#[^\n]*""")
+_SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
 _HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n.*?(?:^\s*\2$|\Z)", re.DOTALL | re.MULTILINE)
 _ERROR_REDIRECTION = re.compile(r"(?<!\S)2>>?\s*(?:&\d|[^\s;|&]+)")
 
@@ -41,6 +43,7 @@ def pipelines(command: str) -> Iterator[list[Stage]]:
 
 def _split(command: str) -> Iterator[list[Stage]]:
     command = _HERE_DOCUMENT.sub(r"\3", command[:_LONGEST_COMMAND]).replace("\\\n", " ")
+    command = _SUBSTITUTION.sub("_", _COMMENT.sub(lambda match: match[1] or "", command))
     lexer = shlex.shlex(_ERROR_REDIRECTION.sub("", command), posix=True, punctuation_chars="();<>|&\n")
     lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t\r", True, ""
     try:

@@ -15,10 +15,10 @@ _NO_TOOLS = b"[]"
 
 
 class ToolOffer:
-    """Two conversations can open with the same words, so the decision is pinned twice.
+    """Each request pins the decision under its history, and the next finds it under one of its prefixes.
 
-    The opening's pin holds the latest decision for those words. The first reply then identifies the
-    conversation, and its pin keeps the decision for good.
+    Two conversations can open with the same words. An opening's pin holds the latest decision for
+    those words, so the first reply is pinned too, to tell them apart.
     """
 
     def __init__(self, request: ModelRequest, history: History, pins: Pins, tally: Tally) -> None:
@@ -58,19 +58,21 @@ class ToolOffer:
             self._pins.replace([Pin(key("tools", first_reply), self.unbound)])
 
     def _pinned(self, fresh: bytes) -> bytes:
-        opening = key("tools", self._history.opening)
-        if not self._history.replies:
-            if self._pins.get([opening]).get(opening) != fresh:
-                self._pins.replace([Pin(opening, fresh)])
+        history = self._history
+        own = key("tools", history.tip)
+        if not history.replies:
+            if self._pins.get([own]).get(own) != fresh:
+                self._pins.replace([Pin(own, fresh)])
             self.unbound = self._counted(fresh)
             return fresh
 
-        conversation = key("tools", next(iter(self._history.replies.values())))
-        found = self._pins.get([conversation, opening])
-        if conversation in found:
-            return found[conversation]
-        decision = found.get(opening) or self._counted(fresh)
-        return self._pins.claim([Pin(conversation, decision)]).get(conversation, decision)
+        opening, *later = history.prompts
+        latest_first = [*reversed(later), next(iter(history.replies.values())), opening]
+        keys = [own, *(key("tools", earlier) for earlier in latest_first)]
+        found = self._pins.get(keys[:2])  # nearly always enough
+        found = found or self._pins.get(keys[2:])
+        decision = next((found[known] for known in keys if known in found), None) or self._counted(fresh)
+        return decision if own in found else self._pins.claim([Pin(own, decision)]).get(own, decision)
 
     def _counted(self, decision: bytes) -> bytes:
         if decision != _NO_TOOLS:

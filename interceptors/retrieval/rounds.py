@@ -1,5 +1,7 @@
 """Hidden rounds: answering our tools' calls unseen by the client, and putting them back later."""
 
+import time
+
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Reply, ToolCall
 from interceptors.errors import ProxyError
@@ -11,6 +13,7 @@ from storage.text import to_bytes
 
 MAX_ROUNDS = 8
 MAX_CALLS = 32
+MAX_SECONDS = 10
 # About what Hermes itself lets one result hold. A local model needs minutes to read that much.
 MAX_CHARACTERS = 100_000
 # With less room than this, a reply would be all heading.
@@ -37,6 +40,7 @@ class HiddenRounds:
         self._sources: set[str] = set()
         self._rounds = 0
         self._calls = 0
+        self._seconds = 0.0
         self._room = MAX_CHARACTERS
         self._refused = False
 
@@ -84,11 +88,14 @@ class HiddenRounds:
 
     def _answer(self, call: ToolCall) -> str:
         self._calls += 1
-        if self._rounds >= MAX_ROUNDS or self._calls > MAX_CALLS or self._room < _SMALLEST_REPLY:
+        spent = self._calls > MAX_CALLS or self._room < _SMALLEST_REPLY or self._seconds > MAX_SECONDS
+        if spent or self._rounds >= MAX_ROUNDS:
             self._refused = True
             text, outcome = _NO_MORE_READS, "capped"
         else:
+            began = time.monotonic()
             answer = self._retriever.answer(call, min(self._room, REPLY_CHARACTERS))
+            self._seconds += time.monotonic() - began
             text, outcome = answer.text, answer.outcome
             if answer.artifact_id:
                 self._sources.add(answer.artifact_id)

@@ -46,7 +46,9 @@ class Retriever:
         arguments = exact_json.load_object(call.arguments.encode("utf-8", "backslashreplace"))
         try:
             if "id" not in arguments:
-                raise ArgumentError('The arguments must be a JSON object with an "id". Call again with one.')
+                raise ArgumentError(
+                    f'Call again with a JSON object that has an "id". You sent: {call.arguments[:200]}'
+                )
             artifact_id = str(arguments["id"]).strip()
             try:
                 return self._page(call.name, artifact_id, arguments, room)

@@ -61,7 +61,7 @@ def serve(upstream: Upstream | None, host: str, port: int, data: Path, log_level
             f"--host {host} is not a loopback address, and anyone who reached it would be trusted"
         )
     target = urlsplit(upstream.origin)
-    if target.port == port and target.hostname in (host, "localhost"):
+    if target.port == port and is_loopback(target.hostname or ""):
         raise click.UsageError(f"--upstream {upstream} is Toolweir's own address; name the model server")
 
     settings = Settings(

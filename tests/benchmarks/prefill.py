@@ -76,7 +76,8 @@ async def cache_reuse(server, http, folder, result):
             (label + (", hidden round" if rounds and rounds[-1][0] == label else ""), reply["timings"])
         )
         if label == "oversized result" and len(rounds) == 2:
-            reply["choices"][0] |= {"message": {"role": "assistant", **calls(read_call(result, 10, 20))}}
+            message = {"role": "assistant", **calls(read_call(result, 10, 20))}
+            reply["choices"][0] |= {"message": message, "finish_reason": "tool_calls"}
         return aiohttp.web.json_response(reply)
 
     async with Model().running() as model:

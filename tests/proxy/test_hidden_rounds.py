@@ -105,12 +105,12 @@ async def test_rounds_are_committed_before_the_reply_ends(spawn, model):
 
 
 async def test_a_reply_is_recognised_whatever_a_client_does_that_is_no_edit(proxy, model):
-    model.will(calls(read_call(), content="<think>hm</think>"), "<think>so</think>\nIt fails. ")
+    model.will(calls(read_call(), content="<think>hm</think>Wait."), "<think>so</think>\nIt fails. ")
     await proxy.send(chat(*HISTORY, stream=True))
     marker = {"cache_control": {"type": "ephemeral"}}
     kept = {
         "role": "assistant",
-        "content": [{"type": "text", "text": "It fails.", **marker}],
+        "content": [{"type": "text", "text": "Wait. It fails.", **marker}],
         "reasoning": "so",
     }
     body = chat(*HISTORY, kept, user("Go on."))
@@ -171,6 +171,9 @@ async def test_retrieved_text_is_capped_and_the_model_still_answers(proxy, model
         ),
         (responding(200, {"choices": []}), "changed in kind"),
         (streaming(chunk({"content": "a"})), "before the reply ended"),
+        (streaming(b'event: error\ndata: {"message": "no slot"}\n\n', DONE), "no slot"),
+        (streaming(b'data: {"object": "error", "message": "no slot"}\n\n', DONE), "no slot"),
+        (streaming(DONE), "empty reply"),
     ],
 )
 async def test_a_failed_round_ends_in_an_error_event(proxy, model, failure, message):
@@ -253,3 +256,14 @@ async def test_a_connection_is_not_reused_after_a_stream_from_llama_cpp(proxy, m
     model.will(like_llama_cpp(calls(read_call())), like_llama_cpp({"content": "ok"}))
     assert (await proxy.reply(chat(*HISTORY), stream=True))["content"] == "ok"
     assert len(set(peers)) == 2
+
+
+async def test_malformed_arguments_never_stay_in_the_history(proxy, model):
+    ours, theirs = read_call(), call("terminal", command="ls")
+    ours["function"]["arguments"] = '{"id": '
+    model.will(calls(ours, {**theirs, "function": {"name": "terminal", "arguments": '{"command": "ls",}'}}))
+    await proxy.send(chat(*HISTORY, stream=True))
+    await proxy.send(chat(*HISTORY, {"role": "assistant", **calls(theirs)}, result_of(theirs, "a.c")))
+    replayed = model.chats[-1]["messages"][4]["tool_calls"]
+    assert [json.loads(made["function"]["arguments"]) for made in replayed] == [{}, {"command": "ls"}]
+    assert '{"id": ' in results_in(model.chats[-1])[1]

@@ -24,6 +24,7 @@ from tests.support.chat import (
     tool_turn,
     user,
 )
+from tests.support.model import responding
 from tests.support.stored import artifact_files, locked_ledger, unwritable
 
 
@@ -221,3 +222,31 @@ async def test_odd_tool_names_cannot_multiply_the_metrics(proxy):
     names = ['evil"\n', *(f"tool_{number}" for number in range(150))]
     await proxy.send(chat(*(message for name in names for message in tool_turn("x", name))))
     await proxy.wait_for_metric("toolweir_tool_output_bytes_count", 51, tool="other")
+
+
+async def test_a_canned_greeting_does_not_make_two_conversations_one(start, model):
+    old = [assistant("Hello!"), user("First.")]
+    await (await start(mode="telemetry")).send(chat(*old))
+    proxy = await start()
+    await proxy.send(chat(assistant("Hello!"), user("Second.")))
+    model.will("Hello!")
+    await proxy.send(chat())
+    await proxy.send(chat(*old, assistant("ok"), user("Go on.")))
+    assert ["artifact_read" in tool_names(body) for body in model.chats] == [False, True, True, False]
+
+
+async def test_a_stray_byte_in_a_later_message_does_not_undo_the_digests(proxy, model):
+    history = tool_turn(BIG)
+    await proxy.send(chat(*history))
+    model.will(responding(200, {}))
+    await proxy.send(json.dumps(chat(*history, user("caf?"))).encode().replace(b"caf?", b"caf\xe9"))
+    assert b"caf\xe9" in model.seen[1].raw
+    assert results_in(json.loads(model.seen[1].raw.decode(errors="replace"))) == results_in(
+        model.seen[0].body
+    )
+
+
+async def test_a_result_that_can_never_fit_does_not_make_the_store_unready(start, model):
+    proxy = await start(max_bytes=100)
+    await proxy.send(chat(*tool_turn(BIG)))
+    assert (results_in(model.chats[0]), (await proxy.fetch("/readyz")).status) == ([BIG], 200)

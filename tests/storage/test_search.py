@@ -90,3 +90,9 @@ def test_the_deadline_stops_a_search_where_it_can_go_on(monkeypatch):
 def test_a_bad_pattern_is_refused_with_its_cause(pattern, cause):
     with pytest.raises(PatternError, match=cause):
         search.compile_pattern(pattern)
+
+
+@pytest.mark.parametrize("pattern", ["error: cannot", "gauge$", "^error"])
+def test_a_line_is_found_as_a_digest_shows_it(pattern):
+    data = b"\x1b[32mfine\x1b[0m\r\n" * 9000 + b"\x1b[1merror\x1b[0m: cannot find gauge\r\n"
+    assert [hit.match.line for hit in hits(data, pattern).hits] == [9001]

@@ -8,10 +8,9 @@ from interceptors.dialects.base import ReplyOptions
 from interceptors.dialects.chat import wire
 from interceptors.exact_json import as_list, as_object, as_text
 
-# These arrive in pieces. Other strings may be pieces too, but often just repeat on every delta.
-_PROSE = frozenset(
-    ["content", "reasoning_content", "reasoning", "refusal", "thinking", "text", "summary", "arguments"]
-)
+# Some servers repeat these on every delta. Any other string arrives in pieces.
+_LABELS = frozenset(["role", "id", "type", "name", "format", "channel"])
+_LONGEST_LABEL = 256
 
 
 class Owner(enum.Enum):
@@ -31,12 +30,15 @@ class Call:
 
     @property
     def name(self) -> str:
-        return as_text(_finished(as_object(self.fields.get("function")).get("name")))
+        return as_text(_finished(self._function.get("name")))
 
     @property
     def has_arguments(self) -> bool:
-        arguments = as_object(self.fields.get("function")).get("arguments")
-        return any(arguments) if isinstance(arguments, _Pieces) else bool(arguments)
+        return bool(self._function.get("arguments") or self._function.get("input"))
+
+    @property
+    def _function(self) -> dict[str, Any]:
+        return as_object(self.fields.get("function") or self.fields.get("custom"))
 
 
 class Assembly:
@@ -59,16 +61,24 @@ class Assembly:
             raise wire.reply_too_large(self._options.max_bytes)
         return calls
 
-    def settle_owners(self) -> None:
+    def settle_owners(self, finish: object) -> None:
         """The names are as complete as they will get."""
         for call in self.calls:
             if call.owner is Owner.UNKNOWN:
-                call.owner = Owner.PROXY if call.name in self._options.hidden_tools else Owner.CLIENT
+                name = call.name
+                if (
+                    finish in wire.CUT_OFF
+                    and name not in self._options.client_tools
+                    and self._could_be_ours(name)
+                ):
+                    call.fields["function"] = {"name": self._could_be_ours(name)}
+                call.owner = Owner.PROXY if self._options.hidden_tool(call.name) else Owner.CLIENT
 
     def turn(self) -> dict[str, Any]:
         calls = [{"id": "", "type": "function"} | _finished(call.fields) for call in self.calls]
         for call in calls:
-            call["function"] = {"name": "", "arguments": ""} | as_object(call.get("function"))
+            if call["type"] == "function":
+                call["function"] = {"name": "", "arguments": ""} | as_object(call.get("function"))
         return {**_finished(self._fields), "tool_calls": calls}
 
     def _add_fragment(self, fragment: dict[str, Any]) -> Call:
@@ -90,13 +100,17 @@ class Assembly:
         return call
 
     def _owner(self, call: Call) -> Owner:
-        """A name can come in pieces, so it is only known once it can't become ours or arguments follow it."""
+        """A name can come in pieces. It is known once it is one of the client's, or arguments follow it."""
         name = call.name
-        if not any(hidden.startswith(name) for hidden in self._options.hidden_tools):
+        declared, unfinished = name in self._options.client_tools, self._could_be_ours(name)
+        if (declared and (call.has_arguments or not unfinished)) or len(name) > _LONGEST_LABEL:
             return Owner.CLIENT
-        if call.has_arguments and name in self._options.hidden_tools:
+        if call.has_arguments and self._options.hidden_tool(name):
             return Owner.PROXY
-        return Owner.CLIENT if call.has_arguments and name in self._options.client_tools else Owner.UNKNOWN
+        return Owner.CLIENT if call.has_arguments and not unfinished else Owner.UNKNOWN
+
+    def _could_be_ours(self, name: str) -> str | None:
+        return next((tool for tool in sorted(self._options.hidden_tools) if tool.startswith(name)), None)
 
     def _merge(self, into: dict[str, Any], delta: dict[str, Any]) -> None:
         for name, value in delta.items():
@@ -104,7 +118,7 @@ class Assembly:
             if isinstance(value, str):
                 if not isinstance(known, _Pieces):
                     known = into[name] = _Pieces()
-                if value and (name in _PROSE or value != "".join(known)):
+                if value and (name not in _LABELS or value != "".join(known[:_LONGEST_LABEL])):
                     known.append(value)
                     self._size += len(value)
             elif isinstance(value, dict):

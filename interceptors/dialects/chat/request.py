@@ -8,6 +8,7 @@ from interceptors import exact_json
 from interceptors.dialects.base import Message, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.chat import wire
 from interceptors.exact_json import as_list, as_object, as_text
+from storage.text import to_bytes
 
 _ROLES = {
     "system": Role.SYSTEM,
@@ -123,8 +124,27 @@ def _merge(rounds: Sequence[bytes], delivered: bytes, client_results: Sequence[b
     results = [*rounds[last + 1 :], *client_results]
     if len(rounds) > last + 1:
         results.sort(key=call_order)
-    markers = _markers_for(turn, exact_json.load_object(delivered))
-    return [*rounds[:last], exact_json.dump(turn | markers) if markers else rounds[last], *results]
+    client_copy = exact_json.load_object(delivered)
+    edits = _markers_for(turn, client_copy) | _repairs_for(turn, client_copy)
+    return [*rounds[:last], exact_json.dump(turn | edits) if edits else rounds[last], *results]
+
+
+def _repairs_for(turn: dict[str, Any], delivered: dict[str, Any]) -> dict[str, Any]:
+    """Hermes mends a call's name and arguments before it runs it. A server may refuse the broken ones."""
+
+    def meaning(call: object) -> tuple[str, object]:
+        made = wire.read_call(call)
+        return made.name, exact_json.load_object(to_bytes(made.arguments)) or made.arguments
+
+    as_run = {wire.read_call(call).id: as_object(call) for call in as_list(delivered.get("tool_calls"))}
+    made = as_list(turn.get("tool_calls"))
+    calls = [
+        call
+        if meaning(ran := as_run.get(wire.read_call(call).id, call)) == meaning(call)
+        else as_object(call) | ran
+        for call in made
+    ]
+    return {"tool_calls": calls} if calls != made else {}
 
 
 def _markers_for(turn: dict[str, Any], delivered: dict[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from interceptors.dialects.chat import wire
 from interceptors.dialects.chat.assembly import Assembly, Call, Owner
 from interceptors.errors import ProxyError
 from interceptors.exact_json import as_list, as_object, as_text
+from storage.text import to_text
 
 _DONE = b"[DONE]"
 
@@ -23,6 +24,11 @@ class _Chunk:
     @property
     def choice(self) -> dict[str, Any]:
         return as_object(next(iter(as_list(self.fields.get("choices"))), None))
+
+    @property
+    def is_error(self) -> bool:
+        fields = self.fields
+        return bool(fields.get("error")) or fields.get("object") == "error" or self.event.name == b"error"
 
     @property
     def delta(self) -> dict[str, Any]:
@@ -47,6 +53,10 @@ class _Round:
     @property
     def finished(self) -> bool:
         return bool(self.finishes) and all(self.finishes.values())
+
+    @property
+    def finish(self) -> object:
+        return next(iter(self.finishes.values()), None)
 
     @property
     def calls_proxy(self) -> bool:
@@ -85,13 +95,14 @@ class StreamReader:
             raise ProxyError(
                 502, "upstream_cut_stream", "The upstream closed the stream before the reply ended."
             )
-        this.assembly.settle_owners()
+        this.assembly.settle_owners(this.finish)
         text = this.assembly.text
+        if not (self._first_round or this.finished or text or this.assembly.calls):
+            raise ProxyError(
+                502, "hidden_round_failed", "After a retrieval, the upstream sent an empty reply."
+            )
         delivered = self._earlier_text + wire.paragraph_break(self._earlier_text, text) + text
-        finish = next(iter(this.finishes.values()), None)
-        return wire.build_reply(
-            this.assembly.turn(), finish, this.usage, delivered, self._options.hidden_tools
-        )
+        return wire.build_reply(this.assembly.turn(), this.finish, this.usage, delivered, self._options)
 
     def next_round(self) -> bytes:
         this = self._round
@@ -115,9 +126,15 @@ class StreamReader:
         if data is None:
             return event.raw
         chunk = _Chunk(event, exact_json.load_object(data))
-        if chunk.fields.get("error"):
+        if chunk.is_error:
             this.failed = True
             this.held.clear()
+            if not (self._first_round or chunk.fields.get("error")):  # SDKs only raise on this shape
+                raise ProxyError(
+                    502,
+                    "hidden_round_failed",
+                    f"After a retrieval, the upstream failed: {to_text(data[:2000])}",
+                )
             return event.raw
         self._observe(chunk)
         if not self._options.hidden_tools or not chunk.fields:
@@ -135,7 +152,7 @@ class StreamReader:
             chunk = _Chunk(rest, fields)
             self._observe(chunk)
             chunk.calls = self._round.assembly.add(chunk.delta)
-            if fields.get("error"):
+            if chunk.is_error:
                 self._round.failed, self._round.held = True, []
             self._round.held.append(chunk)
 
@@ -152,7 +169,7 @@ class StreamReader:
         this = self._round
         chunk.calls = this.assembly.add(chunk.delta)
         if this.finished:
-            this.assembly.settle_owners()
+            this.assembly.settle_owners(this.finish)
         elif not chunk.calls and (chunk.choice or not this.calls_proxy):
             return self._render(chunk)
 
@@ -171,23 +188,17 @@ class StreamReader:
 
     def _render(self, chunk: _Chunk, *, keep_ending: bool = True) -> bytes:
         """The chunk as the client gets it: its own bytes where nothing needs to change."""
-        edited = self._edit_calls(chunk)
+        reduced = self._edit_calls(chunk) or not keep_ending
         if not self._first_round:
             self._continue_reply(chunk)
-            edited = True
         if not keep_ending:
             chunk.choice["finish_reason"] = None
             chunk.fields.pop("usage", None)
-            edited = True
         self._note_delivered(chunk)
-        if not edited:
+        if self._first_round and not reduced:
             return chunk.event.raw
-        news = (
-            *chunk.delta.values(),
-            chunk.choice.get("finish_reason"),
-            *map(chunk.fields.get, ("usage", "error")),
-        )
-        return chunk.event.with_data(exact_json.dump(chunk.fields)) if any(news) else b""
+        news = (*chunk.delta.values(), chunk.choice.get("finish_reason"), chunk.fields.get("usage"))
+        return chunk.event.with_data(exact_json.dump(chunk.fields)) if any(news) or not reduced else b""
 
     def _edit_calls(self, chunk: _Chunk) -> bool:
         """Take our calls out, and close the gaps that this leaves in the indices of the client's."""

@@ -45,9 +45,7 @@ class WholeReader:
             text = wire.read_text(self._message.get(name))
             self._said[name] += (wire.paragraph_break(said, text) if name == "content" else "") + text
         finish = choice.get("finish_reason")
-        return wire.build_reply(
-            self._message, finish, usage, self._said["content"], self._options.hidden_tools
-        )
+        return wire.build_reply(self._message, finish, usage, self._said["content"], self._options)
 
     def next_round(self) -> bytes:
         self._earlier += wire.read_usage(self._completion) or Usage()
@@ -57,7 +55,7 @@ class WholeReader:
 
     def close(self) -> bytes:
         calls = as_list(self._message.get("tool_calls"))
-        client_calls = [call for call in calls if wire.read_call(call).name not in self._options.hidden_tools]
+        client_calls = [call for call in calls if not wire.is_hidden(call, self._options)]
         if not self._message or (self._first_round and client_calls == calls):
             return bytes(self._body)
 

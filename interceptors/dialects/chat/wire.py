@@ -1,15 +1,15 @@
 """The pieces of Chat Completions that requests, whole replies and streams have in common."""
 
 import uuid
-from collections.abc import Collection
 from typing import Any
 
 from interceptors import exact_json
-from interceptors.dialects.base import Reply, ToolCall, Usage
+from interceptors.dialects.base import Reply, ReplyOptions, ToolCall, Usage
 from interceptors.errors import ProxyError
 from interceptors.exact_json import as_count, as_list, as_object, as_text
+from storage.text import to_bytes
 
-_CUT_OFF = ("length", "content_filter", "error")
+CUT_OFF = ("length", "content_filter", "error")
 
 
 def read_call(call: object) -> ToolCall:
@@ -52,18 +52,26 @@ def add_output(reply: dict[str, Any], earlier: Usage) -> None:
             holder[name] += tokens
 
 
+def is_hidden(call: object, options: ReplyOptions) -> bool:
+    return options.hidden_tool(read_call(call).name) is not None
+
+
 def build_reply(
-    turn: dict[str, Any], finish: object, usage: Usage, delivered_text: str, hidden_tools: Collection[str]
+    turn: dict[str, Any], finish: object, usage: Usage, delivered_text: str, options: ReplyOptions
 ) -> Reply:
     calls, hidden_calls, client_calls = [], [], []
     for call in as_list(turn.get("tool_calls")):
-        if read_call(call).name not in hidden_tools:
-            client_calls.append(read_call(call))
-        elif finish in _CUT_OFF:
-            continue  # its arguments may be cut, and servers refuse such a call in a history
+        made = read_call(call)
+        if (tool := options.hidden_tool(made.name)) is None:
+            client_calls.append(made)
+        elif finish in CUT_OFF:
+            continue  # the model never finished asking
         else:
-            call["id"] = call.get("id") or f"call_{uuid.uuid4().hex[:24]}"
-            hidden_calls.append(read_call(call))
+            call["id"] = made.id or f"call_{uuid.uuid4().hex[:24]}"
+            hidden_calls.append(ToolCall(call["id"], tool, made.arguments))
+            if not exact_json.load_object(to_bytes(made.arguments)):
+                # Servers refuse a history with malformed arguments, and the client could not mend these.
+                call["function"] = {"name": made.name, "arguments": "{}"}
         calls.append(call)
 
     turn = {"role": "assistant", "content": None} | turn | {"tool_calls": calls}

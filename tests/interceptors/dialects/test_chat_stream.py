@@ -101,7 +101,7 @@ def test_a_clients_call_is_held_only_until_its_name_is_known():
     reader = StreamReader(OPTIONS)
     first, second, text = (
         fragment(0, "id0", name="artifact_"),
-        fragment(0, name="upload"),
+        fragment(0, name="upload", arguments="{"),
         chunk({"content": "hi"}),
     )
     assert [reader.feed(piece) for piece in (first, text, second)] == [b"", text, first + second]
@@ -191,3 +191,38 @@ def test_either_a_finish_reason_or_done_completes_a_stream(ending):
 def test_an_endless_reply_is_refused():
     with pytest.raises(ProxyError, match="larger than"):
         run([chunk({"content": "x" * 1000})] * 1001)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["functions.artifact_read", "Artifact_Read", "artifact-read\n", "artifact_read<|channel|>commentary"],
+)
+def test_a_misspelt_call_to_our_tool_is_ours(name):
+    sent, [reply] = run(
+        [fragment(0, "id0", name=name, arguments=""), fragment(0, arguments="{}"), FINISH, DONE]
+    )
+    assert names(reply.hidden_calls) == ["artifact_read"]
+    assert b"id0" not in sent
+
+
+def test_the_start_of_our_name_is_dropped_if_the_reply_runs_out_of_room():
+    assert (
+        run([fragment(0, "id0", name="artifact_"), chunk({}, "length"), DONE])[0]
+        == chunk({}, "length") + DONE
+    )
+
+
+def test_a_custom_tools_call_streams_at_once_and_is_kept_whole():
+    reader = StreamReader(OPTIONS)
+    opening = chunk(
+        {"tool_calls": [{"index": 0, "id": "id0", "type": "custom", "custom": {"name": "terminal"}}]}
+    )
+    piece = chunk({"tool_calls": [{"index": 0, "custom": {"input": "ab"}}]})
+    assert [reader.feed(event) for event in (opening, piece, piece, FINISH)] == [
+        opening,
+        piece,
+        piece,
+        FINISH,
+    ]
+    made = {"id": "id0", "type": "custom", "custom": {"name": "terminal", "input": "abab"}}
+    assert reader.end_round().turn["tool_calls"] == [made]

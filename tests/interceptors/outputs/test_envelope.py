@@ -112,3 +112,20 @@ def test_json_stays_valid_and_its_cost_is_exact(value, digest):
     opened = open_envelope(json.dumps(value))
     assert isinstance(json.loads(opened.close(digest)), dict)
     assert len(opened.payload(digest)) == len(opened.payload("")) + opened.cost(digest)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"result": envelope(BIG)},
+        [{"type": "text", "text": BIG}],
+        {"results": [{"url": str(number), "content": BIG} for number in range(9)]},
+        {"output": BIG, "exit_code": 1, **dict.fromkeys("abcd", "x" * 540)},
+    ],
+    ids=["an envelope in a string", "content blocks", "many pages", "many fields"],
+)
+def test_text_gets_its_own_lines_however_deep_it_lies(value):
+    opened = open_envelope(json.dumps(value))
+    assert BIG in opened.text
+    closed = json.loads(opened.close("D"))
+    assert "exit_code" not in value or closed["exit_code"] == opened.exit_code == 1
