@@ -23,6 +23,7 @@ class NewResult:
     decision: Decision
     size: int
     shown_size: int
+    handler: str | None = None
 
 
 @dataclass(slots=True)

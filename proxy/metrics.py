@@ -46,6 +46,7 @@ class Metrics:
 
         self.tool_output = histogram("tool_output_bytes", "Size of each new tool result.", _BYTES, "tool")
         self.results = counter("tool_results", "New tool results, by what became of them.", "decision")
+        self.digests = counter("digests", "Digests made, by handler.", "handler")
         self.retrievals = counter(
             "retrievals", "Retrieval calls answered in hidden rounds.", "tool", "outcome"
         )
@@ -68,6 +69,8 @@ class Metrics:
         for result in tally.results:
             self.tool_output.labels(self._tool_label(result.tool)).observe(result.size)
             self.results.labels(result.decision).inc()
+            if result.handler:
+                self.digests.labels(result.handler).inc()
             saved += max(result.size - result.shown_size, 0)
         for tool, outcome in tally.retrievals:
             self.retrievals.labels(tool, outcome).inc()

@@ -1,69 +1,159 @@
-"""A digest being filled: it takes lines while they fit, and marks every gap."""
+"""A digest being filled. It takes lines while they fit, and marks every gap and every clipped line."""
 
 import re
-from collections.abc import Iterable
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
 
-from interceptors.digests.source import Frame, Source
+from interceptors.digests.document import Document
+from interceptors.digests.source import Frame
 
-_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _HERMES_CUT = re.compile(r"\[OUTPUT TRUNCATED - ([\d,]{1,20} (?:chars|bytes)) omitted")
-_LINE_CHARACTERS = 300
+_LEAST_REPEATS = 3
+_LEAD_CHARACTERS = 50
+_SUGGESTED_LINES = 60
 
 
 class Sheet:
-    def __init__(self, source: Source, frame: Frame) -> None:
-        self.lines = source.text.removesuffix("\n").split("\n")
-        self.focus = 0
-        self._source = source
+    def __init__(self, document: Document, frame: Frame) -> None:
+        self.document = document
         self._frame = frame
-        self._shown: dict[int, str] = {}
-        self._gap = frame.cost(_gap(len(self.lines), len(self.lines) + 1) + "\n")
-        self.room = frame.room - frame.cost(self._heading() + self._footing(len(self.lines))) - self._gap - 8
+        self._heading = self._describe()
+        self._notes: list[str] = []
+        self._excerpts: dict[int, str] = {}
+        self._order: list[int] = []
+        self._repeats: dict[int, Sequence[int]] = {}
+        self._counted: set[int] = set()
+        self._suggestion = (1, min(_SUGGESTED_LINES, document.line_count))
+        self._line_break = frame.cost("\n")
+        longest_footing = self._footing(document.line_count, document.line_count)
+        self.room = (
+            frame.room - frame.cost(f"{self._heading}\n{longest_footing}") - self._gap_cost(-1, len(document))
+        )
+        self._room_for_notes = self.room // 3
 
-    def add(self, indices: Iterable[int]) -> bool:
-        """Show all of these lines, or none of them if they don't fit."""
-        added = {i: self._excerpt(i) for i in indices if 0 <= i < len(self.lines) and i not in self._shown}
-        shown = self._shown | added
-        gaps = sum(i - 1 not in shown for i in shown) - sum(i - 1 not in self._shown for i in self._shown)
-        cost = sum(self._frame.cost(excerpt + "\n") for excerpt in added.values()) + gaps * self._gap
+    def note(self, text: str) -> None:
+        cost = self._cost(f"[{text}]")
+        if cost <= self._room_for_notes:
+            self._notes.append(f"[{text}]")
+            self._room_for_notes -= cost
+            self.room -= cost
+
+    def add(
+        self, wanted: Mapping[int, tuple[int, int]], main: int | None = None, repeats: Sequence[int] = ()
+    ) -> bool:
+        """Show all of these lines, each around a focus and up to a width, or none if they don't fit.
+
+        `repeats` are the lines like `main`. Those that stay hidden are counted under it.
+        """
+        counts = main is not None and len(repeats) > _LEAST_REPEATS and repeats[0] not in self._counted
+        cost = self._cost(self._more(len(repeats))) if counts else 0
+        order, excerpts = list(self._order), {}
+        for index, (focus, width) in wanted.items():
+            if index not in self._excerpts:
+                excerpts[index] = self._excerpt(index, focus, width)
+                at = bisect_left(order, index)
+                before = order[at - 1] if at else -1
+                after = order[at] if at < len(order) else len(self.document)
+                cost += self._cost(excerpts[index]) - self._gap_cost(before, after)
+                cost += self._gap_cost(before, index) + self._gap_cost(index, after)
+                order.insert(at, index)
         if cost > self.room:
             return False
-        self._shown, self.room = shown, self.room - cost
+        self.room -= cost
+        self._order = order
+        self._excerpts |= excerpts
+        if counts and main is not None:
+            self._repeats[main] = repeats
+            self._counted.add(repeats[0])
         return True
 
+    def widen(self, index: int, focus: int, width: int) -> None:
+        """Show more of a clipped line, if there is room."""
+        shown = self._excerpts[index]
+        excerpt = self._excerpt(index, focus, min(width, len(shown) + self.room * 3 // 4))
+        extra = self._cost(excerpt) - self._cost(shown)
+        if 0 < extra <= self.room:
+            self._excerpts[index] = excerpt
+            self.room -= extra
+
+    def suggest(self, best: int, end: int | None) -> None:
+        """Have the footing name the hidden lines nearest to the best evidence, and not beyond `end`."""
+        shown = {self._number(index) for index in self._order}
+        last = self.document.line_count if end is None or end < best else self._number(end)
+        below = above = self._number(best)
+        while below in shown:
+            below += 1
+        while above in shown:
+            above -= 1
+        if below < last - 5:
+            self._suggestion = below, min(below + _SUGGESTED_LINES - 1, last)
+        elif above > 0:
+            self._suggestion = max(above - _SUGGESTED_LINES + 1, 1), above
+
     def render(self) -> str:
-        parts, expected = [self._heading()], 0
-        for index in [*sorted(self._shown), len(self.lines)]:
-            if index > expected:
-                parts.append(_gap(expected + 1, index))
-            parts.append(self._shown.get(index) or self._footing(self.focus))
-            expected = index + 1
-        return "\n".join(parts)
+        parts, before = [self._heading, *self._notes], -1
+        for index in self._order:
+            parts += [*self._gap(before, index), self._excerpts[index]]
+            if hidden := sum(other not in self._excerpts for other in self._repeats.get(index, ())):
+                parts.append(self._more(hidden))
+            before = index
+        return "\n".join([*parts, *self._gap(before, len(self.document)), self._footing(*self._suggestion)])
 
-    def _excerpt(self, index: int) -> str:
-        line = _COLOUR.sub("", self.lines[index]).rstrip("\r").rpartition("\r")[2]
-        clipped = f"…[+{len(line) - _LINE_CHARACTERS} chars]" if len(line) > _LINE_CHARACTERS else ""
-        return f"{index + 1}|{line[:_LINE_CHARACTERS]}{clipped}"
+    def _cost(self, line: str) -> int:
+        return self._frame.cost(line) + self._line_break
 
-    def _heading(self) -> str:
-        source = self._source
-        outcome = "" if source.exit_code is None else f", exit code {source.exit_code}"
+    def _number(self, index: int) -> int:
+        document = self.document
+        return (
+            0 if index < 0 else document.line_count + 1 if index == len(document) else document.numbers[index]
+        )
+
+    def _gap(self, before: int, after: int) -> list[str]:
+        first, missing = self._number(before) + 1, self._number(after) - self._number(before) - 1
+        if missing == after - before - 1 <= 2 and not any(self.document.lines[before + 1 : after]):
+            return [f"{number}|" for number in range(first, first + missing)]  # shorter than saying so
+        return [f"[{_lines(missing)} omitted]"]
+
+    def _gap_cost(self, before: int, after: int) -> int:
+        return sum(len(line) + self._line_break for line in self._gap(before, after))
+
+    def _more(self, count: int) -> str:
+        return f"[{self.document.count(count)} more like this]"
+
+    def _excerpt(self, index: int, focus: int, width: int) -> str:
+        line, number = self.document.lines[index], self.document.numbers[index]
+        if len(line) <= width + 20:
+            return f"{number}|{line}"
+        if focus < width * 3 // 4:
+            return f"{number}|{line[:width]}{_clipped(len(line) - width)}"
+        start = max(min(focus - width // 5, len(line) - width + _LEAD_CHARACTERS), _LEAD_CHARACTERS)
+        end = start + width - _LEAD_CHARACTERS
+        lead = line[:_LEAD_CHARACTERS] + _clipped(start - _LEAD_CHARACTERS)
+        return f"{number}|{lead}{line[start:end]}{_clipped(len(line) - end)}"
+
+    def _describe(self) -> str:
+        document, source = self.document, self.document.source
+        outcome = "" if source.exit_code is None else f"; the command's exit code was {source.exit_code}"
+        size = f"{_lines(document.line_count)}, {len(source.text):,} characters"
         heading = (
-            f"[toolweir] The proxy shortened this output ({len(self.lines):,} lines, {len(source.text):,} "
-            f"characters{outcome}). The original is intact as {self._frame.artifact_id}."
+            f"[toolweir] The proxy shortened this output ({size}{outcome}). "
+            f"The original is intact as {self._frame.artifact_id}."
         )
         if cut := _HERMES_CUT.search(source.text):
             heading += f" Hermes had already cut {cut[1]} from it; those can't be read back."
         return heading
 
-    def _footing(self, focus: int) -> str:
+    def _footing(self, start: int, end: int) -> str:
         tools, artifact = self._frame.retrieval, f'id="{self._frame.artifact_id}"'
-        start, end = max(focus - 20, 1), min(focus + 40, len(self.lines))
         return (
-            f"[toolweir] To see more, call {tools.read}({artifact}, start_line={start}, end_line={end}) "
+            f"[toolweir] If you need more, call {tools.read}({artifact}, start_line={start}, end_line={end}) "
             f'or {tools.search}({artifact}, pattern="...").'
         )
 
 
-def _gap(first: int, last: int) -> str:
-    return f"[lines {first}-{last} omitted]" if last > first else f"[line {first} omitted]"
+def _lines(count: int) -> str:
+    return "1 line" if count == 1 else f"{count:,} lines"
+
+
+def _clipped(count: int) -> str:
+    return f"…[+{count} chars]" if count > 0 else ""

@@ -4,8 +4,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 
-from interceptors import digests, exact_json
+from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
+from interceptors.digests.recognition import artifacts_named
 from interceptors.history import key
 from interceptors.outputs.protection import real_call
 from interceptors.outputs.settings import OutputSettings
@@ -69,7 +70,7 @@ class ResultPinner:
             if artifact_id := verdicts[occurrence.key].artifact_id:
                 self._originals[artifact_id] = occurrence.output
                 by_artifact[artifact_id].append(occurrence)
-        quoted = (id_ for o in occurrences for id_ in digests.artifacts_named(o.output.text))
+        quoted = (id_ for o in occurrences for id_ in artifacts_named(o.output.text))
         readable = self._store.artifacts.use(self._caller, [*by_artifact, *quoted])
 
         for artifact_id, uses in by_artifact.items():
@@ -128,7 +129,7 @@ class ResultPinner:
     def _count(self, occurrence: _Occurrence, verdict: Verdict) -> None:
         tool, size = occurrence.call.tool, len(to_bytes(occurrence.output.text))
         shown_size = size if verdict.shown is None else len(to_bytes(verdict.shown))
-        self._tally.results.append(NewResult(tool, verdict.decision, size, shown_size))
+        self._tally.results.append(NewResult(tool, verdict.decision, size, shown_size, verdict.handler))
         if is_retrieval_tool(tool):  # the client declared our tools, and ran one itself
             self._tally.retrieved_bytes += size
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from interceptors import digests
 from interceptors.dialects.base import ToolCall
+from interceptors.digests.recognition import is_ours
+from interceptors.digests.source import Frame, Source
 from interceptors.outputs.envelope import VIEW_VERSION, Envelope, open_envelope
 from interceptors.outputs.protection import is_working_material, real_call
 from interceptors.outputs.settings import Mode, OutputSettings
@@ -19,6 +21,8 @@ log = logging.getLogger(__name__)
 
 # A digest risks a retrieval round, which saving less than a quarter doesn't pay for.
 _LARGEST_USEFUL_SHARE = 0.75
+# A digest's own heading and instructions, and a line or two.
+_SMALLEST_ROOM = 700
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +40,7 @@ class Verdict:
     artifact_id: str | None = None
     shown: str | None = None
     """None where the result goes whole."""
+    handler: str | None = None
 
 
 def original_of(output: Output, envelope: Envelope | None = None) -> Original:
@@ -84,17 +89,18 @@ def _shorten(
     text = envelope.text
     if not settings.mode.digests:
         return Verdict(Decision.MODE, artifact_id)
-    if is_working_material(tool, arguments) or digests.is_ours(text):
+    if is_working_material(tool, arguments) or is_ours(text):
         return Verdict(Decision.PROTECTED, artifact_id)
     if retrieval is None:
         return Verdict(Decision.NO_RETRIEVAL, artifact_id)
 
     room = settings.budget - len(envelope.payload(""))
-    if room < digests.SMALLEST_ROOM:
+    if room < _SMALLEST_ROOM:
         return Verdict(Decision.LITTLE_SAVED, artifact_id)
-    source = digests.Source(text, tool, arguments, output.request, envelope.exit_code)
-    frame = digests.Frame(artifact_id, retrieval, room, envelope.cost)
-    shown = envelope.close(digests.digest(source, frame, handlers=settings.mode is Mode.HANDLERS))
+    source = Source(text, tool, arguments, output.request, envelope.exit_code)
+    frame = Frame(artifact_id, retrieval, room, envelope.cost)
+    digest = digests.digest(source, frame, handlers=settings.mode is Mode.HANDLERS)
+    shown = envelope.close(digest.text)
     if len(shown) > len(output.text) * _LARGEST_USEFUL_SHARE:
         return Verdict(Decision.LITTLE_SAVED, artifact_id)
-    return Verdict(Decision.DIGESTED, artifact_id, shown)
+    return Verdict(Decision.DIGESTED, artifact_id, shown, digest.handler)

@@ -35,3 +35,5 @@ def digest(
         click.echo(f"toolweir: this goes to the model whole ({verdict.decision})", err=True)
     else:
         terminal.write([to_bytes(verdict.shown + "\n")])
+        sizes = f"{len(output.text):,} -> {len(verdict.shown):,} characters"
+        click.echo(f"toolweir: {sizes}, by the {verdict.handler} handler", err=True)

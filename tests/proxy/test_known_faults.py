@@ -34,6 +34,7 @@ from tests.support.chat import (
     tool_turn,
     user,
 )
+from tests.support.digest import check_excerpts
 from tests.support.model import DONE, chunk, fragment, responding, streaming
 from tests.support.proxy import events_in
 from tests.support.stored import unwritable
@@ -191,11 +192,9 @@ async def test_10_every_shown_line_is_its_source_line(proxy, model):
         f"src/m{n % 37}.py:{n}:timeout_{n} = {'x' * (900 if n % 50 == 0 else n % 9)}" for n in range(2000)
     ]
     await proxy.send(chat(*tool_turn("\n".join(hits), command="grep -rn timeout src")))
-    shown = re.findall(r"^(\d+)\|(.*?)(…\[\+\d+ chars\])?$", results_in(model.chats[0])[0], re.MULTILINE)
-    assert len(shown) > 10
-    assert any(clipped for _, _, clipped in shown)
-    for number, text, clipped in shown:
-        assert hits[int(number) - 1].startswith(text) if clipped else hits[int(number) - 1] == text
+    digest = results_in(model.chats[0])[0]
+    assert len(check_excerpts(digest, hits)) > 5
+    assert " chars]" in digest
 
 
 async def test_11_a_digest_does_not_read_as_damage(proxy, model):

@@ -122,7 +122,7 @@ async def test_a_new_conversation_is_decided_afresh_and_the_old_one_is_not(start
 async def test_an_upgrade_changes_neither_digests_nor_tools(start, model, monkeypatch):
     proxy, history = await start(), tool_turn(BIG)
     await proxy.send(chat(*history))
-    monkeypatch.setattr(digests, "digest", lambda *_, **__: "a better digest")
+    monkeypatch.setattr(digests, "digest", lambda *_, **__: digests.Digest("a better digest", "new"))
     monkeypatch.setattr("interceptors.retrieval.offer._OUR_TOOLS", b"[]")
     await (await start()).send(chat(*history, *tool_turn(big_log(1))))
     assert_each_extends_the_last(model.chats)

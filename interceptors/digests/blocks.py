@@ -1,0 +1,130 @@
+"""The lines that belong with a diagnostic: its title, location, assertion, source and telling frames."""
+
+import re
+from collections.abc import Iterator
+
+from interceptors.digests.log import Log
+from interceptors.digests.roles import BOUNDARIES, Role, any_of
+
+_LOCATION = re.compile(r"\w\.\w{1,6}(?::\d|\(\d|\", line \d| line \d)")
+_LIBRARY = any_of(
+    r"site-packages|dist-packages|/lib/python|<frozen|node_modules|node:|<anonymous>\)|/gems/|/vendor/",
+    r"/usr/(?:lib|include|share|local)|/rustc/|\.cargo/|sanitizer|libc[._-]",
+    r"/src/(?:runtime|testing|reflect)/|/pkg/mod/|at (?:java|jdk|sun|scala|kotlin|junit)",
+    r"at org\.(?:junit|gradle|apache\.maven|springframework|assertj|opentest4j)",
+)
+_MARKED_CODE = re.compile(r"\s*+>|.*\^.*\w")
+_CHANGE = re.compile(r"\W{0,8}?[-+] ?[^-+ ]")
+_HEADS = (Role.ERROR, Role.FAILURE, Role.WARNING)
+_REACH_DOWN, _REACH_UP, _REACH_TITLE = 45, 12, 400
+
+
+def block_of(log: Log, head: int, times_said: int = 1) -> Iterator[tuple[int, float]]:
+    """Each with its share of the head's worth."""
+    document = log.document
+    for index, share in _around(log, head):
+        share *= min(log.weights[index] / log.weights[head], 1)
+        if abs(index - head) > 1 and len(log.families.get(index, ())) > 3 * times_said:
+            share *= 0.15  # the log's bulk goes on, which only happens to be near
+        if log.roles[index] is Role.CODE and log.roles[index - 1] is Role.FRAME:
+            share *= not _LIBRARY.search(document.bodies[index - 1])
+        yield index, share
+
+
+def _around(log: Log, head: int) -> Iterator[tuple[int, float]]:
+    yield from _below(log, head)
+    yield from _above(log, head)
+    yield from _own_frames_far_above(log, head)
+    if (parent := log.document.parent(head)) is not None and log.roles[parent] not in BOUNDARIES:
+        yield parent, 0.8
+    if (title := log.title_of(head)) is not None and head - title < _REACH_TITLE:
+        yield title, 0.7 if head - title < 60 else 0.45
+
+
+def _below(log: Log, head: int) -> Iterator[tuple[int, float]]:
+    document, frames = log.document, _Frames(log)
+    depth, introduces = document.indent(head), document.bodies[head].endswith(":")
+    share, blanks = 0.75, 0
+    for index in range(head + 1, min(head + _REACH_DOWN, len(document))):
+        role = log.roles[index]
+        if role is Role.BLANK:
+            blanks += 1
+            share *= 0.5 if blanks > 1 else 0.9
+            continue
+        inside, blanks = document.indent(index) > depth, 0
+        if role in BOUNDARIES or role in _HEADS or role is Role.TITLE:
+            yield index, _share_of_report(log, head, index)
+            if not (inside and role in _HEADS):
+                return
+        elif role is Role.FRAME:
+            yield index, frames.share(index)
+        else:
+            yield (
+                index,
+                _share(log, index, share if inside or introduces or index == head + 1 else share * 0.7),
+            )
+            share *= 0.88 if inside or role is Role.CODE else 0.75
+
+
+def _share_of_report(log: Log, head: int, index: int) -> float:
+    """The next report usually has nothing to do with this one."""
+    role = log.roles[index]
+    if role is Role.ERROR and log.roles[head] is Role.FAILURE:
+        return 0.9  # why this one failed
+    if role is Role.ERROR and log.document.bodies[index].lstrip().startswith("Caused by"):
+        return 0.6
+    return 0.4 if role is Role.EXIT and index - head < 4 else 0  # what it stopped
+
+
+def _above(log: Log, head: int) -> Iterator[tuple[int, float]]:
+    frames, share = _Frames(log), 0.42
+    # Frames above an error are its own in Python. Elsewhere they end the error before, and name it by rote.
+    for index in range(head - 1, max(head - _REACH_UP, -1), -1):
+        role = log.roles[index]
+        if role in _HEADS and index == head - 1 and Role.FRAME in log.roles[head + 1 : head + 2]:
+            yield index, 0.7  # the logger's own line, which says what was being done
+        if role in BOUNDARIES or role in _HEADS or role is Role.TITLE:
+            return
+        if role is Role.FRAME:
+            yield (
+                index,
+                frames.share(index) * (0.4 if log.document.bodies[index].lstrip().startswith("at ") else 1),
+            )
+        elif role is not Role.BLANK:
+            yield index, _share(log, index, share)
+        share *= 0.72
+
+
+def _own_frames_far_above(log: Log, head: int) -> Iterator[tuple[int, float]]:
+    """A traceback that quotes whole functions can leave the project's code pages before it ends."""
+    frames, index = _Frames(log), head - 1
+    while index in log.explaining and log.roles[index] is not Role.TITLE and head - index < _REACH_TITLE:
+        if log.roles[index] is Role.FRAME and (share := frames.share(index)) > 0.3:
+            yield index, share
+        index -= 1
+
+
+def _share(log: Log, index: int, share: float) -> float:
+    role, body = log.roles[index], log.document.bodies[index][:300]
+    if role is Role.CODE:
+        return max(share * 0.7, 0.42) if _MARKED_CODE.match(body) else share * 0.5
+    if role is Role.DETAIL or (_LOCATION.search(body) and not _LIBRARY.search(body)):
+        return min(share + 0.3, 0.85)
+    return min(share + 0.15, 0.75) if _CHANGE.match(body) else share
+
+
+class _Frames:
+    """The project's own frames nearest the fault matter. A library's matter only if it is the very first."""
+
+    def __init__(self, log: Log) -> None:
+        self._bodies = log.document.bodies
+        self._seen = 0
+        self._own = 0
+
+    def share(self, index: int) -> float:
+        self._seen += 1
+        body = self._bodies[index]
+        if _LIBRARY.search(body) or not _LOCATION.search(body):
+            return 0.3 if self._seen == 1 else 0.0
+        self._own += 1
+        return 0.75 * 0.72 ** (self._own - 1)

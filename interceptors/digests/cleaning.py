@@ -1,0 +1,54 @@
+"""Takes from a text what was meant for a terminal or added by a log collector. Every line stays a line."""
+
+import re
+
+# GitHub's log viewer has had escapes stored as the two characters ^[.
+_ESCAPES = (
+    (
+        "\x1b",
+        re.compile(
+            r"\x1b(?:\[[0-?]{0,60}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|[()][A-B0]|[=>78M])"
+        ),
+    ),
+    ("^[[", re.compile(r"\^\[\[[0-9;?]{0,60}[A-Za-z]")),
+)
+_REPORT = re.compile(r"(?i:error|fatal|warning|exception):|ERROR|FAIL|WARN")
+_MAX_SEGMENTS = 5000
+
+_DATE_AND_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d"
+# GitHub and Azure, the same behind `gh run view`'s job and step, Jenkins, and GitLab.
+_CI_STAMP = re.compile(
+    rf"\n(?:(?:[^\t\n]{{1,200}}+\t[^\t\n]{{1,200}}+\t)?\ufeff?{_DATE_AND_TIME}\.\d{{7}}Z ?"
+    rf"|\[{_DATE_AND_TIME}\.\d{{3}}Z\] "
+    rf"|{_DATE_AND_TIME}\.\d{{6}}Z \d\d[OE][ +])"
+)
+# Times in a service's log, BuildKit's step and clock, ctest's test number, and a Compose service.
+_LEAD = re.compile(
+    r"\n(?:\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ])?\d\d:\d\d:\d\d[.,\d]*+(?:Z|[+-]\d\d:?\d\d)?\]? "
+    r"|#\d++ \d++\.\d++ |\d{1,4}: |[a-z][\w.-]{0,60}[-_]\d++ ++\| )"
+)
+
+
+def for_display(text: str) -> tuple[list[str], bool]:
+    """The lines as a terminal would leave them, and whether a CI system's time stamps were taken off."""
+    for start, escape in _ESCAPES:
+        if start in text:
+            text = escape.sub("", text)
+    unstamped, stamps = _CI_STAMP.subn("\n", "\n" + text)
+    stamped = stamps > text.count("\n") / 2
+    lines = (unstamped[1:] if stamped else text).split("\n")
+    if "\r" in text:
+        lines = [_last_written(line) if "\r" in line else line for line in lines]
+    return [line.rstrip() for line in lines], stamped
+
+
+def for_judging(text: str) -> str:
+    """Without each line's lead, which may matter to a reader but says nothing of what the line is."""
+    return _LEAD.sub("\n", "\n" + text)[1:]
+
+
+def _last_written(line: str) -> str:
+    """What carriage returns left on the screen, and any report that a progress bar wrote over."""
+    *earlier, last = line.rstrip().rsplit("\r", _MAX_SEGMENTS)
+    reports = dict.fromkeys(part for part in earlier if part != last and _REPORT.search(part, 0, 300))
+    return "\r".join([*list(reports)[:3], last])

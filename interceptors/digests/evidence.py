@@ -1,0 +1,39 @@
+"""What lines are worth, and how they bear on each other.
+
+Worth runs from 0 to about 12. An error that stopped the run is 10, and a line under 1 is not shown.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+LEAST_WORTH = 1.0
+
+Group = tuple[Hashable, float]
+"""A name that lines share, and how much each one that is shown takes from the rest."""
+
+
+@dataclass(slots=True)
+class Evidence:
+    worth: dict[int, float] = field(default_factory=dict)
+    groups: Callable[[int], Sequence[Group]] = lambda _: ()
+    needs: Callable[[int], Iterable[int]] = lambda _: ()
+    """The lines without which a line makes no sense, such as its file's name."""
+    block: Callable[[int], Iterable[tuple[int, float]]] = lambda _: ()
+    """The lines that a shown line makes worth showing, each with its share of that line's worth."""
+    repeats: Callable[[int], Sequence[int]] = lambda _: ()
+    """All the lines that say what a line says, if they should be counted."""
+    focus: Callable[[int], int] = lambda _: 0
+    """Where in a long line the interest lies."""
+    width: int = 260
+    end: int | None = None
+    """The last line worth reading on to, if the rest is clean-up."""
+    notes: list[str] = field(default_factory=list)
+    """Facts about the whole, in our words."""
+
+    def offer(self, index: int, worth: float) -> None:
+        if worth > self.worth.get(index, 0):
+            self.worth[index] = worth
+
+    def offer_all(self, worths: dict[int, float], scale: float = 1) -> None:
+        for index, worth in worths.items():
+            self.offer(index, worth * scale)

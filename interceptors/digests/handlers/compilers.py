@@ -1,0 +1,82 @@
+"""Compilers, type checkers, linters and formatters. Most say "error" by themselves; this covers the rest."""
+
+import re
+
+from interceptors.digests.handlers.base import LogHandler
+from interceptors.digests.log import Log
+from interceptors.digests.roles import Role, Rules
+
+_HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@|Diff in \S+")
+
+
+def _refine_formatter(log: Log) -> None:
+    """A formatter's diff quotes source: its first changes show the fault, and its words report nothing."""
+    bodies, end = log.document.bodies, 0
+    for start in log.document.matching(_HUNK):
+        if start >= end:
+            end = start + 1
+            while end < len(bodies) and bodies[end][:1] in " +-" and not bodies[end].startswith("--- "):
+                end += 1
+            log.recast(range(start + 1, end), Role.CODE)
+            log.recast([index for index in range(start, end) if bodies[index][:1] in "+-"][:4], Role.DETAIL)
+
+
+C_COMPILER = Rules(  # GCC and Clang, with make, CMake, ninja and configure around them
+    {
+        Role.ERROR: [r"CMake Error", r"\S*\bld(?:\.\w++)?: (?!warning)"],
+        Role.EXIT: [r"g?make(?:\[\d++\])?: (?:\*\*\* \[.*\] Error \d|Target .* not remade)"],
+        Role.DETAIL: [r"\S++ ++required from here"],
+        Role.TITLE: [r"\S+: In (?:member )?(?:function|constructor|instantiation|substitution)"],
+        Role.FRAME: [r"(?:In file included )?from \S+:\d++[,:]$", r"\S+:\d++: ++required (?:from|by) "],
+        Role.CODE: [r"\S+:\d++: note: ++(?:candidate|template argument|no known|mismatched|‘.*’ is not der)"],
+        Role.NOISE: [
+            r"\[ *+\d++(?:%|/\d++)\] (?:Building|Built|Linking|Generating|Compiling)",
+            r"g?make(?:\[\d++\])?: (?:Entering|Leaving)",
+            r"checking .*\.\.\. (?!no$)",
+            r"-- (?:Looking for|Performing Test|Detecting|Check for|Installing:)",
+        ],
+    }
+)
+RUSTC = Rules(
+    {
+        Role.DETAIL: [r"--> \S+\.rs:\d"],
+        Role.NOISE: [
+            r"(?:Compiling|Checking|Download(?:ing|ed)|Fresh|Adding) \S++ v\d",
+            r"For more information about (?:this|an) error",
+            r"= note: `#\[warn",
+        ],
+    }
+)
+LINTER = Rules(  # those that give a code or a rule's name, and no severity
+    {
+        Role.ERROR: [
+            r"(?:\S+:\d++: )?[A-Z]{1,5}\d{3,4}:? (?:\[\*\] )?[A-Z`'a-z]",
+            r"\S+\.go:\d++(?::\d++)?: .*\(\w++\)$",
+            r"[Ww]ould reformat",
+            r"\[warn\] Code style issues",
+        ],
+        Role.DETAIL: [r"--> \S+:\d"],
+    }
+)
+PRE_COMMIT = Rules(
+    {Role.DETAIL: [r"- files were modified"], Role.CODE: [r"- (?:duration|exit code|hook id):"]}
+)
+FORMATTER = Rules(
+    {Role.TROUBLE: [r"\+\+\+ \S", r"Diff in \S"], Role.CODE: [r"diff --git ", r"index \w++\.\."]}
+)
+
+HANDLERS = (
+    LogHandler(
+        "compiler",
+        [": error: ", ": warning: ", "CMake Error", "-- Configuring ", "collect2:", "\nchecking for "],
+        C_COMPILER,
+    ),
+    LogHandler("rustc", [".rs:", "   Compiling "], RUSTC),
+    LogHandler(
+        "linter",
+        ["\nFound ", "[*] ", "\n************* Module", " issues:", "ould reformat", "Code style iss", ".py:"],
+        LINTER,
+    ),
+    LogHandler("pre_commit", ["- hook id: "], PRE_COMMIT),
+    LogHandler("formatter", ["\n@@ -", "\nDiff in "], FORMATTER, _refine_formatter),
+)

@@ -1,0 +1,142 @@
+"""Diffs: which files changed, and each different edit once. The edit that is unlike the rest comes first."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from interceptors.digests import signals
+from interceptors.digests.document import Document
+from interceptors.digests.evidence import Evidence
+from interceptors.digests.handlers.base import FormatHandler, path_end
+
+_OPENING = re.compile(r"diff -|--- \S|commit [0-9a-f]{7}|From [0-9a-f]{40}|Index: ")
+_HUNK = re.compile(r"@@+ -\d+(?:,(\d+))? .*?\+\d+(?:,(\d+))? @@")
+_TOKEN = re.compile(r"\w+|[^\w\s]+")
+_GENERATED = re.compile(r"(?:\.lock|lock\.json|lock\.yaml|\.sum|\.min\.js|\.map|\.snap|\.svg)$")
+_FILE_EVENT = re.compile(
+    r"(?:rename (?:from|to)|deleted file|Binary files|new mode|commit [0-9a-f]{7})|    \S"
+)
+_DIFF_LINE = re.compile(
+    r"$|[-+ @\\=]|diff |index |Index: |(?:new|old|deleted) |(?:dis)?similarity |rename |copy |Binary "
+    r"|commit |Author|Date:|Merge:|From"
+)
+_FILES_LISTED = 25
+_LINES_AT_ONCE = 2
+
+
+@dataclass(slots=True)
+class _Edit:
+    """A run of changed lines."""
+
+    path: str
+    file_line: int
+    hunk_line: int
+    removed: list[int] = field(default_factory=list)
+    added: list[int] = field(default_factory=list)
+
+    @property
+    def first(self) -> int:
+        return min(self.removed[:1] + self.added[:1])
+
+
+def applies(document: Document) -> bool:
+    return bool(_OPENING.match(document.lines[0])) and "\n@@" in document.text
+
+
+def weigh(document: Document) -> Evidence:
+    edits = {edit.first: edit for edit in _edits(document)}
+    change_of = {first: _change(document, edit) for first, edit in edits.items()}
+    same: dict[frozenset[str], list[int]] = {}
+    for first, change in change_of.items():
+        same.setdefault(change, []).append(first)
+
+    def needs(index: int) -> list[int]:
+        edit = edits.get(index)
+        return (
+            [edit.file_line, edit.hunk_line, *edit.removed[:_LINES_AT_ONCE], *edit.added[:_LINES_AT_ONCE]]
+            if edit
+            else []
+        )
+
+    def rest(index: int) -> Iterator[tuple[int, float]]:
+        if edit := edits.get(index):
+            for lines, share in ((edit.added, 0.65), (edit.removed, 0.45)):
+                yield from ((line, share * 0.94**position) for position, line in enumerate(lines[:40]))
+            yield from (
+                (line, 0.3)
+                for line in (index - 1, max(edit.removed + edit.added) + 1)
+                if line < len(document)
+            )
+
+    evidence = Evidence(
+        groups=lambda index: [(change_of[index], 3), (edits[index].path, 0.35)] if index in edits else [],
+        needs=needs,
+        block=rest,
+        repeats=lambda index: same[change_of[index]] if index in edits else (),
+        notes=[_summary(document, list(edits.values()))],
+    )
+    asked = signals.asked_about(document)
+    for firsts in same.values():
+        for first in firsts[:2]:
+            edit = edits[first]
+            worth = 6 + max(asked.get(line, 0) for line in edit.removed + edit.added) / 2 + (len(firsts) > 3)
+            evidence.offer(first, worth * (0.25 if _GENERATED.search(edit.path) else 1))
+    in_hunks = range(min((edit.hunk_line for edit in edits.values()), default=0), len(document))
+    events = [i for i in document.matching(_FILE_EVENT) if document.lines[i][0] != " " or i not in in_hunks]
+    evidence.offer_all({index: 6 * 0.93**position for position, index in enumerate(events[:30])})
+    evidence.offer_all({index: 8 * 0.93**position for position, index in enumerate(_remarks(document)[:30])})
+    return evidence
+
+
+def _remarks(document: Document) -> list[int]:
+    """What the program that printed the diff had to say, last first: a formatter's verdict, for one."""
+    return [index for index in reversed(range(len(document))) if not _DIFF_LINE.match(document.lines[index])]
+
+
+def _edits(document: Document) -> Iterator[_Edit]:
+    path, file_line, hunk_line, left = "", 0, 0, 0
+    edit = None
+    for index, line in enumerate(document.lines):
+        sign = line[:1]
+        if left > 0 and sign in ("+", "-"):
+            edit = edit or _Edit(path, file_line, hunk_line)
+            (edit.added if sign == "+" else edit.removed).append(index)
+            left -= 1
+            continue
+        if edit and sign != "\\":
+            yield edit
+            edit = None
+        if hunk := _HUNK.match(line[:200]):
+            hunk_line, left = index, int(hunk[1] or 1) + int(hunk[2] or 1)
+        elif line.startswith(("--- ", "+++ ")) and not line.endswith("/dev/null"):
+            path, file_line = re.sub(r"^[ab]/", "", line[4:200].partition("\t")[0]), index
+        elif sign != "\\":
+            left = left - 2 if sign in ("", " ") else 0  # a line of context counts on both sides
+    if edit:
+        yield edit
+
+
+def _change(document: Document, edit: _Edit) -> frozenset[str]:
+    """The tokens that an edit takes away and brings. One rename in 200 places is one change."""
+    before, after = (
+        Counter(_TOKEN.findall(" ".join([document.lines[line][1:300] for line in lines[:20]])))
+        for lines in (edit.removed, edit.added)
+    )
+    return frozenset([*(f"-{token}" for token in before - after), *(f"+{token}" for token in after - before)])
+
+
+def _summary(document: Document, edits: list[_Edit]) -> str:
+    added: Counter[str] = Counter()
+    removed: Counter[str] = Counter()
+    for edit in edits:
+        added[edit.path] += len(edit.added)
+        removed[edit.path] += len(edit.removed)
+    largest = [path for path, _ in (added + removed).most_common(_FILES_LISTED)]
+    files = ", ".join(f"{path_end(path)} +{added[path]} -{removed[path]}" for path in largest)
+    more = ", …" * (len(added) > len(largest))
+    totals = f"+{added.total():,} -{removed.total():,}"
+    return f"A diff that edits {document.count(len(added))} files, {totals}: {files}{more}"
+
+
+HANDLER = FormatHandler("diff", applies, weigh)

@@ -1,0 +1,45 @@
+"""R sessions and Slurm jobs, where a run often "succeeds" with a warning that voids its result."""
+
+import re
+
+from interceptors.digests.handlers.base import LogHandler
+from interceptors.digests.log import Log
+from interceptors.digests.roles import Role, Rules
+
+_DEFERRED_WARNINGS = re.compile(r"(?:In addition: )?Warning messages?:")
+
+
+def _refine_r(log: Log) -> None:
+    """R saves warnings for later, and lists them without the word."""
+    bodies = log.document.bodies
+    for start in log.document.matching(_DEFERRED_WARNINGS):
+        for index in range(start + 1, min(start + 40, len(bodies))):
+            if index > start + 1 and not bodies[index].startswith(("In ", "  ")):
+                break
+            log.recast([index], Role.WARNING)
+
+
+R = Rules(
+    {
+        Role.ERROR: [r"Error(?: in |:)", r"Execution halted", r"! \w"],
+        Role.WARNING: [r"Warning in ", r"There were \d++ (?:or more )?warnings"],
+        Role.DETAIL: [r"Calls: ", r"Caused by (?:error|warning)", r"Quitting from lines"],
+        Role.PLAIN: [r".*Std\. Error", r"Residual standard error"],
+        Role.NOISE: [r"Loading required package|Attaching package", r"The following objects? \w++ masked"],
+    }
+)
+SLURM = Rules(
+    {
+        Role.ERROR: [
+            r".*(?:\*\*\* (?:JOB|STEP) .*CANCELLED|\b(?:OUT_OF_ME\w*+|NODE_FAIL|TIMEOUT|PREEMPTED)\b)",
+            r"(?:srun|slurmstepd\S*): (?:error: |Job step aborted|Force Terminated)",
+        ]
+    }
+)
+
+HANDLERS = (
+    LogHandler(
+        "r", ["Execution halted", "Warning message", "\nCall:\n", "\nError in ", "R version "], R, _refine_r
+    ),
+    LogHandler("slurm", ["slurmstepd", "srun: ", "sbatch: ", "OUT_OF_ME", "SLURM_JOB"], SLURM),
+)

@@ -1,0 +1,60 @@
+"""Hermes's search of past sessions: the messages that answer the request, each with its session and date."""
+
+import re
+from bisect import bisect_right
+
+from interceptors.digests.document import Document
+from interceptors.digests.evidence import Evidence
+from interceptors.digests.handlers.base import FormatHandler
+from interceptors.digests.prose import Passages
+
+_SESSION = re.compile(r'\s*\{?"session_id":')
+_SESSION_FACT = re.compile(r'\s*"(?:when|title|started_at)":')
+_SPEECH = re.compile(r'.*"(?:content|snippet|summary|preview)": ?"')
+
+
+def weigh(document: Document) -> Evidence:
+    sessions, spoken = document.matching(_SESSION), document.matching(_SPEECH)
+    facts, speech = set(document.matching(_SESSION_FACT)), set(spoken)
+    passages = Passages(document, spoken)
+
+    def session_of(index: int) -> list[int]:
+        at = bisect_right(sessions, index)
+        return (
+            [sessions[at - 1], *sorted(facts.intersection(range(sessions[at - 1], sessions[at - 1] + 8)))]
+            if at
+            else []
+        )
+
+    def exchange(index: int) -> list[tuple[int, float]]:
+        """A match is often the question, and what is wanted is the reply."""
+        at = bisect_right(spoken, index)
+        near = [
+            *((other, 0.55) for other in spoken[at : at + 1]),
+            *((other, 0.3) for other in spoken[max(at - 2, 0) : at]),
+        ]
+        return [
+            (other, share)
+            for other, share in near
+            if index in speech and session_of(other) == session_of(index)
+        ]
+
+    evidence = Evidence(
+        groups=lambda index: [(document.shapes[index], 1), (bisect_right(sessions, index), 0.15)],
+        needs=session_of,
+        block=exchange,
+        focus=passages.focus,
+        width=500,
+        notes=[f"Past sessions found: {document.count(len(sessions))}."],
+    )
+    evidence.offer_all(passages.worth)
+    evidence.offer_all({index: 3 * 0.9**position for position, index in enumerate(sessions[:10])})
+    evidence.offer_all(dict.fromkeys(spoken[:2], 2.0))
+    return evidence
+
+
+HANDLER = FormatHandler(
+    "session_search",
+    lambda document: document.source.tool.endswith("session_search") and '"session_id"' in document.text,
+    weigh,
+)

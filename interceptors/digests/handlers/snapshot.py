@@ -1,0 +1,67 @@
+"""Browser snapshots: what the page is telling the user, and the controls, with the refs that act on them."""
+
+import re
+
+from interceptors.digests import signals
+from interceptors.digests.document import Document
+from interceptors.digests.evidence import Evidence
+from interceptors.digests.handlers.base import FormatHandler
+
+_NODE = re.compile(r"""\s*(?:- '?|uid=\S+ |\[\d+\] ?)(?P<role>/?[A-Za-z]+)(?: "(?P<name>[^"]*)")?""")
+_REF = re.compile(r"\[ref=|\buid=|@e\d")
+_URGENT = re.compile(
+    r"\s*- '?(?:alert|alertdialog|dialog|status)\b|.*\[(?:invalid|aria-invalid|active|focused)\b"
+)
+_UNUSUAL_STATE = re.compile(r"\[(?:disabled|required|busy)")
+_WORTH = {
+    "searchbox": 5.0, "textbox": 4.5, "heading": 4.0, "button": 4.0, "combobox": 4.0, "checkbox": 3.5,
+    "spinbutton": 3.5, "switch": 3.5, "tab": 3.5, "radio": 3.0, "slider": 3.0, "menuitem": 2.5, "link": 2.4,
+    "columnheader": 2.0,
+}  # fmt: skip
+_PAGE_FACT = re.compile(r"\W*Page (?:URL|Title):")
+
+
+def applies(document: Document) -> bool:
+    return bool(_REF.search(document.text, 0, 5000)) and document.share_matching(_NODE) > 0.6
+
+
+def weigh(document: Document) -> Evidence:
+    nodes = {index: node for index, node in enumerate(map(_NODE.match, document.lines)) if node}
+    kind_of = {index: (node["role"], re.sub(r"\d+", "", node["name"] or "")) for index, node in nodes.items()}
+    same: dict[tuple[str, str], list[int]] = {}
+    for index, kind in kind_of.items():
+        same.setdefault(kind, []).append(index)
+    urgent = set(document.matching(_URGENT))
+
+    def around(index: int) -> list[tuple[int, float]]:
+        """A message often stands beside or under its control, and a control needs its group's name."""
+        near = []
+        if (parent := document.parent(index)) in nodes and parent is not None and nodes[parent]["name"]:
+            near.append((parent, 0.6))
+        if index in urgent:
+            for step, other in enumerate(range(index + 1, min(index + 12, len(document)))):
+                if step and document.indent(other) <= document.indent(index):
+                    break
+                near.append((other, 0.9 * 0.9**step))
+        return near
+
+    evidence = Evidence(
+        groups=lambda index: (
+            [] if index in urgent or index not in nodes else [(kind_of[index], 1), (kind_of[index][0], 0.03)]
+        ),
+        block=around,
+        repeats=lambda index: (
+            same[kind_of[index]] if index in nodes and index not in urgent and kind_of[index][1] else ()
+        ),
+        width=200,
+    )
+    for (role, _), lines in same.items():
+        evidence.offer_all(dict.fromkeys(lines[:2], _WORTH.get(role, 0)))
+    stated = [index for index in nodes if _UNUSUAL_STATE.search(document.bodies[index])]
+    evidence.offer_all(dict.fromkeys(stated[:8], 5.0))
+    evidence.offer_all(signals.notable(document), 1.2)
+    evidence.offer_all(dict.fromkeys([*sorted(urgent)[:20], *document.matching(_PAGE_FACT)], 11.0))
+    return evidence
+
+
+HANDLER = FormatHandler("browser_snapshot", applies, weigh)

@@ -1,0 +1,44 @@
+"""Stack traces. The engine knows what a frame looks like; these add where each language puts the cause."""
+
+import re
+
+from interceptors.digests.handlers.base import LogHandler
+from interceptors.digests.log import Log
+from interceptors.digests.roles import Role, Rules
+
+_PYTHON_TRACEBACK = re.compile(r"\s*Traceback \(most recent call last\):")
+_DEEPEST_TRACEBACK = 4000
+
+
+def _refine_python(log: Log) -> None:
+    """The first line that is no longer indented is the exception, whatever it is called."""
+    document, end = log.document, 0
+    for start in document.matching(_PYTHON_TRACEBACK):
+        if start < end:
+            continue
+        depth, end = document.indent(start), start + 1
+        while end < min(start + _DEEPEST_TRACEBACK, len(document)) and document.indent(end) > depth:
+            end += 1
+        log.recast((index for index in range(start, end) if log.roles[index] is not Role.FRAME), Role.CODE)
+        if start + 1 < end < len(document):
+            log.recast([end], Role.ERROR)
+
+
+PYTHON = Rules({Role.BLANK: [r"During handling of the above", r"The above exception was"]})
+JVM = Rules({Role.ERROR: [r"Caused by: ", r"Exception in thread "]})
+NATIVE = Rules(  # Go's panics and races, and the sanitizers
+    {
+        Role.FRAME: [r"[\w./-]++\.?(?:\(\*?\w++\)\.[\w.]++)?\(.*\)$", r"created by "],
+        Role.NOISE: [
+            r"(?:=>)?0x[0-9a-f]++:(?:[ \[\]]++[0-9a-f]{2}){8}",
+            r"Shadow byte",
+            r"[\w ]++: ++f[0-9a-f]$",
+        ],
+    }
+)
+
+HANDLERS = (
+    LogHandler("python_traceback", ["Traceback (most recent call last):"], PYTHON, _refine_python),
+    LogHandler("jvm_trace", ["\tat ", "Caused by: "], JVM),
+    LogHandler("native_trace", ["goroutine ", "Goroutine ", "Sanitizer: "], NATIVE),
+)

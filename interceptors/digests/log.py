@@ -1,0 +1,62 @@
+"""An output read as the log of a run. Log handlers correct this reading before it is weighed."""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from interceptors.digests.document import Document
+from interceptors.digests.roles import BOUNDARIES, Role, Rules
+from interceptors.digests.vocabulary import Vocabulary
+
+_BULK = 15
+
+
+class Log:
+    def __init__(self, document: Document, rules: Sequence[Rules] = ()) -> None:
+        vocabulary, bodies = Vocabulary(rules), document.bodies
+        role_of = {shape: vocabulary.role(bodies[lines[0]]) for shape, lines in document.by_shape.items()}
+        self.document = document
+        self.roles = [role_of[shape] for shape in document.shapes]
+        self.rules_used = vocabulary.used
+        self.weights = [1.0] * len(document)
+        """Scales each line's worth: low in set-up and clean-up."""
+        self.endings = [len(document) - 1]
+        """The lines at which the run, or a failed part of it, stopped."""
+        self.failed = bool(document.source.exit_code)
+        self.landmarks: dict[int, float] = {0: 2.5, min(1, len(document) - 1): 1.2}
+        """Lines with a worth of their own, whatever they say."""
+        self.explaining: set[int] = set()
+        """Lines known to explain a failed test, however far from its name they stand."""
+        self.notes: list[str] = []
+
+    @cached_property
+    def families(self) -> dict[int, list[int]]:
+        """For each line of the bulk, its like: many plain lines that begin alike and are as long in words."""
+        families: dict[tuple[int, bytes], list[int]] = {}
+        for shape, lines in self.document.by_shape.items():
+            if self.roles[lines[0]] in (Role.PLAIN, Role.NOISE, Role.PASS) and (words := shape.split()):
+                first = b"" if len(words[0].translate(None, b"/\\._")) < len(words[0]) else words[0]
+                families.setdefault((len(words), first), []).extend(lines)
+        return {index: lines for lines in families.values() if len(lines) > _BULK for index in lines}
+
+    @cached_property
+    def _section_marks(self) -> list[int]:
+        return self.lines_with(Role.TITLE, *BOUNDARIES)
+
+    def title_of(self, index: int) -> int | None:
+        at = bisect_left(self._section_marks, index) - 1
+        return (
+            self._section_marks[at] if at >= 0 and self.roles[self._section_marks[at]] is Role.TITLE else None
+        )
+
+    def lines_with(self, *roles: Role) -> list[int]:
+        wanted = frozenset(roles)
+        return [index for index, role in enumerate(self.roles) if role in wanted]
+
+    def recast(self, indices: Iterable[int], role: Role) -> None:
+        for index in indices:
+            if self.roles[index] is not Role.BLANK:
+                self.roles[index] = role
+
+    def weigh(self, start: int, end: int, weight: float) -> None:
+        self.weights[start:end] = [weight] * len(self.weights[start:end])

@@ -1,0 +1,65 @@
+"""Groups a log's reports of trouble, so that one problem reported 200 times is one problem."""
+
+import re
+from dataclasses import dataclass
+
+from interceptors.digests.evidence import Group
+from interceptors.digests.log import Log
+from interceptors.digests.roles import Role
+
+REPORTS = (
+    Role.ERROR, Role.FAILURE, Role.TROUBLE, Role.DETAIL, Role.WARNING, Role.MENTION,
+    Role.EXIT, Role.GOOD_SUMMARY, Role.BAD_SUMMARY,
+)  # fmt: skip
+
+_FEW = 12
+_PLACE = re.compile(rb"(?<!\S)(?=[^\s/\\:.]*+(?:[/\\]|::|\.\w))\S++|\0")
+_QUOTED = re.compile(
+    r"""'[^']{0,200}+'|"[^"]{0,200}+"(?!:)|`[^`']{0,200}+[`']|‘.{0,200}?’|\b[a-z]*+_\w++""".encode()
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Wording:
+    """What a report says, in ever less detail."""
+
+    message: bytes
+    """Less its numbers and places."""
+    kind: bytes
+    """Less what it quotes, and names from the source, too."""
+    family: tuple[Role, bytes]
+    """Its first word."""
+
+
+class Problems:
+    def __init__(self, log: Log) -> None:
+        self.by_message: dict[bytes, list[int]] = {}
+        self._by_kind: dict[bytes, list[int]] = {}
+        self._wordings: dict[int, _Wording] = {}
+        known: dict[bytes, _Wording] = {}
+        for index in log.lines_with(*REPORTS):
+            shape = log.document.shapes[index]
+            if shape not in known:
+                message = b" ".join(_PLACE.sub(b"", shape[:320]).split())
+                known[shape] = _Wording(
+                    message, _QUOTED.sub(b"", message), (log.roles[index], message.partition(b" ")[0])
+                )
+            wording = self._wordings[index] = known[shape]
+            self.by_message.setdefault(wording.message, []).append(index)
+            self._by_kind.setdefault(wording.kind, []).append(index)
+
+    def __contains__(self, index: int) -> bool:
+        return index in self._wordings
+
+    def groups(self, index: int) -> list[Group]:
+        wording = self._wordings[index]
+        # A few places can all be listed, and each needs mending. Of many, samples are enough.
+        decay = 0.55 if len(self._by_kind[wording.kind]) <= _FEW else 1
+        return [
+            ((1, wording.message), 0.45 * decay),
+            ((2, wording.kind), 0.3 * decay),
+            (wording.family, 0.08),
+        ]
+
+    def alike(self, index: int) -> list[int]:
+        return self._by_kind[self._wordings[index].kind]

@@ -1,0 +1,58 @@
+"""The parts that a line can play in a log, and rules that assign them by how a line begins."""
+
+import enum
+import re
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+
+class Role(enum.IntEnum):
+    PLAIN = enum.auto()
+    BLANK = enum.auto()
+    """Also rulers and underlines."""
+    NOISE = enum.auto()
+    """Progress and book-keeping."""
+    PASS = enum.auto()
+    """A test that passed, began or was skipped, whatever its name says."""
+    TITLE = enum.auto()
+    """It names what the lines below it are about."""
+    CODE = enum.auto()
+    """Quoted source, or an echoed command."""
+    FRAME = enum.auto()
+    MENTION = enum.auto()
+    """A word such as "error" in passing."""
+    WARNING = enum.auto()
+    DETAIL = enum.auto()
+    """What was expected, what was found, or where."""
+    TROUBLE = enum.auto()
+    """A sentence which says that something went wrong."""
+    ERROR = enum.auto()
+    FAILURE = enum.auto()
+    """It names a test or a target that failed."""
+    EXIT = enum.auto()
+    """It says that something stopped, and not why."""
+    GOOD_SUMMARY = enum.auto()
+    BAD_SUMMARY = enum.auto()
+
+
+GRAVE = frozenset([Role.ERROR, Role.FAILURE, Role.BAD_SUMMARY])
+SUMMARIES = frozenset([Role.GOOD_SUMMARY, Role.BAD_SUMMARY])
+BOUNDARIES = frozenset([Role.PASS, Role.NOISE, Role.EXIT, *SUMMARIES])
+"""No diagnostic runs on past one of these."""
+
+
+class Rules:
+    """Patterns for the start of a line, less its indentation. The first that matches gives its role."""
+
+    def __init__(self, patterns: Mapping[Role, Sequence[str]]) -> None:
+        self._patterns = patterns
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        """The name of the group that matched is the role's."""
+        groups = (f"(?P<{role.name}>{'|'.join(patterns)})" for role, patterns in self._patterns.items())
+        return re.compile("|".join(groups) or "(?!)")
+
+
+def any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns))

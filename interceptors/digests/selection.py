@@ -1,0 +1,106 @@
+"""Chooses the best lines that fit."""
+
+import heapq
+from collections import Counter
+from collections.abc import Hashable
+from itertools import pairwise
+from typing import NamedTuple
+
+from interceptors.digests.evidence import LEAST_WORTH, Evidence, Group
+from interceptors.digests.sheet import Sheet
+
+# Showing a line's exact text a second time is seldom worth anything, except as part of another problem.
+_SAME_TEXT_DECAY, _SAME_CONTEXT_DECAY = 4.0, 1.5
+_MAX_CANDIDATES = 400
+_LEAST_WITH_CONTEXT = 1.6 * LEAST_WORTH
+_MAX_MISFITS = 25
+_LONGEST_EXCERPT = 1200
+_SMALL_GAP_LINES, _SMALL_GAP_CHARACTERS = 3, 160
+
+
+class _Candidate(NamedTuple):
+    rank: float
+    line: int
+    worth: float
+    discounted: float
+    is_context: bool
+
+
+class Selection:
+    """Greedy, by worth for its size. A line loses worth as its like are shown, so problems take turns."""
+
+    def __init__(self, evidence: Evidence, sheet: Sheet) -> None:
+        self._evidence = evidence
+        self._sheet = sheet
+        self._document = sheet.document
+        self._shown_of: Counter[Hashable] = Counter()
+        self._groups_of: dict[int, list[Group]] = {}
+        self._queue: list[_Candidate] = []
+        self._taken: dict[int, float] = {}
+
+    def fill(self) -> None:
+        evidence = self._evidence
+        for note in evidence.notes:
+            self._sheet.note(note)
+        worthy = (item for item in evidence.worth.items() if item[1] >= LEAST_WORTH)
+        for index, worth in sorted(worthy, key=lambda item: (-item[1], item[0]))[:_MAX_CANDIDATES]:
+            self._push(index, worth, worth, is_context=False)
+        misfits = 0
+        while self._queue and misfits < _MAX_MISFITS:
+            _, index, worth, expected, is_context = heapq.heappop(self._queue)
+            if index in self._taken:
+                continue
+            discounted = self._discounted(index, worth, is_context)
+            if discounted < expected:
+                self._push(index, worth, discounted, is_context)
+            elif not self._take(index, discounted):
+                misfits += 1
+        for index in list(self._taken)[:12]:
+            self._sheet.widen(index, evidence.focus(index), _LONGEST_EXCERPT)
+        self._close_small_gaps()
+        self._sheet.suggest(max(self._taken, key=self._taken.__getitem__, default=0), evidence.end)
+
+    def _push(self, index: int, worth: float, discounted: float, is_context: bool) -> None:
+        if discounted >= LEAST_WORTH:
+            size = min(len(self._document.lines[index]), self._evidence.width) + 40
+            heapq.heappush(
+                self._queue, _Candidate(-discounted / size**0.3, index, worth, discounted, is_context)
+            )
+
+    def _groups(self, index: int) -> list[Group]:
+        if index not in self._groups_of:
+            text = self._document.bodies[index].strip()
+            self._groups_of[index] = [*self._evidence.groups(index), (text, _SAME_TEXT_DECAY)]
+        return self._groups_of[index]
+
+    def _discounted(self, index: int, worth: float, is_context: bool) -> float:
+        if is_context:  # its worth comes from a line that was discounted already
+            return worth / (1 + _SAME_CONTEXT_DECAY * self._shown_of[self._document.bodies[index].strip()])
+        for name, decay in self._groups(index):
+            worth /= 1 + decay * self._shown_of.get(name, 0)
+        return worth
+
+    def _take(self, index: int, worth: float) -> bool:
+        evidence = self._evidence
+        # The first few lines are the likeliest cause, and a long message often ends with it.
+        width = evidence.width * (2 if len(self._taken) < 8 else 1)
+        excerpts = dict.fromkeys(evidence.needs(index), (0, evidence.width))
+        excerpts[index] = (evidence.focus(index), width)
+        if not self._sheet.add(excerpts, index, evidence.repeats(index)):
+            return False
+        self._taken[index] = worth
+        self._shown_of.update(name for name, _ in self._groups(index))
+        for other, share in evidence.block(index) if worth > _LEAST_WITH_CONTEXT else ():
+            if worth * share >= LEAST_WORTH and other not in self._taken:
+                is_like = not set(self._groups(index)).isdisjoint(self._groups(other))
+                self._push(other, worth * share, worth * share, is_context=not is_like)
+        return True
+
+    def _close_small_gaps(self) -> None:
+        """An unbroken passage reads better, and a gap's marker costs nearly as much as a short line."""
+        taken, lines = self._taken, self._document.lines
+        gaps = [pair for pair in pairwise(sorted(taken)) if 1 < pair[1] - pair[0] <= _SMALL_GAP_LINES + 1]
+        for before, after in sorted(gaps, key=lambda pair: -min(taken[pair[0]], taken[pair[1]])):
+            allowance = _SMALL_GAP_CHARACTERS * min(taken[before] / 3, taken[after] / 3, 1)
+            if sum(len(line) + 6 for line in lines[before + 1 : after]) <= allowance:
+                self._sheet.add(dict.fromkeys(range(before + 1, after), (0, self._evidence.width)))
