@@ -96,12 +96,15 @@ def _above(log: Log, head: int) -> Iterator[tuple[int, float]]:
 
 
 def _own_frames_far_above(log: Log, head: int) -> Iterator[tuple[int, float]]:
-    """A traceback that quotes whole functions can leave the project's code pages before it ends."""
-    frames, index = _Frames(log), head - 1
-    while index in log.explaining and log.roles[index] is not Role.TITLE and head - index < _REACH_TITLE:
-        if log.roles[index] is Role.FRAME and (share := frames.share(index)) > 0.3:
+    """A Python traceback can leave the project's code pages before it ends."""
+    frames, bodies = _Frames(log), log.document.bodies
+    for index in range(head - 1, max(head - _REACH_TITLE, -1), -1):
+        role = log.roles[index]
+        quoted = role in (Role.CODE, Role.BLANK) or (role is Role.FRAME and 'File "' in bodies[index])
+        if role is Role.TITLE or not (quoted or index in log.explaining):
+            return
+        if role is Role.FRAME and (share := frames.share(index)) > 0.3:
             yield index, share
-        index -= 1
 
 
 def _share(log: Log, index: int, share: float) -> float:

@@ -44,10 +44,9 @@ class Log:
         return self.lines_with(Role.TITLE, *BOUNDARIES)
 
     def title_of(self, index: int) -> int | None:
-        at = bisect_left(self._section_marks, index) - 1
-        return (
-            self._section_marks[at] if at >= 0 and self.roles[self._section_marks[at]] is Role.TITLE else None
-        )
+        marks = self._section_marks
+        at = bisect_left(marks, index) - 1
+        return marks[at] if at >= 0 and self.roles[marks[at]] is Role.TITLE else None
 
     def lines_with(self, *roles: Role) -> list[int]:
         wanted = frozenset(roles)

@@ -1,5 +1,6 @@
 """Reads a digest as a model would."""
 
+import itertools
 import json
 import re
 
@@ -36,3 +37,9 @@ def check_excerpts(digest, lines):
             assert row.endswith(("]", "."))
     assert position == len(lines)
     return shown
+
+
+def noise(count):
+    """Routine lines, varied enough that folding can't show them all."""
+    names = ("".join(letters) for letters in itertools.product("ghjklmnpqrstvwxz", repeat=4))
+    return [f"processing src/{name}/unit.dat for the next stage" for name in itertools.islice(names, count)]
