@@ -9,22 +9,27 @@ from interceptors.digests.roles import BOUNDARIES, Role, any_of
 _LOCATION = re.compile(r"\w\.\w{1,6}(?::\d|\(\d|\", line \d| line \d)")
 _LIBRARY = any_of(
     r"site-packages|dist-packages|/lib/python|<frozen|node_modules|node:|<anonymous>\)|/gems/|/vendor/",
-    r"/usr/(?:lib|include|share|local)|/rustc/|\.cargo/|sanitizer|libc[._-]",
+    r"/usr/(?:lib|include|share|local|src)|/rustc/|\.cargo/|sanitizer|libc[._-]",
     r"/src/(?:runtime|testing|reflect)/|/pkg/mod/|at (?:java|jdk|sun|scala|kotlin|junit)",
     r"at org\.(?:junit|gradle|apache\.maven|springframework|assertj|opentest4j)",
 )
 _MARKED_CODE = re.compile(r"\s*+>|.*\^.*\w")
-_CHANGE = re.compile(r"\W{0,8}?[-+] ?[^-+ ]")
+_CHANGE = re.compile(r"\s*+(?:E\s++)?[-+](?: ++\S|[^-+ ])")
+_BEGUN = re.compile(r"\W*+(?:RUN|Running|Start)\b")
 _HEADS = (Role.ERROR, Role.FAILURE, Role.WARNING)
 _REACH_DOWN, _REACH_UP, _REACH_TITLE = 45, 12, 400
 
 
-def block_of(log: Log, head: int, times_said: int = 1) -> Iterator[tuple[int, float]]:
-    """Each with its share of the head's worth."""
+def block_of(log: Log, head: int, heads: int = 1) -> Iterator[tuple[int, float]]:
+    """Each with its share of the head's worth. `heads` is how many reports begin like this one."""
     document = log.document
     for index, share in _around(log, head):
         share *= min(log.weights[index] / log.weights[head], 1)
-        if abs(index - head) > 1 and len(log.families.get(index, ())) > 3 * times_said:
+        if (
+            abs(index - head) > 1
+            and log.roles[index] is Role.PLAIN
+            and len(log.families.get(index, ())) > 10 * heads
+        ):
             share *= 0.15  # the log's bulk goes on, which only happens to be near
         if log.roles[index] is Role.CODE and log.roles[index - 1] is Role.FRAME:
             share *= not _LIBRARY.search(document.bodies[index - 1])
@@ -44,7 +49,7 @@ def _around(log: Log, head: int) -> Iterator[tuple[int, float]]:
 def _below(log: Log, head: int) -> Iterator[tuple[int, float]]:
     document, frames = log.document, _Frames(log)
     depth, introduces = document.indent(head), document.bodies[head].endswith(":")
-    share, blanks = 0.75, 0
+    share, blanks, changes = 0.75, 0, 0
     for index in range(head + 1, min(head + _REACH_DOWN, len(document))):
         role = log.roles[index]
         if role is Role.BLANK:
@@ -58,6 +63,9 @@ def _below(log: Log, head: int) -> Iterator[tuple[int, float]]:
                 return
         elif role is Role.FRAME:
             yield index, frames.share(index)
+        elif _CHANGE.match(document.bodies[index]):  # however far down a diff, this is what differs
+            yield index, 0.75 * 0.88**changes
+            changes += 1
         else:
             yield (
                 index,
@@ -83,6 +91,8 @@ def _above(log: Log, head: int) -> Iterator[tuple[int, float]]:
         role = log.roles[index]
         if role in _HEADS and index == head - 1 and Role.FRAME in log.roles[head + 1 : head + 2]:
             yield index, 0.7  # the logger's own line, which says what was being done
+        if role is Role.PASS and _BEGUN.match(log.document.bodies[index]):
+            yield index, 0.7  # it never ended, so this may be where it crashed
         if role in BOUNDARIES or role in _HEADS or role is Role.TITLE:
             return
         if role is Role.FRAME:
@@ -126,7 +136,10 @@ class _Frames:
 
     def share(self, index: int) -> float:
         self._seen += 1
-        body = self._bodies[index]
+        body, following = self._bodies[index], self._bodies[index + 1 : index + 2]
+        if not _LOCATION.search(body) and following and following[0].startswith("\t/"):
+            # Go gives a frame two lines: the function, then its place.
+            return 0.4 * (self._seen == 1) if _LIBRARY.search(following[0]) else 0.6 * 0.72**self._own
         if _LIBRARY.search(body) or not _LOCATION.search(body):
             return 0.3 if self._seen == 1 else 0.0
         self._own += 1

@@ -22,11 +22,17 @@ _CI_STAMP = re.compile(
     rf"|\[{_DATE_AND_TIME}\.\d{{3}}Z\] "
     rf"|{_DATE_AND_TIME}\.\d{{6}}Z \d\d[OE][ +])"
 )
-# Times in a service's log, BuildKit's step and clock, ctest's test number, and a Compose service.
+# Times in a service's log, BuildKit's step and clock, ctest's test, valgrind's process, a Compose service.
 _LEAD = re.compile(
     r"\n(?:\[?(?:\d{4}[-/]\d\d[-/]\d\d[T ])?\d\d:\d\d:\d\d[.,\d]*+(?:Z|[+-]\d\d:?\d\d)?\]? "
-    r"|#\d++ \d++\.\d++ |\d{1,4}: |[a-z][\w.-]{0,60}[-_]\d++ ++\| )"
+    r"|#\d++ \d++\.\d++ |\d{1,4}: |==\d++== ?|[a-z][\w.-]{0,60}[-_]\d++ ++\| )"
 )
+# A runner of several tasks puts each one's name before its lines: `web:build:`, `pkg/a test:` or `[api]`.
+_TASK_RUN = re.compile(
+    r"\n([\w@.][\w@./-]{0,80}+(?:[ :][a-z][\w-]{0,30}+){1,3}+:|\[[a-z@][\w@./: -]{0,60}+\])(?: .*+\n\1){6}"
+)
+_VERDICT = re.compile(r"(?i)\b(?:err|warn|fail|fatal|pass|skip|ok\b|info|debug|note|run\b|result)")
+_MAX_TASKS = 100
 
 
 def for_display(text: str) -> tuple[list[str], bool]:
@@ -44,7 +50,11 @@ def for_display(text: str) -> tuple[list[str], bool]:
 
 def for_judging(text: str) -> str:
     """Without each line's lead, which may matter to a reader but says nothing of what the line is."""
-    return _LEAD.sub("\n", "\n" + text)[1:]
+    text = _LEAD.sub("\n", "\n" + text)
+    tasks = [task for task in dict.fromkeys(_TASK_RUN.findall(text)) if not _VERDICT.search(task)]
+    if tasks:
+        text = re.sub(rf"\n(?:{'|'.join(map(re.escape, tasks[:_MAX_TASKS]))})(?: |(?=\n))", "\n", text)
+    return text[1:]
 
 
 def _last_written(line: str) -> str:

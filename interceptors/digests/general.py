@@ -35,7 +35,7 @@ class _Engine:
         self._problems = Problems(log)
         self._failures = [index for index in log.lines_with(Role.FAILURE) if log.weights[index] > 0.5]
         self._passed = self._tests_passed()
-        grave = sum(log.weights[index] >= 1 for index in log.lines_with(*GRAVE))
+        grave = len({log.document.shapes[at] for at in log.lines_with(*GRAVE) if log.weights[at] >= 1})
         self._diagnosed = grave > 1 and (log.failed or bool(self._failures) or Role.BAD_SUMMARY in log.roles)
         """The log says in so many words what went wrong, so mere oddities don't matter."""
         document = log.document
@@ -52,7 +52,7 @@ class _Engine:
             notes=log.notes,
         )
         self._offer_reports()
-        for ending in log.endings:
+        for ending in [*log.endings, *self._unexplained_summaries()]:
             self._offer_lead_up(ending)
         self._offer_notable()
         if not self._diagnosed:
@@ -89,16 +89,25 @@ class _Engine:
                 nearness[lines[-1]] *= 1.2
             else:  # the first is where it began, and it stands for the rest
                 favourite = min(chosen, key=lambda index: (not self._explains_failure(index), index))
-                opens_kind = self._problems.alike(favourite)[0] == lines[0]
-                opens_list = log.roles[favourite - 1] is not role
-                nearness[favourite] = max(nearness.values()) * (1 + 0.15 * opens_kind + 0.15 * opens_list)
+                nearness[favourite] = max(nearness.values()) * (
+                    1.05 if log.roles[favourite - 1] is role else 1.2
+                )
             for index, near in nearness.items():
                 worth = _WORTH[log.roles[index]] * near + 0.25 * self._notable.get(index, 0)
                 self.evidence.offer(index, worth * scale)
+        self._favour_the_first_of_each_kind()
         summaries = [index for index in log.lines_with(*SUMMARIES) if log.weights[index] > 0.5]
         if not log.failed:
             self.evidence.offer_all(dict.fromkeys(summaries[-6:], 4.0))
         self.evidence.offer_all(dict.fromkeys(summaries[-1:], 7.0))
+
+    def _favour_the_first_of_each_kind(self) -> None:
+        """Later ones often only follow from it."""
+        log, worth = self._log, self.evidence.worth
+        for lines in self._problems.kinds:
+            if (offered := [index for index in lines if index in worth]) and log.roles[lines[0]] in _HEADS:
+                first = max(offered, key=lambda index: (log.weights[index], self._explains_failure(index)))
+                worth[first] = 1.15 * max(worth[index] for index in offered)
 
     def _scale(self, role: Role, weight: float) -> float:
         if self._passed and role not in (Role.GOOD_SUMMARY, Role.WARNING):
@@ -121,10 +130,18 @@ class _Engine:
             at < len(self._failures) and self._failures[at] <= index + 12
         ) or index in self._log.explaining
 
+    def _unexplained_summaries(self) -> list[int]:
+        """If errors are counted and none is worded as one, they are in the lines before the count."""
+        log = self._log
+        if any(log.weights[index] > 0.5 for index in log.lines_with(Role.ERROR, Role.FAILURE)):
+            return []
+        return log.lines_with(Role.BAD_SUMMARY)[:2]
+
     def _offer_lead_up(self, ending: int) -> None:
         """A cause needs no alarming word. It is often just the last thing that was said."""
         log = self._log
-        worth, decay = (9.0, 0.85 if self._diagnosed else 0.93) if log.failed else (6.5, 0.72)
+        failed = log.failed or log.roles[ending] is Role.BAD_SUMMARY
+        worth, decay = (9.0, 0.85 if self._diagnosed else 0.93) if failed else (6.5, 0.72)
         passed_over = 0
         for index in range(ending, max(ending - _LEAD_UP_REACH, -1), -1):
             if log.roles[index] is Role.BLANK:
@@ -136,7 +153,7 @@ class _Engine:
                 self.evidence.offer(
                     index, worth * weight * (0.2 if self._diagnosed else 0.6) ** min(passed_over, 9)
                 )
-                worth *= 0.96 if self._diagnosed or not log.failed else 0.997
+                worth *= 0.96 if self._diagnosed or not failed else 0.997
             else:
                 self.evidence.offer(index, worth * weight)
                 worth *= 0.97 if log.roles[index] is Role.EXIT else decay
@@ -192,7 +209,7 @@ class _Engine:
         log = self._log
         role = log.roles[index]
         if role in _HEADS or (role is Role.BAD_SUMMARY and log.document.bodies[index].endswith(":")):
-            return block_of(log, index, len(self._problems.alike(index)))
+            return block_of(log, index, self._problems.family_size(index))
         if role is Role.DETAIL:
             return [(other, share * 0.6) for other, share in block_of(log, index)]
         if self._notable.get(index, 0) > 3 and index not in log.families:

@@ -1,6 +1,8 @@
 """Groups a log's reports of trouble, so that one problem reported 200 times is one problem."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from interceptors.digests.evidence import Group
@@ -27,6 +29,8 @@ class _Wording:
     """Less its numbers and places."""
     kind: bytes
     """Less what it quotes, and names from the source, too."""
+    opening: tuple[bytes, ...]
+    """Its first few words."""
     family: tuple[Role, bytes]
     """Its first word."""
 
@@ -41,12 +45,22 @@ class Problems:
             shape = log.document.shapes[index]
             if shape not in known:
                 message = b" ".join(_PLACE.sub(b"", shape[:320]).split())
+                words = tuple(message.split(b" ", 3)[:3])
                 known[shape] = _Wording(
-                    message, _QUOTED.sub(b"", message), (log.roles[index], message.partition(b" ")[0])
+                    message, _QUOTED.sub(b"", message), words, (log.roles[index], words[0])
                 )
             wording = self._wordings[index] = known[shape]
             self.by_message.setdefault(wording.message, []).append(index)
             self._by_kind.setdefault(wording.kind, []).append(index)
+
+        self._families = Counter(wording.family for wording in self._wordings.values())
+
+    def family_size(self, index: int) -> int:
+        return self._families[self._wordings[index].family]
+
+    @property
+    def kinds(self) -> Iterable[list[int]]:
+        return self._by_kind.values()
 
     def __contains__(self, index: int) -> bool:
         return index in self._wordings
@@ -54,11 +68,12 @@ class Problems:
     def groups(self, index: int) -> list[Group]:
         wording = self._wordings[index]
         # A few places can all be listed, and each needs mending. Of many, samples are enough.
-        decay = 0.55 if len(self._by_kind[wording.kind]) <= _FEW else 1
+        decay = 0.4 if len(self._by_kind[wording.kind]) <= _FEW else 1
         return [
-            ((1, wording.message), 0.45 * decay),
-            ((2, wording.kind), 0.3 * decay),
-            (wording.family, 0.08),
+            ((1, wording.message), 0.35 * decay),
+            ((2, wording.kind), 0.25 * decay),
+            (wording.opening, 0.15),
+            (wording.family, 0.1),
         ]
 
     def alike(self, index: int) -> list[int]:

@@ -16,6 +16,7 @@ _COMMON_RULES = Rules(
     {
         Role.BLANK: [r"[\W_]*+$"],
         Role.PASS: [
+            r"ERROR SUMMARY: 0 ",
             r"ok\s",
             r"(?:PASS(?:ED)?|SKIP(?:PED)?|XFAIL|XPASS)\b",
             r"[✓✔√○↓]",
@@ -28,13 +29,15 @@ _COMMON_RULES = Rules(
         Role.FRAME: [
             r"at\s\S.*(?::\d++|\)|>)\.?\s*+\{?$",
             r'File "[^"]++", line \d',
-            r"#\d++\s++0x",
+            r"#\d++\s++0x|(?:at|by) 0x",
             r"from \S+:\d++:in\b",
             r"\S+\.go:\d++(?: \+0x\w++)?$",
             r"\.\.\. \d++ (?:more|common)",
         ],
         Role.NOISE: [
+            r"\[[-=]{5,}+\] ",
             r"● Console$",
+            r"(?:DEBUG|TRACE)\b",
             r"[^\x00-\x08\ufffd]{0,40}+(?:[\x00-\x08\ufffd][^\x00-\x08\ufffd]{0,40}+){3}",
         ],
     }
@@ -74,7 +77,8 @@ _WORDS: Scanner[Role | str] = Scanner(
         ],
         Role.FAILURE: [
             rf"{_ALONE}FAIL(?:ED|URE)?{_ENDS}",
-            r"^\s*(?:not ok\b|✗|✘|✕|✖|×|❌|● |#?\s*Fail(?:ed test|ure\b)|[\[(] *(?i:fail(?:ed)?) *[\])])",
+            r"^\s*(?:not ok\b|✗|✘|✕|✖|×|❌|● |• Failure|#?\s*Fail(?:ed test|ure\b))",
+            r"^\s*[\[(] *(?i:fail(?:ed)?) *[\])]",
             r"(?:\.\.\. ?|\*\*\*|\()(?:Failed|failed|Timeout|ERROR|Exception)\b",
         ],
         Role.ERROR: [
@@ -95,6 +99,7 @@ _WORDS: Scanner[Role | str] = Scanner(
         ],
         "chatter": [rf"{_ALONE}(?:INFO|DEBUG|TRACE){_ENDS}", r'level"?[=:] ?"?(?:info|debug|trace)|: note: '],
         "crash": [
+            r"(?i)^\W*invalid (?:read|write|free)|definitely lost in|uninitiali[sz]ed value|memory leaks?\b",
             r"(?i)segmentation fault|core dumped|panicked at|out of memory|oom.?kill|no space left",
             r"(?i)(?:^|: |\d )killed\b|\bsig(?:segv|abrt|kill|bus|term)\b|assertion\b.*\bfailed",
             r"(?i)undefined (?:reference|symbol)|multiple definition|command not found|: \*\*\* ",

@@ -17,6 +17,7 @@ _SILENT = (Role.BLANK, Role.NOISE, Role.PASS)
 _SHORT_STEP = 40
 _MAX_ENDINGS = 4
 
+_PRINTS_A_LOG = re.compile(r"\b(?:cat|tail|logs?|journalctl|dmesg)\b")
 _GITHUB_STEP = re.compile(
     r"##\[group\]Run |##\[section\]Starting: |Post job cleanup\.|Current runner version"
 )
@@ -42,7 +43,8 @@ def _mark_failed_steps(log: Log, starts: list[int], steps: list[tuple[int, int]]
     log.weigh(0, clean_up, _OTHER_STEP)
     log.weigh(clean_up, len(log.weights), _CLEAN_UP)
     for start, end in pairwise([*(start for start in starts if start < clean_up), clean_up]):
-        if not {Role.FAILURE, Role.BAD_SUMMARY}.isdisjoint(log.roles[start:end]):
+        prints_a_log = start > steps[0][1] and _PRINTS_A_LOG.search(log.document.bodies[start])
+        if prints_a_log or not {Role.FAILURE, Role.BAD_SUMMARY}.isdisjoint(log.roles[start:end]):
             log.weigh(start, end, _SUSPECT_STEP)
     for start, end in steps:
         log.weigh(start, end + 1, 1)

@@ -6,7 +6,14 @@ from interceptors.digests.handlers.base import LogHandler
 from interceptors.digests.log import Log
 from interceptors.digests.roles import Role, Rules
 
+_SYSTEM_HEADER = re.compile(r"(?:/usr|/opt|/Library|/Applications)\S*/include/")
 _HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@|Diff in \S+")
+
+
+def _refine_compiler(log: Log) -> None:
+    """An error inside a system header only follows from one in the project's code."""
+    for index in log.document.matching(_SYSTEM_HEADER):
+        log.weights[index] *= 0.6
 
 
 def _refine_formatter(log: Log) -> None:
@@ -30,7 +37,7 @@ C_COMPILER = Rules(  # GCC and Clang, with make, CMake, ninja and configure arou
         Role.FRAME: [r"(?:In file included )?from \S+:\d++[,:]$", r"\S+:\d++: ++required (?:from|by) "],
         Role.CODE: [r"\S+:\d++: note: ++(?:candidate|template argument|no known|mismatched|‘.*’ is not der)"],
         Role.NOISE: [
-            r"\[ *+\d++(?:%|/\d++)\] (?:Building|Built|Linking|Generating|Compiling)",
+            r"\[ *+\d++(?:%|/\d++)\] (?:Building|Built|Linking|Generating|Compiling|/|: &&)",
             r"g?make(?:\[\d++\])?: (?:Entering|Leaving)",
             r"checking .*\.\.\. (?!no$)",
             r"-- (?:Looking for|Performing Test|Detecting|Check for|Installing:)",
@@ -70,6 +77,7 @@ HANDLERS = (
         "compiler",
         [": error: ", ": warning: ", "CMake Error", "-- Configuring ", "collect2:", "\nchecking for "],
         C_COMPILER,
+        _refine_compiler,
     ),
     LogHandler("rustc", [".rs:", "   Compiling "], RUSTC),
     LogHandler(

@@ -28,11 +28,12 @@ PYTHON = Rules({Role.BLANK: [r"During handling of the above", r"The above except
 JVM = Rules({Role.ERROR: [r"Caused by: ", r"Exception in thread "]})
 NATIVE = Rules(  # Go's panics and races, and the sanitizers
     {
+        Role.TROUBLE: [r"goroutine \d++ \[(?:semacquire|sync\.|chan send|.* minutes)"],
         Role.FRAME: [r"[\w./-]++\.?(?:\(\*?\w++\)\.[\w.]++)?\(.*\)$", r"created by "],
         Role.NOISE: [
             r"(?:=>)?0x[0-9a-f]++:(?:[ \[\]]++[0-9a-f]{2}){8}",
             r"Shadow byte",
-            r"[\w ]++: ++f[0-9a-f]$",
+            r"[A-Z][\w ]++: ++(?:[0-9a-f]{2} ?)++$",
         ],
     }
 )
