@@ -14,3 +14,17 @@ class ProxyError(Exception):
         self.code = code
         self.message = message
         self.retryable = status >= 500 if retryable is None else retryable
+        self.headers: dict[str, str] = {}
+
+
+class DenialError(ProxyError):
+    """Policy refused the call. `rule` is the path of the policy key that decided, if one did."""
+
+    def __init__(self, code: str, message: str, *, status: int = 403, rule: tuple[str, ...] = ()) -> None:
+        super().__init__(status, code, message)
+        self.rule = rule
+
+
+def quoted(text: str) -> str:
+    """A client's text, fit for a message."""
+    return ascii(text[:100])

@@ -15,6 +15,15 @@ import orjson
 
 from storage.text import to_text
 
+
+class _Name:
+    """Equal only to itself, so that a dictionary keeps every member."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+_PAIRS = msgspec.json.Decoder(dict[_Name, msgspec.Raw], dec_hook=lambda kind, text: kind(text))
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _SKIPPER = json.JSONDecoder(parse_int=str, parse_float=str)
@@ -28,10 +37,22 @@ def members(raw: bytes) -> dict[str, bytes]:
     try:
         return {name: bytes(value) for name, value in _OBJECT.decode(raw).items()}
     except (ValueError, RecursionError):
-        parts = list(_split(raw, "{}", ":,"))
+        return dict(_pairs_slowly(raw))
+
+
+def pairs(raw: bytes) -> list[tuple[str, bytes]]:
+    """The same, with a name as often as it occurs."""
+    try:
+        return [(name.text, bytes(value)) for name, value in _PAIRS.decode(raw).items()]
+    except (ValueError, RecursionError):
+        return _pairs_slowly(raw)
+
+
+def _pairs_slowly(raw: bytes) -> list[tuple[str, bytes]]:
+    parts = list(_split(raw, "{}", ":,"))
     if not all(name.startswith(b'"') for name in parts[::2]):
         raise ValueError("a member's name is not a string")
-    return dict(zip(map(load, parts[::2]), parts[1::2], strict=True))
+    return list(zip(map(load, parts[::2]), parts[1::2], strict=True))
 
 
 def items(raw: bytes) -> list[bytes]:

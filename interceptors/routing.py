@@ -1,13 +1,25 @@
 """Upstreams, and how a client's path becomes an upstream's URL."""
 
+import enum
 import ipaddress
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import quote, unquote, urlsplit
 
-from interceptors.errors import ProxyError
+from interceptors.errors import DenialError
 
 _VERSION_SEGMENT = re.compile(r"/v\d+\w*(?:/|$)")
+
+
+class Kind(enum.StrEnum):
+    MODEL = "model"
+    AGENT = "agent"
+    MCP = "mcp"
+
+
+class Lane(enum.StrEnum):
+    RUNTIME = "runtime"
+    IMPROVEMENT = "improvement"
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,10 +27,16 @@ class Upstream:
     name: str
     origin: str
     base_path: str
-    query: str = ""
+    query: str = field(default="", repr=False)
+    remote: bool = False
+    """What is sent to it leaves this machine."""
+    kind: Kind = Kind.MODEL
+    lane: Lane = Lane.RUNTIME
+    api_key: str | None = field(default=None, repr=False)
+    stall_seconds: float | None = None
 
     @classmethod
-    def parse(cls, name: str, url: str) -> "Upstream":
+    def parse(cls, name: str, url: str, kind: Kind = Kind.MODEL) -> "Upstream":
         """Raises ValueError, which never repeats the URL: it may hold a secret."""
         try:
             parts = urlsplit(url.strip())
@@ -30,9 +48,23 @@ class Upstream:
             raise ValueError("expected a URL such as http://127.0.0.1:8080/v1")
         if "@" in netloc:
             raise ValueError("the URL must not hold a user name or password")
-        return cls(
-            name, f"{parts.scheme}://{netloc}", quote(parts.path.rstrip("/"), safe="/%:@"), parts.query
-        )
+        path = quote(parts.path if kind is Kind.MCP else parts.path.rstrip("/"), safe="/%:@")
+        remote = not is_loopback(parts.hostname or "")
+        return cls(name, f"{parts.scheme}://{netloc}", path, parts.query, remote, kind)
+
+    @property
+    def label(self) -> str:
+        """For messages. It leaves out any but the usual path, since some services put a key there."""
+        return f"{self.name} at {self if self.base_path == '/v1' else self.origin}"
+
+    @property
+    def host(self) -> str:
+        return self.origin.partition("://")[2]
+
+    @property
+    def address(self) -> str:
+        """The same for two entries that name one server, as far as its URL shows."""
+        return str(self).replace("://localhost", "://127.0.0.1").removesuffix("/v1").lower()
 
     def __str__(self) -> str:
         return self.origin + self.base_path
@@ -40,7 +72,9 @@ class Upstream:
     def url_for(self, path: str, query: str = "") -> str:
         """A client puts /v1 before API paths, and asks for discovery paths such as /props beside it."""
         base = self.base_path
-        if base.endswith("/v1"):
+        if self.kind is Kind.MCP:  # its URL is the endpoint, to the letter
+            base, path = (base.rstrip("/"), path) if path.strip("/") else (base, "")
+        elif base.endswith("/v1"):
             base = base.removesuffix("/v1")
         elif _VERSION_SEGMENT.search(base) and path.startswith("/v1/"):
             path = path.removeprefix("/v1")  # the API has a version of its own, as in /v1beta/openai
@@ -51,7 +85,7 @@ class Upstream:
 def split_target(path: str) -> tuple[str | None, str]:
     """The upstream that a /to/NAME path names, if it is one, and the path within the upstream."""
     if {".", ".."} & set(re.split(r"[/\\]", unquote(path))):
-        raise ProxyError(400, "bad_path", 'The path has a "." or ".." segment. Send it without.')
+        raise DenialError("bad_path", 'The path has a "." or ".." segment. Send it without.', status=400)
     if not path.startswith("/to/"):
         return None, path
     name, slash, rest = path.removeprefix("/to/").partition("/")

@@ -8,6 +8,8 @@ from interceptors.errors import ProxyError
 KEEPALIVE = b": keepalive\n\n"
 
 _EVENT_END = re.compile(rb"(?>\r\n|\n|\r){2}")
+_PING = re.compile(rb'data: ?(?:\{ ?(?:"type": ?"(?:ping|keepalive)" ?)?\}|ping)?')
+_LONGEST_PING = 32
 _LONGEST_END = len(b"\r\n\r\n")
 
 
@@ -72,3 +74,19 @@ class Splitter:
         self._buffer.clear()
         self._scanned = 0
         return event
+
+
+class Activity:
+    """Tells a stream's news from its keepalives, wherever its chunks are cut."""
+
+    def __init__(self) -> None:
+        self._line = b""
+
+    def shows_in(self, chunk: bytes) -> bool:
+        *lines, rest = (self._line + chunk).replace(b"\r", b"\n").split(b"\n")
+        self._line = rest[: _LONGEST_PING + 1]
+        return any(map(_is_news, lines)) or (len(rest) > _LONGEST_PING and _is_news(rest))
+
+
+def _is_news(line: bytes) -> bool:
+    return line.startswith(b"data:") and not _PING.fullmatch(line)

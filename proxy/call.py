@@ -7,11 +7,15 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from interceptors.dialects.base import Dialect, Usage
-from interceptors.routing import Upstream
+from interceptors.errors import ProxyError
+from interceptors.policy.ask import Ask
+from interceptors.policy.authorise import Grant
+from interceptors.policy.model import Caller, Policy
+from interceptors.policy.payload import Payload
 from interceptors.turn import Turn
 from proxy.bodies import Body
 
-LOCAL_USER = "local"
+SESSION_HEADER = "X-Hermes-Session-Id"
 
 
 class Outcome(enum.StrEnum):
@@ -22,18 +26,24 @@ class Outcome(enum.StrEnum):
     CANCELLED = "cancelled"
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Call:
     request: web.Request
+    policy: Policy
     started: float = field(default_factory=time.time)
     clock_start: float = field(default_factory=time.perf_counter)
 
-    caller: str = ""
-    upstream: Upstream | None = None
-    path: str = ""
-    """Within the upstream, still percent-encoded."""
+    caller: Caller | None = None
+    key: str = field(default="", repr=False)
+    """What it presented as a Toolweir key. The trusted user needs none, so that one's is the upstream's."""
     dialect: Dialect | None = None
     body: Body = field(default_factory=Body)
+    payload: Payload = field(default_factory=Payload)
+    ask: Ask | None = None
+    grant: Grant | None = None
+    resolved_model: str = ""
+    edits: dict[str, bytes] = field(default_factory=dict)
+    """Members of the body that policy replaces."""
     turn: Turn | None = None
     edited_body: bytes | None = None
 
@@ -43,10 +53,24 @@ class Call:
     """The response is a stream of the dialect's events, so it can end with an error event."""
     status: int = 0
     outcome: str = Outcome.CANCELLED
+    error: ProxyError | None = None
     rounds: int = 0
+    """Requests that reached the upstream."""
     sent_bytes: int = 0
+    reply_bytes: int = 0
+    run: str = ""
+    session: str = ""
     usage: Usage = field(default_factory=Usage)
     first_chunk_seconds: float | None = None
+
+    @property
+    def caller_name(self) -> str:
+        return self.caller.name if self.caller else ""
+
+    @property
+    def upstream_name(self) -> str:
+        """Empty unless the policy has it, so that it is safe as a label."""
+        return self.ask.upstream if self.ask and self.ask.upstream in self.policy.upstreams else ""
 
     @property
     def elapsed(self) -> float:

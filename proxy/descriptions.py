@@ -1,9 +1,10 @@
-"""Artifacts and search hits as JSON, the same over HTTP and on the command line."""
+"""Artifacts, search hits and calls as JSON, the same over HTTP and on the command line."""
 
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
+from storage.calls import CallRecord
 from storage.catalogue import Artifact
 from storage.search import Hit
 
@@ -13,6 +14,14 @@ def describe_artifact(artifact: Artifact) -> dict[str, Any]:
         "created": timestamp(artifact.created),
         "last_used": timestamp(artifact.last_used),
     }
+
+
+def describe_call(number: int, call: CallRecord) -> dict[str, Any]:
+    return (
+        {"id": number}
+        | asdict(call)
+        | {"started": timestamp(call.started), "seconds": round(call.seconds, 4)}
+    )
 
 
 def describe_hit(hit: Hit) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """Writing to the client: relayed responses, and our own errors."""
 
 import contextlib
+from typing import Any
 
 from aiohttp import web
 
-from interceptors import dialects
+from interceptors import dialects, exact_json
 from interceptors.dialects.base import Dialect
 from interceptors.errors import ProxyError
 from proxy.call import Call, Outcome
@@ -26,9 +27,15 @@ async def relay_untouched(call: Call, upstream: UpstreamResponse) -> None:
     call.outcome = Outcome.OK if upstream.status < 400 else Outcome.UPSTREAM_ERROR
 
 
+def answer(call: Call, response: web.Response) -> web.Response:
+    """For a call that we answer ourselves."""
+    call.status, call.outcome = response.status, Outcome.OK
+    return response
+
+
 async def fail(call: Call, error: ProxyError) -> web.StreamResponse:
     """Tell the client. A response that has begun must not end as if it were complete."""
-    call.outcome = error.code
+    call.outcome, call.error = error.code, error
     if call.response is None:
         call.status = error.status
         return error_response(error, call.dialect)
@@ -45,9 +52,18 @@ def abort(request: web.BaseRequest) -> None:
         request.transport.abort()
 
 
+def json_response(value: Any, status: int = 200) -> web.Response:
+    headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
+    return web.Response(
+        status=status, body=exact_json.dump(value), content_type="application/json", headers=headers
+    )
+
+
 def error_response(error: ProxyError, dialect: Dialect | None = None) -> web.Response:
     body = (dialect or dialects.FALLBACK).error_body(error)
-    response = web.Response(status=error.status, body=body, content_type="application/json")
+    response = web.Response(
+        status=error.status, body=body, content_type="application/json", headers=error.headers
+    )
     response.headers["X-Content-Type-Options"] = "nosniff"
     if not error.retryable:
         response.headers["x-should-retry"] = "false"  # read by the OpenAI and Anthropic SDKs

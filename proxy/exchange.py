@@ -12,7 +12,7 @@ from proxy import downstream
 from proxy.call import Call, Outcome
 from proxy.settings import Limits
 from proxy.threads import Pools
-from proxy.upstream import UpstreamClient, UpstreamResponse
+from proxy.upstream import Send, UpstreamResponse
 
 # A body's end follows its last event at once. Reading it lets the connection be used again.
 _LINGER_SECONDS = 1
@@ -20,13 +20,13 @@ _ERROR_BODY_BYTES = 16_384
 
 
 class Exchange:
-    def __init__(self, call: Call, client: UpstreamClient, pools: Pools, limits: Limits) -> None:
+    def __init__(self, call: Call, send: Send, pools: Pools, limits: Limits) -> None:
         assert call.turn is not None
         assert call.dialect is not None
         self._call = call
         self._turn: Turn = call.turn
         self._dialect: Dialect = call.dialect
-        self._client = client
+        self._send = send
         self._pools = pools
         self._limits = limits
         self._reader: ReplyReader | None = None
@@ -37,7 +37,7 @@ class Exchange:
         try:
             another_round = True
             while another_round:
-                async with self._client.send(self._call) as upstream:
+                async with self._send(self._call) as upstream:
                     another_round = await self._round(upstream)
         finally:
             if self._keepalive:
@@ -94,7 +94,9 @@ class Exchange:
             await downstream.begin(call, upstream)
         await self._write(ending)
         # Set now, because SDKs hang up as soon as they have read the last event.
-        call.outcome = Outcome.UPSTREAM_ERROR if reply.failed else Outcome.OK
+        call.outcome = (
+            Outcome.UPSTREAM_ERROR if reply.failed or "X-Hermes-Error" in upstream.headers else Outcome.OK
+        )
         if self._keepalive:
             self._keepalive.cancel()
         with contextlib.suppress(TimeoutError, ProxyError):
@@ -132,6 +134,6 @@ class Exchange:
         return ProxyError(
             502,
             "hidden_round_failed",
-            f"After a retrieval, {self._call.upstream} answered {upstream.status}: {said[:2000]}",
+            f"After a retrieval, {self._call.upstream_name} answered {upstream.status}: {said[:2000]}",
             retryable=not 400 <= upstream.status < 500 or upstream.status == 429,
         )

@@ -12,6 +12,7 @@ _HOP_BY_HOP = frozenset(
     ]
 )  # fmt: skip
 OF_THE_CLIENT_CONNECTION = ("host", "expect", "origin", "content-length")
+METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 OF_THE_EXACT_BYTES = ("content-length", "content-encoding", "content-md5", "content-digest", "digest", "etag")
 
 

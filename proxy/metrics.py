@@ -58,6 +58,14 @@ class Metrics:
         )
         self.prefix_breaks = counter("prefix_breaks", "Known or possible changes to a seen prefix.", "reason")
 
+        self.denials = counter("policy_denials", "Calls that policy refused.", "caller", "upstream", "reason")
+        self.reloads = counter("policy_reloads", "Attempts to reload the policy.", "result")
+        self.policy_valid = gauge(
+            "policy_valid", "0 while the file is refused and an older policy is in force."
+        )
+        for result in ("ok", "failed"):
+            self.reloads.labels(result)
+
         self.artifacts = gauge("store_artifacts", "Artifacts in the store.")
         self.store_size = gauge("store_size_bytes", "Their size on disk.")
         self.storage_up = gauge("storage_up", "1 while this part of storage works.", "part")

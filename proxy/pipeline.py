@@ -1,52 +1,61 @@
 """The phases of a proxied call, in order."""
 
+import contextlib
 import logging
+from collections.abc import AsyncIterator
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
-from interceptors import dialects
+from interceptors import dialects, exact_json
 from interceptors.errors import ProxyError
-from interceptors.routing import split_target
+from interceptors.policy import discovery
+from interceptors.policy.ask import read_ask
+from interceptors.policy.authorise import authorise
+from interceptors.policy.operations import Operation
+from interceptors.policy.payload import read_payload
+from interceptors.routing import Kind
 from interceptors.turn import Turn
-from proxy import downstream
-from proxy.admission import Admission
+from proxy import cors, credentials, downstream
+from proxy.admission import check_page, identify
+from proxy.agent_link import AgentLink
+from proxy.agent_models import AgentModels
 from proxy.bodies import read_body
 from proxy.call import Call
 from proxy.exchange import Exchange
-from proxy.recorder import Recorder
-from proxy.settings import Settings
-from proxy.threads import Pools
-from proxy.upstream import UpstreamClient
-from storage.store import Store
+from proxy.revocation import Revocations
+from proxy.services import Services
+from proxy.upstream import Send
 
 log = logging.getLogger(__name__)
 
+# Splitting a larger body would hold up the event loop for longer than a thread takes to start on it.
+_SPLIT_IN_PLACE_BYTES = 256 * 1024
+_RUNS_A_MODEL = (Operation.CHAT, Operation.START_RUN, Operation.CREATE_SESSION)
+
 
 class Pipeline:
-    def __init__(
-        self,
-        settings: Settings,
-        admission: Admission,
-        store: Store,
-        client: UpstreamClient,
-        pools: Pools,
-        recorder: Recorder,
-    ) -> None:
-        self._settings = settings
-        self._admission = admission
-        self._store = store
-        self._client = client
-        self._pools = pools
-        self._recorder = recorder
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._agent_models = AgentModels(services.client)
+        self._revocations = Revocations()
+        services.policy.on_change.append(self._revocations.enforce)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        call = Call(request)
+        services = self._services
+        call = Call(
+            request, services.policy.current, dialect=dialects.dialect_for(request.method, request.path)
+        )
         try:
-            call.caller = self._admission.identify(request)
-            with self._admission.place():
-                await self._route(call)
-                await self._rewrite(call)
-                await self._forward_and_relay(call)
+            if cors.is_preflight(request):
+                check_page(call)
+                return downstream.answer(call, cors.preflight_response(request))
+            identify(call)
+            with services.admission.place(call):
+                if answered := await self._route(call):
+                    return answered
+                async with self._authorised(call) as send:
+                    await self._rewrite(call)
+                    await self._forward_and_relay(call, send)
         except ProxyError as error:
             return await downstream.fail(call, error)
         except ConnectionError:
@@ -57,40 +66,81 @@ class Pipeline:
                 call, ProxyError(500, "internal_error", "Toolweir failed. See its log.")
             )
         finally:
-            self._recorder.record(call)
+            services.recorder.record(call)
         return call.response or web.Response(status=499)
 
-    async def _route(self, call: Call) -> None:
-        name, call.path = split_target(call.request.rel_url.raw_path)
-        call.dialect = dialects.dialect_for(call.request.method, call.path)
-        upstream = self._settings.upstream
-        if name not in (None, upstream.name):
-            raise ProxyError(404, "unknown_upstream", f"Toolweir has one upstream, at /to/{upstream.name}.")
-        call.body = await read_body(call.request, self._settings.limits.max_body, self._pools.calls)
-        call.upstream = upstream
+    async def _route(self, call: Call) -> web.Response | None:
+        """Finds what the call asks of whom. Returns the answer if it is ours to give."""
+        request, services = call.request, self._services
+        call.body = await read_body(request, services.limits.max_body, services.pools.calls)
+        labelled = call.body.plain, ", ".join(request.headers.getall(hdrs.CONTENT_TYPE, ()))
+        if len(call.body.plain or b"") > _SPLIT_IN_PLACE_BYTES:
+            call.payload = await services.pools.calls.run(read_payload, *labelled)
+        else:
+            call.payload = read_payload(*labelled)
+        if call.policy is not services.policy.current:  # a slow upload must not keep an old policy alive
+            call.policy = services.policy.current
+            identify(call)
+        assert call.caller is not None
+        if described := discovery.answer(call.policy, call.caller, request.method, request.path.rstrip("/")):
+            return downstream.answer(call, downstream.json_response(described))
+        url = request.rel_url
+        call.ask = read_ask(call.policy, request.method, url.raw_path, url.raw_query_string, call.payload)
+        return None
+
+    @contextlib.asynccontextmanager
+    async def _authorised(self, call: Call) -> AsyncIterator[Send]:
+        """Gives the means to send the call, for as long as the policy allows it."""
+        ask, services = call.ask, self._services
+        assert ask is not None
+        assert call.caller is not None
+        call.grant = grant = authorise(call.policy, call.caller, ask)
+        call.resolved_model = ask.alias.model if ask.alias else ask.model
+        if call.resolved_model != ask.model and call.payload.text("model") == ask.model:
+            call.edits["model"] = exact_json.dump(call.resolved_model)
+        link = None
+        if grant.upstream.kind is Kind.AGENT:
+            link = AgentLink(
+                call, services.client, services.store.pins, services.pools.calls, services.limits.max_body
+            )
+        async with self._revocations.watching(call), contextlib.AsyncExitStack() as stack:
+            if link:
+                await link.check_ownership()
+            if ask.starts_work:
+                stack.enter_context(
+                    services.brakes.hold((call.caller.name, ask.upstream), grant.route.limits)
+                )
+            if link and ask.endpoint.operation in _RUNS_A_MODEL:
+                key = grant.api_key or ("" if call.key else credentials.presented(call.request.headers))
+                wanted, call.resolved_model = call.resolved_model, ""
+                call.resolved_model = await self._agent_models.resolve(call.caller.name, grant, key, wanted)
+            yield link.send if link else services.client.send
 
     async def _rewrite(self, call: Call) -> None:
-        if call.dialect is not None:
-            call.turn, call.edited_body = await self._pools.calls.run(self._rewritten, call)
+        if call.dialect is not None and call.payload.fields:
+            await self._services.pools.calls.run(self._rewrite_turn, call)
+        if call.edits and call.edited_body is None:
+            call.edited_body = exact_json.join_members(call.payload.fields | call.edits)
 
-    def _rewritten(self, call: Call) -> tuple[Turn | None, bytes | None]:
+    def _rewrite_turn(self, call: Call) -> None:
         assert call.dialect is not None
+        assert call.grant is not None
         try:
-            request = call.dialect.parse_request(call.body.plain or b"")
+            request = call.dialect.parse_request(call.payload.fields | call.edits)
         except (ValueError, RecursionError):
-            return None, None  # the upstream will say what is wrong with it
+            return  # the upstream will say what is wrong with it
         try:
-            turn = Turn(request, call.caller, self._settings.outputs, self._store)
-            turn.rewrite()
-            return turn, request.edited_body()
+            turn = Turn(request, call.caller_name, call.policy.outputs, self._services.store)
+            if call.grant.upstream.kind is Kind.MODEL:  # an agent has its own tools, and drops ours
+                turn.rewrite()
+            call.turn, call.edited_body = turn, request.edited_body()
         except Exception:
             log.exception("rewriting failed, so the request goes upstream as it came")
-            self._recorder.metrics.prefix_breaks.labels("rewrite_failed").inc()
-            return None, None
+            self._services.metrics.prefix_breaks.labels("rewrite_failed").inc()
 
-    async def _forward_and_relay(self, call: Call) -> None:
+    async def _forward_and_relay(self, call: Call, send: Send) -> None:
         if call.turn is not None:
-            await Exchange(call, self._client, self._pools, self._settings.limits).run()
+            await Exchange(call, send, self._services.pools, self._services.limits).run()
         else:
-            async with self._client.send(call) as upstream:
+            async with send(call) as upstream:
                 await downstream.relay_untouched(call, upstream)

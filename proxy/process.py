@@ -36,8 +36,18 @@ def stop_signals() -> asyncio.Queue[None]:
 async def _serve(settings: Settings) -> None:
     signals = stop_signals()
     async with Server(settings).running() as server:
-        log.info("Toolweir is at %s/v1, in front of %s", server.url, settings.upstream)
-        log.info("mode %s, data in %s", settings.outputs.mode, settings.data)
+        reloads: set[asyncio.Task[None]] = set()
+
+        def reload() -> None:
+            reloads.add(task := asyncio.create_task(server.policy.reload()))
+            task.add_done_callback(reloads.discard)
+
+        if settings.policy.file:
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
+        policy = server.policy.current
+        upstreams = ", ".join(upstream.label for upstream in policy.upstreams.values())
+        log.info("Toolweir is at %s/v1, in front of %s", server.url, upstreams)
+        log.info("mode %s, data in %s", policy.outputs.mode, settings.data)
         await signals.get()
         if open_calls := server.admission.in_flight:
             log.info("waiting for %d open call(s); signal again to stop at once", open_calls)

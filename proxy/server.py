@@ -3,23 +3,33 @@
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import time
 from collections.abc import AsyncIterator
+from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from interceptors.policy.brakes import Brakes
+from interceptors.policy.model import Policy
+from interceptors.routing import is_loopback
+from proxy import cors
 from proxy.admission import Admission
 from proxy.headers import MAX_HEADER_BYTES
 from proxy.metrics import Metrics
 from proxy.pipeline import Pipeline
+from proxy.policy.findings import PolicyError
+from proxy.policy.live import LivePolicy
 from proxy.recorder import Recorder
+from proxy.routes.admin import AdminRoutes
 from proxy.routes.artifacts import ArtifactRoutes
 from proxy.routes.operations import OperationRoutes
+from proxy.services import Services
 from proxy.settings import Settings
 from proxy.threads import Pools
 from proxy.upstream import UpstreamClient
-from storage.errors import NewerLedgerError
+from storage.errors import LedgerError, NewerLedgerError
 from storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -35,13 +45,21 @@ class StartError(Exception):
 
 class Server:
     def __init__(self, settings: Settings) -> None:
+        """Raises StartError."""
         self.url = ""
-        self.store = Store(settings.data, settings.retention)
-        self.admission = Admission(settings.limits.max_calls)
         self._settings = settings
         self._metrics = Metrics()
-        self._recorder = Recorder(self._metrics, self.store.calls)
+        try:
+            self.policy = LivePolicy(settings.policy, self._metrics)
+        except PolicyError as error:
+            raise StartError(str(error)) from error
+        _check_address(settings, self.policy.current)
+        self.store = Store(settings.data, self.policy.current.retention)
+        self.admission = Admission(settings.limits.max_calls)
+        self._brakes = Brakes()
+        self._recorder = Recorder(self._metrics, self.store.calls, self._brakes)
         self._pools = Pools()
+        self.policy.on_change.append(self._apply_retention)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Server"]:
@@ -54,6 +72,9 @@ class Server:
                 await self._pools.upkeep.run(self.store.start)
             except NewerLedgerError as error:
                 raise StartError(str(error)) from error
+            with contextlib.suppress(LedgerError):
+                today = await self._pools.upkeep.run(self.store.calls.traffic, time.time())
+                self._brakes.resume({(each.caller, each.upstream): each.tokens for each in today})
 
             runner = web.AppRunner(
                 self._application(client),
@@ -67,7 +88,8 @@ class Server:
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             await self._listen(runner)
-            stack.callback(asyncio.create_task(self._keep_up()).cancel)
+            for work in (self._keep_up(), self.policy.follow()):
+                stack.callback(asyncio.create_task(work).cancel)
             yield self
 
     async def drain(self) -> None:
@@ -77,15 +99,29 @@ class Server:
             await asyncio.wait_for(self.admission.drain(), self._settings.limits.drain_seconds)
 
     def _application(self, client: UpstreamClient) -> web.Application:
-        settings, admission, store = self._settings, self.admission, self.store
-        pipeline = Pipeline(settings, admission, store, client, self._pools, self._recorder)
-        app = web.Application()
-        app.add_routes(OperationRoutes(admission, store, self._metrics, self._pools.upkeep).table())
-        app.add_routes(
-            ArtifactRoutes(admission, store, self._pools.retrieval, settings.limits.max_body).table()
+        services = Services(
+            self._settings.limits,
+            self.policy,
+            self.admission,
+            self._brakes,
+            self.store,
+            client,
+            self._pools,
+            self._metrics,
+            self._recorder,
         )
-        app.router.add_route("*", "/{path:(?s:.*)}", pipeline.handle)
+        app = web.Application()
+        for routes in (OperationRoutes(services), ArtifactRoutes(services), AdminRoutes(services)):
+            app.add_routes(routes.table())
+        app.router.add_route("*", "/{path:(?s:.*)}", Pipeline(services).handle)
+        app.on_response_prepare.append(self._add_cors_headers)
         return app
+
+    async def _add_cors_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        cors.add_headers(self.policy.current, request, response)
+
+    def _apply_retention(self, policy: Policy) -> None:
+        self.store.artifacts.retention = policy.retention
 
     async def _listen(self, runner: web.AppRunner) -> None:
         host, port = self._settings.host, self._settings.port
@@ -98,12 +134,12 @@ class Server:
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
 
     async def _keep_up(self) -> None:
-        interval = min(_SWEEP_SECONDS, self._settings.retention.seconds or _SWEEP_SECONDS)
-        next_sweep = 0.0
+        last_sweep = -math.inf
         while True:
             try:
-                if time.monotonic() >= next_sweep:
-                    next_sweep = time.monotonic() + interval
+                interval = min(_SWEEP_SECONDS, self.policy.current.retention.seconds or _SWEEP_SECONDS)
+                if time.monotonic() >= last_sweep + interval:
+                    last_sweep = time.monotonic()
                     await self._pools.upkeep.run(self.store.sweep)
                 await self._pools.upkeep.run(self._recorder.flush)
                 await self._pools.upkeep.run(self.store.recover)
@@ -115,3 +151,18 @@ class Server:
         await self._pools.close()
         await asyncio.to_thread(self._recorder.flush)
         await asyncio.to_thread(self.store.close)
+
+
+def _check_address(settings: Settings, policy: Policy) -> None:
+    if not (policy.callers or is_loopback(settings.host)):
+        raise StartError(
+            f"--host {settings.host} is not a loopback address, and anyone who reached it would be trusted; "
+            "use a --policy with callers"
+        )
+    for upstream in policy.upstreams.values():
+        target = urlsplit(upstream.origin)
+        same_host = is_loopback(target.hostname or "") or target.hostname == settings.host
+        if same_host and target.port == settings.port:
+            raise StartError(
+                f"the upstream {upstream.label} is Toolweir's own address; name the server behind it"
+            )

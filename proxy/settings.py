@@ -24,11 +24,21 @@ class Limits:
 
 
 @dataclass(frozen=True, slots=True)
+class PolicyOptions:
+    """What a policy is made from: a file, options, or both."""
+
+    upstream: Upstream | None = None
+    file: Path | None = None
+    outputs: OutputSettings = field(default_factory=OutputSettings)
+    retention: Retention = field(default_factory=Retention)
+    given: frozenset[str] = frozenset()
+    """The fields of `outputs` and `retention` that the user set."""
+
+
+@dataclass(frozen=True, slots=True)
 class Settings:
-    upstream: Upstream
+    policy: PolicyOptions
     data: Path
     host: str = "127.0.0.1"
     port: int = DEFAULT_PORT
-    outputs: OutputSettings = field(default_factory=OutputSettings)
-    retention: Retention = field(default_factory=Retention)
     limits: Limits = field(default_factory=Limits)

@@ -1,6 +1,7 @@
 """Sizes and durations as people write them."""
 
 import re
+from datetime import UTC, datetime
 
 _QUANTITY = re.compile(r"(\d{1,15}(?:\.\d{1,9})?) ?([a-z]*)")
 _BYTES = {"": 1, "b": 1} | {
@@ -17,6 +18,15 @@ def parse_size(text: str) -> int:
 
 def parse_duration(text: str) -> float:
     return _parse(text, _SECONDS, "a duration such as 90s, 15m, 12h or 30d")
+
+
+def parse_moment(text: str, now: float) -> float:
+    """A date or a time, in UTC unless it has an offset, or else a duration before `now`."""
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return now - _parse(text, _SECONDS, "a time such as 2026-03-01T12:00Z, or an age such as 7d")
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 def show_size(size: int) -> str:

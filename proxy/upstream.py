@@ -1,8 +1,10 @@
 """The HTTP client. It adds nothing to a call, follows nothing, and names the upstream when it fails."""
 
+import asyncio
 import contextlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
 
 import aiohttp
@@ -11,8 +13,10 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
+from interceptors import sse
 from interceptors.errors import ProxyError
-from interceptors.routing import Upstream
+from interceptors.routing import Kind, Upstream
+from proxy import credentials
 from proxy import headers as header_rules
 from proxy.call import Call
 from proxy.settings import Limits
@@ -20,6 +24,7 @@ from proxy.settings import Limits
 # Many model servers close an idle connection after 5 s. A POST that met that close could not be retried.
 _IDLE_CONNECTION_SECONDS = 4
 _REDIRECTS = frozenset([301, 302, 303, 307, 308])
+_FETCH_SECONDS = 10
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
@@ -32,6 +37,24 @@ class UpstreamResponse:
     content_type: str
     chunks: AsyncIterator[bytes]
     """Raises ProxyError if the body is cut."""
+
+
+Send = Callable[[Call], contextlib.AbstractAsyncContextManager[UpstreamResponse]]
+
+
+async def read_whole(chunks: AsyncIterator[bytes], limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > limit:
+            raise ProxyError(
+                502, "upstream_reply_too_large", f"The upstream's reply is over {limit:,} bytes."
+            )
+    return bytes(body)
+
+
+async def only(body: bytes) -> AsyncIterator[bytes]:
+    yield body
 
 
 class _Response(aiohttp.ClientResponse):
@@ -52,9 +75,6 @@ class UpstreamClient:
         self._limits = limits
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS),
-            timeout=aiohttp.ClientTimeout(
-                total=None, connect=limits.connect_seconds or None, sock_read=limits.idle_seconds or None
-            ),
             response_class=_Response,
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.USER_AGENT, hdrs.CONTENT_TYPE),
@@ -65,63 +85,113 @@ class UpstreamClient:
     @contextlib.asynccontextmanager
     async def send(self, call: Call) -> AsyncIterator[UpstreamResponse]:
         """One round. Leaving the block before the body's end closes the upstream's connection."""
-        upstream, request = call.upstream, call.request
-        assert upstream is not None
-        stale = header_rules.OF_THE_EXACT_BYTES if call.edited_body is not None else ()
-        headers = header_rules.end_to_end(request.headers, *header_rules.OF_THE_CLIENT_CONNECTION, *stale)
-        if call.rounds:
-            headers.popall("Idempotency-Key", None)  # it names the client's request, and this is another
-        reads_reply = call.turn is not None
-        if reads_reply:
-            headers[hdrs.ACCEPT_ENCODING] = "identity"
+        assert call.grant is not None
+        assert call.ask is not None
+        upstream, key, request = call.grant.upstream, call.grant.api_key, call.request
+        reads_reply = call.turn is not None or key is not None or upstream.kind is Kind.AGENT
+        query = credentials.query_without(request.rel_url.raw_query_string, call.key)
         body = call.body.sent if call.edited_body is None else call.edited_body
+        stall = self._stall_seconds(upstream)
         call.rounds += 1
         call.sent_bytes += len(body)
         try:
             response = await self._session.request(
                 request.method,
-                URL(upstream.url_for(call.path, request.rel_url.raw_query_string), encoded=True),
-                headers=headers,
+                URL(upstream.url_for(call.ask.raw_path, query), encoded=True),
+                headers=_headers_for(call, key, reads_reply),
                 data=body or None,
                 allow_redirects=False,
                 auto_decompress=reads_reply,
+                timeout=aiohttp.ClientTimeout(connect=self._limits.connect_seconds or None, sock_read=stall),
             )
         except _FAILURES as error:
+            if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+                call.rounds, call.sent_bytes = call.rounds - 1, call.sent_bytes - len(body)
             raise self._failure(upstream, error) from error
 
-        async with response:
+        async with response, contextlib.aclosing(self._chunks(call, upstream, response)) as chunks:
             if response.status in _REDIRECTS:
                 raise _redirect_refused(upstream, response)
             inflated = reads_reply and hdrs.CONTENT_ENCODING in response.headers
-            stale = header_rules.OF_THE_EXACT_BYTES if inflated else ()
-            async with contextlib.aclosing(self._chunks(upstream, response)) as chunks:
-                headers = header_rules.end_to_end(response.headers, *stale)
-                yield UpstreamResponse(
-                    response.status, response.reason, headers, response.content_type, chunks
+            headers = header_rules.end_to_end(
+                response.headers, *(header_rules.OF_THE_EXACT_BYTES if inflated else ())
+            )
+            relayed: AsyncIterator[bytes] = chunks
+            if key and response.status >= 400:  # servers quote the key that they refuse
+                text = (await read_whole(chunks, self._limits.max_body)).decode("latin-1")
+                relayed = only(credentials.masked(text, key).encode("latin-1"))
+                headers = CIMultiDict(
+                    (name, credentials.masked(value, key)) for name, value in headers.items()
                 )
+            yield UpstreamResponse(response.status, response.reason, headers, response.content_type, relayed)
+
+    async def fetch(self, upstream: Upstream, path: str, key: str) -> bytes:
+        """A small document that Toolweir itself needs."""
+        try:
+            async with self._session.get(
+                URL(upstream.url_for(path), encoded=True),
+                headers={hdrs.AUTHORIZATION: f"Bearer {key}"} if key else {},
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=_FETCH_SECONDS),
+            ) as response:
+                if response.status != 200:
+                    message = f"The upstream {upstream.label} answered {response.status} to GET {path}."
+                    raise ProxyError(502, "upstream_bad_reply", message)
+                return await read_whole(response.content.iter_any(), self._limits.max_body)
+        except TimeoutError as error:
+            message = f"The upstream {upstream.label} did not answer GET {path} in {_FETCH_SECONDS} s."
+            raise ProxyError(504, "upstream_timeout", message) from error
+        except _FAILURES as error:
+            raise self._failure(upstream, error) from error
 
     async def close(self) -> None:
         await self._session.close()
 
-    async def _chunks(self, upstream: Upstream, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
+    def _stall_seconds(self, upstream: Upstream) -> float | None:
+        return (
+            self._limits.idle_seconds if upstream.stall_seconds is None else upstream.stall_seconds
+        ) or None
+
+    async def _chunks(
+        self, call: Call, upstream: Upstream, response: aiohttp.ClientResponse
+    ) -> AsyncGenerator[bytes]:
+        """The socket's timer sees silence. Here we time a stream that has only keepalives to send."""
+        stall = self._stall_seconds(upstream)
+        activity = sse.Activity() if stall and response.content_type == "text/event-stream" else None
+        quiet = 0.0
         try:
-            async for chunk in response.content.iter_any():
+            while True:
+                began = time.monotonic()  # a slow client's delays are not the upstream's
+                if stall and quiet:
+                    chunk = await asyncio.wait_for(response.content.readany(), max(stall - quiet, 0.001))
+                else:
+                    chunk = await response.content.readany()
+                if not chunk:
+                    return
+                quiet = quiet + time.monotonic() - began if activity and not activity.shows_in(chunk) else 0
+                call.reply_bytes += len(chunk)
                 yield chunk
         except TimeoutError as error:
-            raise self._failure(upstream, error) from error
+            raise self._stalled(upstream) from error
         except _FAILURES as error:
-            message = f"The upstream {upstream} broke off in the middle of its reply. See its log."
+            message = f"The upstream {upstream.label} broke off in the middle of its reply. See its log."
             raise ProxyError(502, "upstream_cut_stream", message) from error
+
+    def _stalled(self, upstream: Upstream) -> ProxyError:
+        setting = (
+            "--idle-timeout" if upstream.stall_seconds is None else f"upstreams.{upstream.name}.stall_timeout"
+        )
+        return ProxyError(
+            504,
+            "upstream_timeout",
+            f"The upstream {upstream.label} sent nothing, or only keepalives, for "
+            f"{self._stall_seconds(upstream) or 0:g} s. If it needs longer, raise Toolweir's {setting}.",
+        )
 
     def _failure(self, upstream: Upstream, error: Exception) -> ProxyError:
         """aiohttp's own messages stay out, since they can quote the URL's query and the headers."""
         if isinstance(error, aiohttp.SocketTimeoutError):
-            return ProxyError(
-                504,
-                "upstream_timeout",
-                f"The upstream {upstream} sent nothing for {self._limits.idle_seconds:g} s. "
-                "If it needs longer, raise Toolweir's --idle-timeout.",
-            )
+            return self._stalled(upstream)
         if isinstance(error, TimeoutError):
             cause = f"no connection within {self._limits.connect_seconds:g} s"
         elif isinstance(error, aiohttp.ClientSSLError):
@@ -131,13 +201,28 @@ class UpstreamClient:
         elif isinstance(error, aiohttp.ClientConnectorError):
             cause = os.strerror(error.errno).lower() if error.errno else "the connection failed"
         else:
-            message = f"The upstream {upstream} closed the connection without an HTTP reply. See its log."
+            message = (
+                f"The upstream {upstream.label} closed the connection without an HTTP reply. See its log."
+            )
             return ProxyError(502, "upstream_no_reply", message)
         return ProxyError(
             502,
             "upstream_unreachable",
-            f"Toolweir can't reach the upstream {upstream}: {cause}. Check that it is running at that URL.",
+            f"Toolweir can't reach the upstream {upstream.label}: {cause}. "
+            "Check that it is running at that URL.",
         )
+
+
+def _headers_for(call: Call, key: str | None, reads_reply: bool) -> CIMultiDict[str]:
+    dropped = [*header_rules.OF_THE_CLIENT_CONNECTION]
+    dropped += header_rules.OF_THE_EXACT_BYTES if call.edited_body is not None else ()
+    dropped += header_rules.METHOD_OVERRIDES if call.policy.callers else ()
+    dropped += ["idempotency-key"] if call.rounds > 1 else ()  # it names the client's request, not this one
+    headers = header_rules.end_to_end(call.request.headers, *dropped)
+    credentials.swap(headers, call.key, key, call.request.path)
+    if reads_reply:
+        headers[hdrs.ACCEPT_ENCODING] = "identity"
+    return headers
 
 
 def _redirect_refused(upstream: Upstream, response: aiohttp.ClientResponse) -> ProxyError:
@@ -146,7 +231,7 @@ def _redirect_refused(upstream: Upstream, response: aiohttp.ClientResponse) -> P
     return ProxyError(
         502,
         "upstream_redirect",
-        f"The upstream {upstream} answered {response.status}, a redirect to {target[:200]!a}. "
+        f"The upstream {upstream.label} answered {response.status}, a redirect to {target[:200]!a}. "
         "Toolweir follows none: give it the final URL.",
         retryable=False,
     )

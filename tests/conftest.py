@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from storage.store import Store
 from tests.support.model import Model
+from tests.support.policy import Network, act_as_agent
 from tests.support.proxy import InProcessProxy, ProxyProcess
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=150)
@@ -66,6 +67,13 @@ async def spawn(model, http, tmp_path):
             return proxy
 
         yield spawn
+
+
+@pytest.fixture
+async def network(start, model, tmp_path):
+    async with Model().running() as frontier, Model().running() as agent:
+        act_as_agent(agent)
+        yield Network(start, tmp_path, model, frontier, agent)
 
 
 @pytest.fixture

@@ -184,8 +184,8 @@ class Dialect(Protocol):
 
     def handles(self, method: str, path: str) -> bool: ...
 
-    def parse_request(self, body: bytes) -> ModelRequest:
-        """Raises ValueError if `body` is not a request of this dialect."""
+    def parse_request(self, fields: Mapping[str, bytes]) -> ModelRequest:
+        """From a body's members. Raises ValueError if they are not a request of this dialect."""
 
     def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader: ...
 

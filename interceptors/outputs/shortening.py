@@ -11,7 +11,7 @@ from interceptors.digests.source import Frame, Source
 from interceptors.outputs.envelope import VIEW_VERSION, Envelope, open_envelope
 from interceptors.outputs.protection import is_working_material, real_call
 from interceptors.outputs.settings import Mode, OutputSettings
-from interceptors.retrieval.definitions import ToolNames
+from interceptors.retrieval.definitions import ToolNames, is_retrieval_tool
 from interceptors.tally import Decision
 from storage.artifacts import Original
 from storage.errors import StoreError
@@ -62,6 +62,8 @@ def judge(
     output: Output, settings: OutputSettings, retrieval: ToolNames | None, store: Callable[[Original], str]
 ) -> Verdict:
     """`store` keeps an original and returns its id. No digest is made unless it succeeds."""
+    if settings.tools:
+        settings = settings.for_tool(real_call(output.call)[0])
     if len(output.text) <= settings.threshold:
         return Verdict(Decision.SMALL)
     if not settings.mode.stores:
@@ -89,7 +91,8 @@ def _shorten(
     text = envelope.text
     if not settings.mode.digests:
         return Verdict(Decision.MODE, artifact_id)
-    if is_working_material(tool, arguments) or is_ours(text):
+    protected = is_working_material(tool, arguments) if settings.protected is None else settings.protected
+    if protected or is_ours(text) or is_retrieval_tool(tool):
         return Verdict(Decision.PROTECTED, artifact_id)
     if retrieval is None:
         return Verdict(Decision.NO_RETRIEVAL, artifact_id)

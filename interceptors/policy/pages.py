@@ -1,4 +1,4 @@
-"""Keeps web pages away from the proxy.
+"""Keeps web pages away from the proxy, unless the policy lists them.
 
 Any page can make a browser call loopback, and by DNS rebinding read the answer. We rewrite Host on
 the way upstream, which switches off the upstream's own defence, so the check falls to us.
@@ -6,22 +6,31 @@ the way upstream, which switches off the upstream's own defence, so the check fa
 
 import re
 
-from interceptors.errors import ProxyError
+from interceptors.errors import DenialError, quoted
+from interceptors.policy.model import Policy
 from interceptors.routing import is_loopback
 
-_HOST = re.compile(r"(?:\[(?P<address>[0-9a-fA-F:.]+)\]|(?P<name>[\w.-]+))(?::\d{1,5})?")
+_HOST = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[\w.-]{1,255}))(?::\d{1,5})?")
 
 
-def check_host_and_origin(host: str | None, origin: str | None) -> None:
-    if host is not None:  # a browser always sends one
-        match = _HOST.fullmatch(host)
-        if not match or not is_loopback(match["address"] or match["name"]):
-            raise ProxyError(
-                403,
-                "foreign_host",
-                f"Toolweir does not answer to the Host {host[:100]!a}. Call it as localhost or 127.0.0.1.",
-            )
-    if origin is not None and origin.lower() != f"http://{host}".lower():
-        raise ProxyError(
-            403, "foreign_origin", f"Toolweir does not take calls from pages at {origin[:100]!a}."
+def check_host_and_origin(policy: Policy, host: str | None, origin: str | None) -> None:
+    if host is not None and not _is_ours(policy, host.lower()):  # a browser always sends one
+        raise DenialError(
+            "foreign_host",
+            f"Toolweir does not answer to the Host {quoted(host)}. "
+            "Call it as localhost or 127.0.0.1, or list that name under hosts in the policy.",
         )
+    own = (f"http://{host}".lower(), f"https://{host}".lower())
+    if origin is not None and origin.lower() not in own and origin.lower() not in policy.origins:
+        raise DenialError(
+            "foreign_origin",
+            f"Toolweir does not take calls from pages at {quoted(origin)}. "
+            "To allow them, list that under origins in the policy.",
+        )
+
+
+def _is_ours(policy: Policy, host: str) -> bool:
+    if not (match := _HOST.fullmatch(host)):
+        return False
+    name = match["address"] or match["name"]
+    return is_loopback(name) or name in policy.hosts or host in policy.hosts

@@ -8,12 +8,13 @@ import click
 from proxy.cli.artifacts import artifacts
 from proxy.cli.demo import demo
 from proxy.cli.digest import digest
+from proxy.cli.policy import policy
 from proxy.cli.serve import serve
 from proxy.cli.terminal import printable
 
 
 @click.group(
-    commands=[serve, demo, digest, artifacts],
+    commands=[serve, demo, digest, artifacts, policy],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="toolweir", message="toolweir %(version)s")

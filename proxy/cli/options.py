@@ -8,6 +8,7 @@ import click
 import platformdirs
 
 from interceptors.outputs.settings import MIN_BUDGET, Mode, OutputSettings
+from interceptors.routing import Upstream
 from proxy import units
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -36,6 +37,14 @@ def setting(flag: str, **attributes: Any) -> Callable[[Command], Command]:
     variable = "TOOLWEIR_" + flag.removeprefix("--").replace("-", "_").upper()
     attributes.setdefault("show_default", True)
     return click.option(flag, envvar=variable, **attributes)
+
+
+def upstream(command: Command) -> Command:
+    return setting(
+        "--upstream",
+        type=Parsed("url", lambda url: Upstream.parse("default", url)),
+        help="The model server: what you had in OPENAI_BASE_URL, with or without /v1.",
+    )(command)
 
 
 def data(command: Command) -> Command:

@@ -2,28 +2,32 @@
 
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import click
+from click.core import ParameterSource
 
 from interceptors.outputs.settings import Mode, OutputSettings
-from interceptors.routing import Upstream, is_loopback
+from interceptors.routing import Upstream
 from proxy.cli import options
 from proxy.cli.options import DURATION, SIZE, setting
-from proxy.settings import DEFAULT_PORT, Limits, Settings
+from proxy.settings import DEFAULT_PORT, Limits, PolicyOptions, Settings
 from proxy.units import show_size
 from storage.retention import Retention
 
 _LIMITS = Limits()
+_ALSO_IN_A_POLICY = {name: name for name in ("mode", "threshold", "budget", "max_bytes")} | {
+    "retention": "seconds"
+}
 
 
 @click.command()
+@options.upstream
 @setting(
-    "--upstream",
-    type=options.Parsed("url", lambda url: Upstream.parse("default", url)),
-    help="The model server: what you had in OPENAI_BASE_URL, with or without /v1.",
+    "--policy", type=click.Path(path_type=Path, readable=False), metavar="FILE", help="Callers and routes."
 )
-@setting("--host", default="127.0.0.1", help="The loopback address to listen on.")
+@setting(
+    "--host", default="127.0.0.1", help="Where to listen. Only a policy with callers may leave loopback."
+)
 @setting(
     "--port", type=click.IntRange(0, 65535), metavar="N", default=DEFAULT_PORT, help="0 picks a free one."
 )
@@ -41,36 +45,46 @@ _LIMITS = Limits()
     "--idle-timeout",
     type=DURATION,
     default=_LIMITS.idle_seconds,
-    help="Wait for more of a reply; 0 is forever.",
+    help="Wait for more of a reply, keepalives aside; 0 is forever.",
 )
 @setting(
     "--drain-timeout", type=DURATION, default=_LIMITS.drain_seconds, help="Wait for open calls on SIGTERM."
 )
 @setting("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
-def serve(upstream: Upstream | None, host: str, port: int, data: Path, log_level: str, **given: Any) -> None:
+def serve(
+    upstream: Upstream | None,
+    policy: Path | None,
+    host: str,
+    port: int,
+    data: Path,
+    log_level: str,
+    **given: Any,
+) -> None:
     """Run the proxy. Each option also reads a variable: --max-body reads TOOLWEIR_MAX_BODY."""
     from proxy import process
     from proxy.server import StartError
 
-    if upstream is None:
+    if upstream is None and policy is None:
         raise click.UsageError(
-            "name the model server with --upstream, such as --upstream http://127.0.0.1:8080/v1"
+            "name the model server with --upstream, such as --upstream http://127.0.0.1:8080/v1, "
+            "or give a --policy"
         )
-    if not is_loopback(host):
-        raise click.UsageError(
-            f"--host {host} is not a loopback address, and anyone who reached it would be trusted"
-        )
-    target = urlsplit(upstream.origin)
-    if target.port == port and is_loopback(target.hostname or ""):
-        raise click.UsageError(f"--upstream {upstream} is Toolweir's own address; name the model server")
-
+    source = click.get_current_context().get_parameter_source
     settings = Settings(
-        upstream,
+        PolicyOptions(
+            upstream,
+            policy,
+            OutputSettings(Mode(given["mode"]), given["threshold"], given["budget"]),
+            Retention(given["retention"], given["max_bytes"]),
+            frozenset(
+                field
+                for name, field in _ALSO_IN_A_POLICY.items()
+                if source(name) is not ParameterSource.DEFAULT
+            ),
+        ),
         data,
         host,
         port,
-        OutputSettings(Mode(given["mode"]), given["threshold"], given["budget"]),
-        Retention(given["retention"], given["max_bytes"]),
         Limits(
             max_body=given["max_body"],
             max_calls=given["max_calls"],

@@ -13,14 +13,16 @@ from proxy.demo.model import ScriptedModel
 from proxy.demo.project import COMMAND, write_project
 from proxy.process import stop_signals
 from proxy.server import Server
-from proxy.settings import Settings
+from proxy.settings import PolicyOptions, Settings
 
 
 async def run(port: int, *, stay: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="toolweir-demo-") as name:
         project = write_project(Path(name) / "project")
         async with ScriptedModel().running() as model:
-            settings = Settings(Upstream.parse("default", model.url), Path(name) / "data", port=port)
+            settings = Settings(
+                PolicyOptions(Upstream.parse("default", model.url)), Path(name) / "data", port=port
+            )
             async with Server(settings).running() as server, aiohttp.ClientSession() as http:
                 agent = Agent(http, f"{server.url}/v1", project)
                 answer = await agent.ask(TASK)

@@ -1,36 +1,70 @@
 """The routes that Toolweir answers itself."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any
+import enum
+from collections.abc import Awaitable, Callable, Mapping
 
 from aiohttp import web
 
-from interceptors import exact_json
-from interceptors.errors import ProxyError
-from proxy.admission import Admission
-from proxy.downstream import error_response
+from interceptors.errors import DenialError, ProxyError
+from proxy import cors, downstream
+from proxy.admission import check_page, identify
+from proxy.call import Call
+from proxy.services import Services
+from storage.errors import LedgerError
 
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
-CallerHandler = Callable[[web.Request, str], Awaitable[web.StreamResponse]]
+Handler = Callable[[Call], Awaitable[web.StreamResponse]]
+
+PAGE_SIZES = range(1, 1001)
+ANY_COUNT = range(10**15)
 
 
-def guarded(admission: Admission, handler: CallerHandler) -> Handler:
-    """Identifies the caller for `handler`, and renders its errors."""
+class Access(enum.Enum):
+    LOOPBACK_OR_CALLER = enum.auto()
+    CALLER = enum.auto()
+    ADMIN = enum.auto()
 
-    async def handle(request: web.Request) -> web.StreamResponse:
+
+def guarded(services: Services, access: Access, **handlers: Mapping[str, Handler]) -> list[web.RouteDef]:
+    """Routes, given by method and path, that identify the caller, record denials and render errors."""
+    by_path: dict[str, dict[str, Handler]] = {}
+    for method, table in handlers.items():
+        for path, handler in table.items():
+            by_path.setdefault(path, {})[method.upper()] = handler
+    return [web.route("*", path, _Guard(services, access, table).handle) for path, table in by_path.items()]
+
+
+class _Guard:
+    def __init__(self, services: Services, access: Access, handlers: dict[str, Handler]) -> None:
+        self._services = services
+        self._access = access
+        self._handlers = handlers
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        call = Call(request, self._services.policy.current)
         try:
-            return await handler(request, admission.identify(request))
+            if cors.is_preflight(request):
+                check_page(call)
+                return cors.preflight_response(request)
+            return await self._handler(call)(call)
+        except LedgerError as error:
+            return downstream.error_response(ProxyError(503, "storage_failed", f"Storage failed: {error}"))
         except ProxyError as error:
-            return error_response(error)
+            response = await downstream.fail(call, error)
+            if isinstance(error, DenialError):
+                self._services.recorder.record(call)
+            return response
 
-    return handle
-
-
-def json_response(value: Any, status: int = 200) -> web.Response:
-    headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
-    return web.Response(
-        status=status, body=exact_json.dump(value), content_type="application/json", headers=headers
-    )
+    def _handler(self, call: Call) -> Handler:
+        caller = identify(call, keyless_on_loopback=self._access is Access.LOOPBACK_OR_CALLER)
+        if self._access is Access.ADMIN and not caller.admin:
+            message = f"Only an admin may call this route. See callers.{caller.name}.admin in the policy."
+            raise DenialError("not_admin", message)
+        method = "GET" if call.request.method == "HEAD" else call.request.method
+        if handler := self._handlers.get(method) or self._handlers.get("ANY"):
+            return handler
+        error = ProxyError(405, "no_such_route", f"This route takes {' or '.join(self._handlers)}.")
+        error.headers["Allow"] = ", ".join(self._handlers)
+        raise error
 
 
 def number_parameter(request: web.Request, name: str, default: int, allowed: range) -> int:

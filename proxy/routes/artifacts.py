@@ -11,15 +11,14 @@ from interceptors.errors import ProxyError
 from interceptors.outputs.shortening import original_of_bytes
 from interceptors.retrieval.pages import require_line
 from proxy import ranges
-from proxy.admission import Admission
 from proxy.bodies import read_body
+from proxy.call import Call
 from proxy.descriptions import describe_artifact, describe_hit
-from proxy.downstream import abort, error_response
-from proxy.routes import guarded, json_response, number_parameter
-from proxy.threads import Threads
+from proxy.downstream import abort, error_response, json_response
+from proxy.routes import ANY_COUNT, PAGE_SIZES, Access, guarded, number_parameter
+from proxy.services import Services
 from storage import errors, search
 from storage.catalogue import Artifact
-from storage.store import Store
 
 T = TypeVar("T")
 
@@ -32,8 +31,6 @@ _STATUSES = {
     errors.CorruptArtifactError: 500,
 }
 _BATCH_BYTES = 2**20
-_PAGE_SIZES = range(1, 1001)
-_ANY_COUNT = range(10**15)
 # Tool output is untrusted: a browser must show it as text and run nothing in it.
 _TEXT_HEADERS = {
     "Content-Type": "text/plain; charset=utf-8",
@@ -45,56 +42,58 @@ _TEXT_HEADERS = {
 
 
 class ArtifactRoutes:
-    def __init__(self, admission: Admission, store: Store, threads: Threads, max_body: int) -> None:
-        self._admission = admission
-        self._store = store
-        self._threads = threads
-        self._max_body = max_body
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._store = services.store
+        self._threads = services.pools.retrieval
 
     def table(self) -> list[web.RouteDef]:
-        guard = functools.partial(guarded, self._admission)
-        return [
-            web.get("/artifacts", guard(self._list)),
-            web.post("/artifacts", guard(self._ingest)),
-            web.get("/artifacts/{id}", guard(functools.partial(self._content, raw=False))),
-            web.get("/artifacts/{id}/raw", guard(functools.partial(self._content, raw=True))),
-            web.get("/artifacts/{id}/meta", guard(self._meta)),
-            web.get("/artifacts/{id}/search", guard(self._search)),
-            web.route("*", "/artifacts", guard(self._no_such_route)),
-            web.route("*", "/artifacts/{rest:.*}", guard(self._no_such_route)),
-        ]
+        return guarded(
+            self._services,
+            Access.CALLER,
+            get={
+                "/artifacts": self._list,
+                "/artifacts/{id}": functools.partial(self._content, raw=False),
+                "/artifacts/{id}/raw": functools.partial(self._content, raw=True),
+                "/artifacts/{id}/meta": self._meta,
+                "/artifacts/{id}/search": self._search,
+            },
+            post={"/artifacts": self._ingest},
+            any={"/artifacts/{rest:.*}": self._no_such_route},
+        )
 
-    async def _list(self, request: web.Request, caller: str) -> web.Response:
-        limit = number_parameter(request, "limit", 100, _PAGE_SIZES)
-        skip = number_parameter(request, "offset", 0, _ANY_COUNT)
+    async def _list(self, call: Call) -> web.Response:
+        request, caller = call.request, _grantee(call)
+        limit = number_parameter(request, "limit", 100, PAGE_SIZES)
+        skip = number_parameter(request, "offset", 0, ANY_COUNT)
         page = await self._stored(lambda: self._store.catalogue.newest(caller, limit + 1, skip))
         following = request.rel_url.update_query(offset=skip + limit) if len(page) > limit else None
         return json_response(
             {"items": [*map(describe_artifact, page[:limit])], "next": following and str(following)}
         )
 
-    async def _ingest(self, request: web.Request, caller: str) -> web.Response:
-        with self._admission.place():
-            raw = (await read_body(request, self._max_body, self._threads)).plain
+    async def _ingest(self, call: Call) -> web.Response:
+        with self._services.admission.place(call):
+            raw = (await read_body(call.request, self._services.limits.max_body, self._threads)).plain
             if raw is None:
                 raise ProxyError(415, "unknown_encoding", "Send the body plain, or as gzip, deflate or zstd.")
-            call = ToolCall("", request.query.get("tool", ""), "")
+            made = ToolCall("", call.request.query.get("tool", ""), "")
             artifact = await self._stored(
-                lambda: self._store.artifacts.put(caller, original_of_bytes(raw, call))
+                lambda: self._store.artifacts.put(call.caller_name, original_of_bytes(raw, made))
             )
         response = json_response(describe_artifact(artifact), 201)
         response.headers[hdrs.LOCATION] = f"/artifacts/{artifact.id}"
         return response
 
-    async def _meta(self, request: web.Request, caller: str) -> web.Response:
-        return json_response(describe_artifact(await self._find(request, caller)))
+    async def _meta(self, call: Call) -> web.Response:
+        return json_response(describe_artifact(await self._find(call)))
 
-    async def _search(self, request: web.Request, caller: str) -> web.Response:
-        artifact = await self._find(request, caller)
+    async def _search(self, call: Call) -> web.Response:
+        request, artifact = call.request, await self._find(call)
         context = number_parameter(request, "context", 0, range(search.MAX_CONTEXT + 1))
-        limit = number_parameter(request, "limit", 100, _PAGE_SIZES)
-        line = number_parameter(request, "start_line", 1, _ANY_COUNT[1:])
-        start = search.Place(line, number_parameter(request, "offset", 0, _ANY_COUNT))
+        limit = number_parameter(request, "limit", 100, PAGE_SIZES)
+        line = number_parameter(request, "start_line", 1, ANY_COUNT[1:])
+        start = search.Place(line, number_parameter(request, "offset", 0, ANY_COUNT))
 
         def find() -> dict[str, Any]:
             pattern = search.compile_pattern(request.query.get("pattern", ""))
@@ -106,8 +105,8 @@ class ArtifactRoutes:
 
         return json_response(await self._stored(find))
 
-    async def _content(self, request: web.Request, caller: str, *, raw: bool) -> web.StreamResponse:
-        artifact = await self._find(request, caller)
+    async def _content(self, call: Call, *, raw: bool) -> web.StreamResponse:
+        request, artifact = call.request, await self._find(call)
         etag = artifact.sha256 if raw or not artifact.view else f"{artifact.sha256}.{artifact.view}"
         headers = _TEXT_HEADERS | {"ETag": f'"{etag}"'}
         if any(tag.value in (etag, "*") for tag in request.if_none_match or ()):
@@ -135,9 +134,9 @@ class ArtifactRoutes:
             abort(request)
         return response
 
-    async def _no_such_route(self, request: web.Request, _caller: str) -> web.Response:
+    async def _no_such_route(self, _call: Call) -> web.Response:
         raise ProxyError(
-            404 if request.method in (hdrs.METH_GET, hdrs.METH_HEAD) else 405,
+            404,
             "no_such_route",
             "Use GET or POST /artifacts, or GET /artifacts/ID with nothing, /raw, /meta or /search after it.",
         )
@@ -162,8 +161,10 @@ class ArtifactRoutes:
         with self._store.artifacts.open(artifact, raw=raw) as text:
             return text.read(span.start, span.stop)
 
-    async def _find(self, request: web.Request, caller: str) -> Artifact:
-        return await self._stored(lambda: self._store.artifacts.find(caller, request.match_info["id"]))
+    async def _find(self, call: Call) -> Artifact:
+        return await self._stored(
+            lambda: self._store.artifacts.find(_grantee(call), call.request.match_info["id"])
+        )
 
     async def _stored(self, work: Callable[[], T]) -> T:
         try:
@@ -172,6 +173,11 @@ class ArtifactRoutes:
             raise ProxyError(_STATUSES[type(error)], error.code, str(error), retryable=False) from error
         except (errors.StoreError, errors.LedgerError, OSError) as error:
             raise ProxyError(503, "storage_failed", f"Storage failed: {error}") from error
+
+
+def _grantee(call: Call) -> str | None:
+    """None for an admin, for whom any grant will do. The trusted user has only its own."""
+    return None if call.policy.callers and call.caller and call.caller.admin else call.caller_name
 
 
 def _unsatisfiable(size: int) -> web.Response:

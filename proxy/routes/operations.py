@@ -6,37 +6,36 @@ from collections import Counter
 from aiohttp import hdrs, web
 from prometheus_client.exposition import choose_encoder
 
-from proxy.admission import Admission
-from proxy.metrics import Metrics
-from proxy.routes import guarded, json_response
-from proxy.threads import Threads
+from proxy.call import Call
+from proxy.downstream import json_response
+from proxy.routes import Access, guarded
+from proxy.services import Services
 from storage.errors import LedgerError
-from storage.store import Store
 
 
 class OperationRoutes:
-    def __init__(self, admission: Admission, store: Store, metrics: Metrics, threads: Threads) -> None:
-        self._admission = admission
-        self._store = store
-        self._metrics = metrics
-        self._threads = threads
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._admission = services.admission
+        self._store = services.store
+        self._threads = services.pools.upkeep
         self._counted_failures: Counter[str] = Counter()
 
     def table(self) -> list[web.RouteDef]:
         handlers = {"/healthz": self._health, "/readyz": self._readiness, "/metrics": self._scrape}
-        return [web.get(path, guarded(self._admission, handler)) for path, handler in handlers.items()]
+        return guarded(self._services, Access.LOOPBACK_OR_CALLER, get=handlers)
 
-    async def _health(self, _request: web.Request, _caller: str) -> web.Response:
+    async def _health(self, _call: Call) -> web.Response:
         return json_response({"status": "ok"})
 
-    async def _readiness(self, _request: web.Request, _caller: str) -> web.Response:
+    async def _readiness(self, _call: Call) -> web.Response:
         problems = self._store.problems | ({"server": "shutting down"} if self._admission.draining else {})
         return json_response(
             {"status": "degraded" if problems else "ok", "problems": problems}, 503 if problems else 200
         )
 
-    async def _scrape(self, request: web.Request, _caller: str) -> web.Response:
-        metrics, store = self._metrics, self._store
+    async def _scrape(self, call: Call) -> web.Response:
+        metrics, store = self._services.metrics, self._store
         with contextlib.suppress(LedgerError):
             count, size = await self._threads.run(store.catalogue.totals)
             metrics.artifacts.set(count)
@@ -46,6 +45,6 @@ class OperationRoutes:
             metrics.storage_up.labels(part).set(part not in store.problems)
             metrics.storage_failures.labels(part).inc(failures - self._counted_failures[part])
             self._counted_failures[part] = failures
-        encode, content_type = choose_encoder(request.headers.get(hdrs.ACCEPT, ""))
+        encode, content_type = choose_encoder(call.request.headers.get(hdrs.ACCEPT, ""))
         body = await self._threads.run(encode, metrics.registry)
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: content_type})

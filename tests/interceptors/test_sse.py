@@ -45,3 +45,12 @@ def test_new_data_keeps_the_other_fields():
 def test_an_endless_event_is_refused():
     with pytest.raises(ProxyError, match="more than 100 bytes"):
         split([b"data: ", *[b"x" * 10] * 11], limit=100)
+
+
+@given(st.lists(st.integers(0, 120), max_size=6), st.booleans())
+def test_keepalives_are_no_activity_wherever_they_are_cut(cuts, with_news):
+    stream = b": data: not news, however long this comment runs\r\n\r\n"
+    stream += b'event: ping\ndata: {"type": "ping"}\n\ndata:\n\n'
+    stream += b'data: {"a": 1}\n\n' * with_news
+    places, activity = [0, *sorted(cuts), len(stream)], sse.Activity()
+    assert sum(activity.shows_in(stream[start:end]) for start, end in itertools.pairwise(places)) == with_news

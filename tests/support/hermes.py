@@ -5,7 +5,7 @@ import json
 import os
 import sqlite3
 import time
-from contextlib import closing
+from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
 
@@ -66,6 +66,16 @@ class Hermes:
                 process.kill()
         assert process.returncode == 0, output.decode()
         return output.decode()
+
+    @asynccontextmanager
+    async def gateway(self):
+        with (self.home / "gateway.log").open("wb") as log:
+            process = await self.start("gateway", "run", output=log)
+        try:
+            yield
+        finally:
+            process.kill()
+            await process.wait()
 
     def history(self):
         """The role, content and tool calls of each message that Hermes has kept."""

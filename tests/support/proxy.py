@@ -11,11 +11,12 @@ from pathlib import Path
 
 import openai
 from prometheus_client.parser import text_string_to_metric_families
+from yarl import URL
 
 from interceptors.outputs.settings import Mode, OutputSettings
 from interceptors.routing import Upstream
 from proxy.server import Server
-from proxy.settings import Limits, Settings
+from proxy.settings import Limits, PolicyOptions, Settings
 from storage.retention import Retention
 
 ROOT = Path(__file__).parents[2]
@@ -59,7 +60,9 @@ class Client:
         return response
 
     async def fetch(self, path, method="GET", **options):
-        async with self.http.request(method, f"{self.url}{path}", **options) as response:
+        async with self.http.request(
+            method, URL(f"{self.url}{path}", encoded=True) if "%" in path else f"{self.url}{path}", **options
+        ) as response:
             response.data = await response.read()
         return response
 
@@ -96,18 +99,21 @@ class Client:
 
 
 class InProcessProxy(Client):
-    async def start(self, upstream, data, mode="handlers", **given):
+    async def start(self, upstream, data, mode="handlers", policy=None, **given):
         def part(kind):
             return {
                 field.name: given.pop(field.name) for field in dataclasses.fields(kind) if field.name in given
             }
 
         settings = Settings(
-            Upstream.parse("default", upstream),
+            PolicyOptions(
+                upstream and Upstream.parse("default", upstream),
+                policy,
+                OutputSettings(Mode(mode), **part(OutputSettings)),
+                Retention(**part(Retention)),
+            ),
             data,
             port=0,
-            outputs=OutputSettings(Mode(mode), **part(OutputSettings)),
-            retention=Retention(**part(Retention)),
             limits=Limits(**part(Limits)),
             **given,
         )

@@ -1,5 +1,7 @@
 """OpenAI's Chat Completions, which nearly every model server speaks."""
 
+from collections.abc import Mapping
+
 from interceptors import exact_json, sse
 from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
 from interceptors.dialects.chat.request import ChatRequest
@@ -16,8 +18,8 @@ class ChatCompletions:
     def handles(self, method: str, path: str) -> bool:
         return method == "POST" and path.rstrip("/").endswith("/chat/completions")
 
-    def parse_request(self, body: bytes) -> ModelRequest:
-        return ChatRequest(body)
+    def parse_request(self, fields: Mapping[str, bytes]) -> ModelRequest:
+        return ChatRequest(fields)
 
     def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader:
         return StreamReader(options) if streamed else WholeReader(options)

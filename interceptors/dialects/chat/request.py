@@ -1,7 +1,6 @@
 """A Chat Completions request: where its results and tools sit, and how to edit them in place."""
 
-import codecs
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from interceptors import exact_json
@@ -21,8 +20,8 @@ _CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 
 class ChatRequest:
-    def __init__(self, body: bytes) -> None:
-        self._fields = exact_json.members(body.removeprefix(codecs.BOM_UTF8))
+    def __init__(self, fields: Mapping[str, bytes]) -> None:
+        self._fields = dict(fields)
         self._entries = exact_json.items(self._fields.get("messages", b""))
         self._restored: dict[int, Sequence[bytes]] = {}
         self._edited = False

@@ -1,0 +1,1 @@
+"""Route policy: who may call what. Everything here fails closed."""

@@ -1,0 +1,111 @@
+"""What a request asks for, reduced to what policy decides on. Every entrance makes one of these."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from urllib.parse import parse_qsl, unquote
+
+from interceptors.errors import DenialError, ProxyError, quoted
+from interceptors.exact_json import as_list
+from interceptors.policy.lineage import Lineage, read_lineage
+from interceptors.policy.model import Alias, Policy
+from interceptors.policy.operations import Endpoint, Operation, endpoint_of
+from interceptors.policy.payload import Payload, read_object
+from interceptors.routing import Kind, split_target
+
+_LONGEST_NAME = 500
+# Each of these is one path to us and may be another to the upstream.
+_AMBIGUOUS_PATH = re.compile(r"%(?:2f|5c|25|[01][0-9a-f])|\\|//", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    upstream: str
+    """A name, which the policy may not know."""
+    method: str
+    path: str
+    """Within the upstream, decoded."""
+    raw_path: str = ""
+    endpoint: Endpoint = field(default_factory=lambda: Endpoint(Operation.OTHER))
+    models: Sequence[str] = ()
+    """Every model that it names, as the caller spelt it. The first is the one asked for."""
+    alias: Alias | None = None
+    lineage: Lineage = field(default_factory=Lineage)
+    choice: object = None
+    rpcs: Sequence[tuple[str, str]] = ()
+    """The method of each JSON-RPC request, and the name in its parameters."""
+    flaw: str | None = None
+    """Why the body can't be trusted to mean to the upstream what it means to us."""
+
+    @property
+    def model(self) -> str:
+        return self.models[0] if self.models else ""
+
+    @property
+    def starts_work(self) -> bool:
+        """Limits apply to these alone, so a caller at its limit can still watch and stop what it began."""
+        working = self.endpoint.operation in (Operation.INFER, Operation.CHAT, Operation.START_RUN)
+        return working or any(method == "tools/call" for method, _ in self.rpcs)
+
+
+def read_ask(policy: Policy, method: str, raw_path: str, query: str, payload: Payload) -> Ask:
+    named, within = split_target(raw_path)
+    if policy.callers and _AMBIGUOUS_PATH.search(raw_path):
+        message = "The path has a doubled or encoded slash, or an encoded % or control code. Send it plain."
+        raise DenialError("bad_path", message, status=400)
+    path = unquote(within).rstrip("/")
+    models, flaw = _models(payload, path, query)
+    alias = policy.aliases.get(models[0]) if models else None
+    if named is not None and alias and alias.upstream != named:
+        alias = None
+    name = named if named is not None else alias.upstream if alias else policy.default_upstream
+    if name is None:
+        raise ProxyError(
+            404,
+            "unknown_upstream",
+            f"No upstream serves the model {quoted(models[0] if models else '')}, and the policy has no "
+            "default_upstream. Name an alias from /v1/models, or call /to/NAME.",
+        )
+    if (upstream := policy.upstreams.get(name)) is None:
+        return Ask(name, method, path, within, models=models)
+
+    endpoint = endpoint_of(upstream.kind, method, path)
+    hands_over = endpoint.operation in (Operation.CHAT, Operation.START_RUN)
+    try:
+        lineage = read_lineage(payload.task) if hands_over else Lineage()
+        choice = payload.get("choice")
+        rpcs, rpc_flaw = _rpcs(payload) if upstream.kind is Kind.MCP else ((), None)
+    except ValueError:
+        return Ask(name, method, path, within, endpoint, models, flaw="has a part that can't be read")
+    if payload.batch is not None and upstream.kind is not Kind.MCP:
+        flaw = "is not a JSON object"
+    flaw = payload.flaw or flaw or rpc_flaw
+    return Ask(name, method, path, within, endpoint, models, alias, lineage, choice, rpcs, flaw)
+
+
+def _models(payload: Payload, path: str, query: str) -> tuple[list[str], str | None]:
+    """Ollama also takes `name`, OpenRouter a list of fallbacks, and llama.cpp's router a query parameter."""
+    try:
+        given = [payload.get("model"), *as_list(payload.get("models"))]
+        given += [payload.get("name")] if path == "/api/show" else []
+    except ValueError:
+        return [], "has a model that can't be read"
+    given += [value for name, value in parse_qsl(query) if name == "model"] if query else []
+    names = [name for name in given if isinstance(name, str) and 0 < len(name) <= _LONGEST_NAME]
+    if len(names) < sum(name not in (None, "") for name in given):
+        return names, f"names a model by something other than a text of up to {_LONGEST_NAME} characters"
+    if names and not given[0] and path != "/api/show" and payload.fields:
+        return names, 'names a model, but not under "model"'
+    return names, None
+
+
+def _rpcs(payload: Payload) -> tuple[list[tuple[str, str]], str | None]:
+    rpcs = []
+    for message in [payload] if payload.batch is None else payload.batch:
+        if "method" in message.fields:
+            method = message.text("method")
+            params = read_object(message.fields.get("params", b"{}")) if method == "tools/call" else Payload()
+            if params.flaw:
+                return [], params.flaw
+            rpcs.append((method, params.text("name")))
+    return rpcs, None

@@ -1,0 +1,135 @@
+"""The one function that says whether a caller may do what it asks. It needs no network and no storage."""
+
+from dataclasses import dataclass
+
+from interceptors.errors import DenialError, ProxyError, quoted
+from interceptors.patterns import Patterns
+from interceptors.policy.ask import Ask
+from interceptors.policy.model import Caller, Policy, Route
+from interceptors.policy.operations import Operation
+from interceptors.routing import Kind, Upstream
+
+_DEFAULT_MODELS = ("", "hermes", "hermes-agent")
+_MCP_METHODS = Patterns(
+    [
+        "initialize",
+        "server/discover",
+        "ping",
+        "notifications/*",
+        "logging/setLevel",
+        "tools/list",
+        "tools/call",
+    ]
+)
+_OPEN = Route()
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    upstream: Upstream
+    route: Route
+
+    @property
+    def api_key(self) -> str | None:
+        return self.route.api_key or self.upstream.api_key
+
+
+def authorise(policy: Policy, caller: Caller, ask: Ask) -> Grant:
+    """Raises DenialError, which names the caller, the route and what is missing."""
+    upstream = policy.upstreams.get(ask.upstream)
+    check = _Check(caller, ask)
+    if not policy.callers:
+        if upstream is None:
+            known = ", ".join(f"/to/{name}" for name in policy.upstreams)
+            raise ProxyError(404, "unknown_upstream", f"Toolweir has no such upstream. It has {known}.")
+        route = _OPEN
+    elif upstream is None or upstream.name not in caller.routes:
+        raise check.denial("no_route", "it has no route there", "routes")
+    else:
+        route = caller.routes[upstream.name]
+        check.lane_and_self(upstream, policy.upstreams.get(caller.name))
+        check.capability(route)
+        check.readable()
+        check.models(upstream, route)
+        check.tools(route)
+    check.approval()
+    check.hops()
+    return Grant(upstream, route)
+
+
+def means_default(upstream: Upstream, model: str) -> bool:
+    """Whether an agent takes this name for its own default model."""
+    return model in _DEFAULT_MODELS or model == upstream.name
+
+
+@dataclass(frozen=True, slots=True)
+class _Check:
+    caller: Caller
+    ask: Ask
+
+    def denial(self, code: str, reason: str, *rule: str, status: int = 403) -> DenialError:
+        """`rule` is the key in the caller's entry that would have to change."""
+        place = ("callers", self.caller.name, *rule) if rule else ()
+        mend = f" See {'.'.join(place)} in the policy." if place else ""
+        message = f"Toolweir refused a call from {self.caller.name} to {quoted(self.ask.upstream)}: {reason}."
+        return DenialError(code, message + mend, status=status, rule=place)
+
+    def lane_and_self(self, upstream: Upstream, own: Upstream | None) -> None:
+        if upstream.lane not in self.caller.lanes:
+            raise self.denial("lane", f"that is in the {upstream.lane} lane, which the caller lacks", "lanes")
+        if own and own.address == upstream.address and not self.caller.allow_self:
+            raise self.denial("self_call", "that is the caller itself, which needs allow_self", "allow_self")
+
+    def capability(self, route: Route) -> None:
+        ask = self.ask
+        if route.capabilities.isdisjoint(ask.endpoint.capabilities):
+            what = f"{ask.method} {quoted(ask.path or '/')}"
+            if not ask.endpoint.capabilities:
+                raise self.denial("path", f"no capability grants {what} at that kind of upstream")
+            needed = " or ".join(ask.endpoint.capabilities)
+            reason = f"{what} needs the capability {needed}"
+            raise self.denial("capability", reason, "routes", ask.upstream, "capabilities")
+
+    def readable(self) -> None:
+        if self.ask.flaw:
+            raise self.denial("unreadable_body", f"the body {self.ask.flaw}", status=400)
+
+    def models(self, upstream: Upstream, route: Route) -> None:
+        if route.models is None:
+            return
+        rule = ("routes", upstream.name, "models")
+        if upstream.kind is Kind.MODEL and self.ask.starts_work and not self.ask.models:
+            raise self.denial("model", f"it names no model, and the route allows {route.models}", *rule)
+        for name in self.ask.models:
+            if name not in route.models and not (
+                upstream.kind is Kind.AGENT and means_default(upstream, name)
+            ):
+                raise self.denial("model", f"the model {quoted(name)} is not among {route.models}", *rule)
+
+    def tools(self, route: Route) -> None:
+        for method, tool in self.ask.rpcs:
+            if method not in _MCP_METHODS:
+                raise self.denial("mcp_method", f"no capability grants the method {quoted(method)}")
+            if method == "tools/call" and route.tools is not None and tool not in route.tools:
+                reason = f"the tool {quoted(tool)} is not among {route.tools}"
+                raise self.denial("tool", reason, "routes", self.ask.upstream, "tools")
+
+    def approval(self) -> None:
+        """Hermes settles approvals by their place in a queue, so a yes may reach another command."""
+        choice = self.ask.choice
+        denies = isinstance(choice, str) and choice.strip().lower() == "deny" and not self.ask.flaw
+        if self.ask.endpoint.operation is Operation.ANSWER_APPROVAL and not denies:
+            reason = 'an approval can only be denied through the proxy, with {"choice": "deny"}'
+            raise self.denial("approval", reason)
+
+    def hops(self) -> None:
+        lineage, own_limit = self.ask.lineage, self.caller.max_hops
+        if lineage.hop is None:
+            return
+        if own_limit is not None and lineage.hop > own_limit:
+            raise self.denial(
+                "hops", f"this is hop {lineage.hop}, and its max_hops is {own_limit}", "max_hops"
+            )
+        if lineage.max_hops is not None and lineage.hop > lineage.max_hops:
+            reason = f"this is hop {lineage.hop}, and the task's own max_hops is {lineage.max_hops}"
+            raise self.denial("hops", reason)

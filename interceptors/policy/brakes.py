@@ -1,0 +1,75 @@
+"""A route's limits on calls and tokens. They count what we see, so no model can talk its way past them."""
+
+import contextlib
+import math
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+
+from interceptors.errors import DenialError
+from interceptors.policy.model import RouteLimits
+from storage.calls import DAY, day_of
+
+Edge = tuple[str, str]
+"""A caller and an upstream."""
+
+_MINUTE = 60
+_BUSY_RETRY_SECONDS = 5
+
+
+class Brakes:
+    """Counts outlast a reload. Tokens are counted on every route, so a new limit starts from the truth."""
+
+    def __init__(self, clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
+        self._open: Counter[Edge] = Counter()
+        self._starts: defaultdict[Edge, deque[float]] = defaultdict(deque)
+        self._day = day_of(clock())
+        self._tokens: Counter[Edge] = Counter()
+
+    def resume(self, tokens_today: Mapping[Edge, int]) -> None:
+        self._today().update(tokens_today)
+
+    def spend(self, edge: Edge, tokens: int) -> None:
+        self._today()[edge] += tokens
+
+    @contextlib.contextmanager
+    def hold(self, edge: Edge, limits: RouteLimits) -> Iterator[None]:
+        """Count a call for as long as it is open, or refuse it."""
+        now = self._clock()
+        if limits.tokens_per_day and self._today()[edge] >= limits.tokens_per_day:
+            raise _refusal(edge, "tokens_per_day", limits.tokens_per_day, DAY - now % DAY)
+        if limits.concurrent_calls and self._open[edge] >= limits.concurrent_calls:
+            raise _refusal(edge, "concurrent_calls", limits.concurrent_calls, _BUSY_RETRY_SECONDS)
+        if most := limits.calls_per_minute:
+            starts = self._starts[edge]
+            while starts and not now - _MINUTE < starts[0] <= now:  # the clock may also have been set back
+                starts.popleft()
+            if len(starts) >= most:
+                raise _refusal(edge, "calls_per_minute", most, starts[-most] + _MINUTE - now)
+            starts.append(now)
+        self._open[edge] += 1
+        try:
+            yield
+        finally:
+            self._open[edge] -= 1
+
+    def _today(self) -> Counter[Edge]:
+        if (day := day_of(self._clock())) != self._day:
+            self._day, self._tokens = day, Counter()
+        return self._tokens
+
+
+def _refusal(edge: Edge, limit: str, value: int, seconds: float) -> DenialError:
+    caller, upstream = edge
+    rule, wait = ("callers", caller, "routes", upstream, "limits", limit), max(math.ceil(seconds), 1)
+    error = DenialError(
+        limit,
+        f"Toolweir refused a call from {caller} to '{upstream}': it has used its {limit} of {value:,}. "
+        f"Try again in {wait} s, or raise {'.'.join(rule)} in the policy.",
+        status=429,
+        rule=rule,
+    )
+    error.headers["Retry-After"] = str(wait)
+    error.retryable = wait <= _MINUTE
+    return error

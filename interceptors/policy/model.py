@@ -1,0 +1,90 @@
+"""A policy, as calls use it. It never changes: a reload makes a new one."""
+
+import enum
+import hashlib
+import hmac
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from interceptors.outputs.settings import OutputSettings
+from interceptors.patterns import Patterns
+from interceptors.routing import Lane, Upstream
+from storage.retention import Retention
+from storage.text import to_bytes
+
+
+class Capability(enum.StrEnum):
+    INFER = "infer"
+    CHAT = "chat"
+    DISPATCH = "dispatch"
+    TOOLS = "tools"
+
+
+@dataclass(frozen=True, slots=True)
+class RouteLimits:
+    concurrent_calls: int | None = None
+    calls_per_minute: int | None = None
+    tokens_per_day: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    capabilities: frozenset[Capability] = frozenset()
+    models: Patterns | None = None
+    tools: Patterns | None = None
+    api_key: str | None = field(default=None, repr=False)
+    limits: RouteLimits = RouteLimits()
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    name: str
+    key_hash: bytes = field(default=b"", repr=False)
+    admin: bool = False
+    lanes: frozenset[Lane] = frozenset([Lane.RUNTIME])
+    allow_self: bool = False
+    max_hops: int | None = None
+    routes: Mapping[str, Route] = field(default_factory=dict)
+
+
+LOCAL_USER = Caller("local", admin=True)
+"""The one caller of a policy that names none."""
+
+
+@dataclass(frozen=True, slots=True)
+class Alias:
+    name: str
+    upstream: str
+    model: str
+    context: int | None = None
+    promote_to: str | None = None
+
+
+@dataclass(frozen=True)
+class Policy:
+    upstreams: Mapping[str, Upstream]
+    default_upstream: str | None = None
+    aliases: Mapping[str, Alias] = field(default_factory=dict)
+    callers: Mapping[str, Caller] = field(default_factory=dict)
+    hosts: Patterns = field(default_factory=Patterns)
+    origins: frozenset[str] = frozenset()
+    outputs: OutputSettings = field(default_factory=OutputSettings)
+    retention: Retention = field(default_factory=Retention)
+    record_tasks: bool = False
+
+    @cached_property
+    def _by_key(self) -> dict[bytes, Caller]:
+        return {caller.key_hash: caller for caller in self.callers.values()}
+
+    def caller_with(self, key: str) -> Caller | None:
+        """Only hashes are looked up and compared, so the time taken says nothing about any key."""
+        if not self.callers:
+            return LOCAL_USER
+        hashed = hash_key(key)
+        caller = self._by_key.get(hashed)
+        return caller if caller and hmac.compare_digest(caller.key_hash, hashed) else None
+
+
+def hash_key(key: str) -> bytes:
+    return hashlib.sha256(to_bytes(key)).digest()

@@ -1,0 +1,88 @@
+"""Which caller each run and session at an agent belongs to. The agent can't tell: all come with one key.
+
+These methods use the ledger, so they block.
+"""
+
+import enum
+
+from interceptors import exact_json
+from interceptors.errors import DenialError, ProxyError, quoted
+from interceptors.exact_json import as_list, as_object
+from interceptors.history import key
+from interceptors.policy.ask import Ask
+from interceptors.policy.operations import Operation
+from interceptors.policy.payload import Payload, text_of
+from storage.pins import Pin, Pins
+
+
+class Thing(enum.StrEnum):
+    """Stored keys hold these values."""
+
+    RUN = "run"
+    SESSION = "session"
+    MEMORY_SCOPE = "session key"
+    OPENING = "opening"
+    RUN_USAGE = "run usage"
+
+
+class Ownership:
+    def __init__(self, pins: Pins, caller: str, upstream: str) -> None:
+        self._pins = pins
+        self._caller = caller
+        self._upstream = upstream
+
+    def check(self, ask: Ask, payload: Payload, sessions: list[str], scopes: list[str]) -> None:
+        """What we have never seen is refused too: it may be one of the agent's own conversations."""
+        if ask.endpoint.run:
+            self._require(Thing.RUN, ask.endpoint.run)
+        if ask.endpoint.operation is Operation.START_RUN:
+            if payload.get("previous_response_id"):
+                raise self._denial("previous_response_id may name another caller's history. Use session_id")
+            if session := payload.get("session_id"):
+                sessions = [*sessions, session if isinstance(session, str) else ""]
+        for session in sessions:
+            self._require(Thing.SESSION, session)
+        for scope in scopes:
+            if not self.claim(Thing.MEMORY_SCOPE, scope):
+                raise self._denial(f"the session key {quoted(scope)} belongs to another caller")
+
+    def claim(self, thing: Thing, name: str) -> bool:
+        """True if it is this caller's, now or from before."""
+        pin = Pin(self._key(thing, name), self._caller.encode())
+        return self._pins.claim([pin]).get(pin.key, pin.value) == pin.value
+
+    def first_report_of_usage(self, run: str) -> bool:
+        """A run's usage shows in its last event and in every later status, and must count once."""
+        return not self._pins.claim([Pin(self._key(Thing.RUN_USAGE, run), b"")])
+
+    def messages_kept_apart(self, payload: Payload) -> bytes | None:
+        """Other messages for a chat without a session id, if another caller has opened with the same words.
+
+        Hermes derives a session from the system text and the first user message, so the two would share one.
+        """
+        messages = [as_object(message) for message in as_list(payload.get("messages"))]
+        opening = [message for message in messages if message.get("role") == "system"]
+        opening += [message for message in messages if message.get("role") == "user"][:1]
+        if not opening or self.claim(Thing.OPENING, "".join("".join(map(text_of, opening)).split())):
+            return None
+        mark = exact_json.dump({"role": "system", "content": f"Caller: {self._caller}"})
+        return exact_json.join_items([mark, *exact_json.items(payload.fields["messages"])])
+
+    def _require(self, thing: Thing, name: str) -> None:
+        pin = self._key(thing, name)
+        owner = self._pins.get([pin]).get(pin)
+        if owner is None and not self._pins.complete:
+            message = (
+                f"Toolweir's ledger is failing, so it can't tell whose {thing} this is. Try again later."
+            )
+            raise ProxyError(503, "storage_failed", message)
+        if owner != self._caller.encode():
+            mend = ". Create a session with POST /api/sessions first" if thing is Thing.SESSION else ""
+            raise self._denial(f"the {thing} {quoted(name)} is not one that it began through Toolweir{mend}")
+
+    def _key(self, thing: Thing, name: str) -> bytes:
+        return key("owner", self._upstream, thing, name)
+
+    def _denial(self, reason: str) -> DenialError:
+        message = f"Toolweir refused a call from {self._caller} to '{self._upstream}': {reason}."
+        return DenialError("not_owner", message)

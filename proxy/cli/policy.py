@@ -1,0 +1,134 @@
+"""`toolweir policy`."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from interceptors.routing import Upstream
+from proxy.cli import options
+from proxy.cli.terminal import printable
+from proxy.policy.findings import PolicyError, suggestion
+from proxy.settings import PolicyOptions
+
+if TYPE_CHECKING:
+    from proxy.policy.loading import Loaded
+
+_file = click.argument("file", type=click.Path(path_type=Path, readable=False), envvar="TOOLWEIR_POLICY")
+
+
+@contextlib.contextmanager
+def _reporting() -> Iterator[None]:
+    try:
+        yield
+    except PolicyError as error:
+        for finding in error.findings:
+            click.echo(printable(str(finding)), err=True)
+        click.get_current_context().exit(1)
+
+
+def _load(file: Path, upstream: Upstream | None, *, needs_secrets: bool = True) -> "Loaded":
+    from proxy.policy.document import read_bytes
+    from proxy.policy.loading import load
+
+    def variable(name: str) -> str | None:
+        return os.environ.get(name) or (os.environ.get(name) if needs_secrets else f"http://{name}.invalid")
+
+    with _reporting():
+        return load(str(file), read_bytes(file), PolicyOptions(upstream), variable)
+
+
+@click.group()
+def policy() -> None:
+    """Write a policy file, check it, and ask what it allows."""
+
+
+@policy.command()
+@_file
+@options.upstream
+@click.option("--strict", is_flag=True, help="Exit with 1 on a warning too.")
+def check(file: Path, upstream: Upstream | None, strict: bool) -> None:
+    """Check FILE as `serve` would read it, with this shell's variables."""
+    loaded = _load(file, upstream)
+    for warning in loaded.warnings:
+        click.echo(printable(str(warning)), err=True)
+    parts = {
+        "upstream": len(loaded.policy.upstreams),
+        "model alias": len(loaded.policy.aliases),
+        "caller": len(loaded.policy.callers),
+        "route": sum(len(caller.routes) for caller in loaded.policy.callers.values()),
+        "warning": len(loaded.warnings),
+    }
+    counts = (f"{n} {name}{('es' if name[-1] == 's' else 's') * (n != 1)}" for name, n in parts.items())
+    click.echo(printable(f"{file} is valid: {', '.join(counts)}"))
+    click.get_current_context().exit(int(strict and bool(loaded.warnings)))
+
+
+@policy.command()
+@_file
+@click.option("--caller", help="Who calls.")
+@click.option("--to", "--upstream", "to", metavar="NAME", help="The upstream. By default, the model's.")
+@click.option("--model", help="The model that the caller names.")
+@click.option("--method", default="POST", show_default=True)
+@click.option("--path", help="Within the upstream. By default /v1/chat/completions, or an MCP endpoint.")
+@click.option("--tool", help="The MCP tool that it calls.")
+@click.option("--hop", type=click.IntRange(0, 10**8), metavar="N", help="The hop count of a Herald task.")
+@click.option("--body", default="{}", metavar="JSON", help="The rest of the request.")
+def explain(file: Path, caller: str | None, **request: str | int | None) -> None:
+    """Say whether a call would be allowed, and by which rule. Exits with 1 if it would not."""
+    from interceptors.policy.model import LOCAL_USER
+    from proxy.policy.explanation import Question, explain_call
+
+    loaded = _load(file, None, needs_secrets=False)
+    callers = loaded.policy.callers
+    if callers and caller not in callers:
+        raise click.UsageError(
+            f"name one of the policy's callers with --caller; {suggestion(caller or '', callers)}"
+        )
+    try:
+        allowed, lines = explain_call(loaded, callers.get(caller or "", LOCAL_USER), Question(**request))  # type: ignore[arg-type]
+    except ValueError as error:
+        raise click.UsageError("--body must be a JSON object") from error
+    click.echo(printable("\n".join(lines)))
+    click.get_current_context().exit(int(not allowed))
+
+
+@policy.command()
+def schema() -> None:
+    """Print the file's JSON Schema, for an editor."""
+    from proxy.policy.schema import json_schema
+
+    click.echo(json.dumps(json_schema(), indent=2))
+
+
+@policy.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False), required=False)
+@options.upstream
+@click.option("--caller", help="The agent's name in the policy.")
+@click.option(
+    "--from-hermes",
+    metavar="CONFIG",
+    type=click.Path(path_type=Path, readable=False),
+    help="Import the model and the hermes_herald.profiles of this config.yaml.",
+)
+def init(file: Path | None, upstream: Upstream | None, caller: str | None, from_hermes: Path | None) -> None:
+    """Write a first policy to FILE, which must not exist, or else print it."""
+    from proxy.policy import starter
+
+    url = str(upstream) if upstream else None
+    with _reporting():
+        made = starter.from_hermes(from_hermes, url, caller) if from_hermes else starter.plain(url, caller)
+    if file is None:
+        click.echo(made.text(), nl=False)
+    else:
+        try:
+            with file.open("x", encoding="utf-8") as output:
+                output.write(made.text())
+        except OSError as error:
+            raise click.ClickException(f"can't create {file}: {(error.strerror or '').lower()}") from error
+    start = f"Start it with: toolweir serve --policy {file or 'FILE'}"
+    click.echo(printable(f"{made.instructions()}\n{start}"), err=True)

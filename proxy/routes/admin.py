@@ -1,0 +1,133 @@
+"""/admin: the calls, the graph of who may call whom and who did, and the policy's state."""
+
+import time
+from dataclasses import asdict
+from typing import Any
+
+from aiohttp import web
+
+from interceptors.errors import ProxyError, quoted
+from interceptors.policy.model import LOCAL_USER, Policy
+from proxy import units
+from proxy.call import Call
+from proxy.descriptions import describe_call, timestamp
+from proxy.downstream import json_response
+from proxy.routes import ANY_COUNT, PAGE_SIZES, Access, guarded, number_parameter
+from proxy.services import Services
+from storage.calls import Traffic
+
+_TEXT_FILTERS = (
+    "caller", "upstream", "operation", "model", "outcome", "run", "session", "lineage_trace", "parent_edge",
+)  # fmt: skip
+_FLAG_FILTERS = ("denied", "left_machine")
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_PARAMETERS = (*_TEXT_FILTERS, *_FLAG_FILTERS, "status", "since", "until", "limit", "before")
+
+
+class AdminRoutes:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+
+    def table(self) -> list[web.RouteDef]:
+        return guarded(
+            self._services,
+            Access.ADMIN,
+            get={
+                "/admin/calls": self._calls,
+                "/admin/topology": self._topology,
+                "/admin/policy": self._policy,
+            },
+            post={"/admin/reload": self._reload},
+            any={"/admin": self._no_such_route, "/admin/{rest:.*}": self._no_such_route},
+        )
+
+    async def _calls(self, call: Call) -> web.Response:
+        request, calls = call.request, self._services.store.calls
+        equal, limit = _filters(request), number_parameter(request, "limit", 100, PAGE_SIZES)
+        since, until = moment(request, "since"), moment(request, "until")
+        before = number_parameter(request, "before", 0, ANY_COUNT) or None
+        page = await self._services.from_ledger(
+            lambda: calls.newest(limit + 1, equal, since=since, until=until, before=before)
+        )
+        items = [describe_call(number, record) for number, record in list(page.items())[:limit]]
+        following = request.rel_url.update_query(before=items[-1]["id"]) if len(page) > limit else None
+        return json_response({"items": items, "next": following and str(following)})
+
+    async def _topology(self, call: Call) -> web.Response:
+        since = moment(call.request, "since") or 0
+        traffic = await self._services.from_ledger(lambda: self._services.store.calls.traffic(since))
+        return json_response(_graph(call.policy, traffic))
+
+    async def _policy(self, _call: Call) -> web.Response:
+        return json_response(self._services.policy.status())
+
+    async def _reload(self, _call: Call) -> web.Response:
+        await self._services.policy.reload()
+        status = self._services.policy.status()
+        if not status["ok"]:
+            message = f"The last good policy stays in force. {'; '.join(status['errors'])}"
+            raise ProxyError(422, "invalid_policy", message)
+        return json_response(status)
+
+    async def _no_such_route(self, _call: Call) -> web.Response:
+        raise ProxyError(404, "no_such_route", "Use /admin/calls, /topology, /policy or /reload.")
+
+
+def moment(request: web.Request, name: str) -> float | None:
+    try:
+        return units.parse_moment(request.query[name], time.time()) if name in request.query else None
+    except ValueError as error:
+        raise ProxyError(400, "bad_parameter", f"{name}: {error}.") from error
+
+
+def _filters(request: web.Request) -> dict[str, object]:
+    """A misspelt filter is refused: ignored, it would pass all calls off as the ones asked for."""
+    query = request.query
+    if unknown := next((name for name in query if name not in _PARAMETERS), None):
+        message = f"There is no parameter {quoted(unknown)}. There are {', '.join(_PARAMETERS)}."
+        raise ProxyError(400, "bad_parameter", message)
+    equal: dict[str, object] = {name: query[name] for name in _TEXT_FILTERS if name in query}
+    for name in filter(query.__contains__, _FLAG_FILTERS):
+        if query[name] not in _FLAGS:
+            raise ProxyError(400, "bad_parameter", f"{name} must be true or false.")
+        equal[name] = _FLAGS[query[name]]
+    return equal | (
+        {"status": number_parameter(request, "status", 0, range(100, 600))} if "status" in query else {}
+    )
+
+
+def _graph(policy: Policy, traffic: list[Traffic]) -> dict[str, Any]:
+    edges: dict[tuple[str, str], dict[str, Any]] = {}
+    if not policy.callers:
+        edges = {(LOCAL_USER.name, name): {"configured": {}} for name in policy.upstreams}
+    for caller in policy.callers.values():
+        for name, route in caller.routes.items():
+            lists = {"models": route.models, "tools": route.tools}
+            granted = {"capabilities": sorted(route.capabilities), "limits": asdict(route.limits)}
+            granted |= {key: list(names.texts) for key, names in lists.items() if names is not None}
+            edges[caller.name, name] = {"configured": granted}
+    for seen in (each for each in traffic if each.upstream):
+        totals = {name: value for name, value in asdict(seen).items() if name not in ("caller", "upstream")}
+        totals["last_call"] = timestamp(seen.last_call)
+        edges.setdefault((seen.caller, seen.upstream), {})["observed"] = totals
+    return {
+        "callers": [
+            {"name": each.name, "admin": each.admin, "lanes": sorted(each.lanes), "max_hops": each.max_hops}
+            for each in policy.callers.values() or [LOCAL_USER]
+        ],
+        # Not the whole URL: some services put the key in the path.
+        "upstreams": [
+            {
+                "name": each.name,
+                "kind": each.kind,
+                "host": each.host,
+                "lane": each.lane,
+                "remote": each.remote,
+            }
+            for each in policy.upstreams.values()
+        ],
+        "items": [
+            {"caller": caller, "upstream": upstream, "configured": None, "observed": None} | edge
+            for (caller, upstream), edge in sorted(edges.items())
+        ],
+    }
