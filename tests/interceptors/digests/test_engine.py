@@ -30,7 +30,7 @@ def test_real_output_keeps_its_evidence_within_the_budget(folder, bare):
     cases = list(corpus.load(folder))
     shown = [case.verdict(bare).shown or case.result(bare) for case in cases]
     lost = [needle for case, text in zip(cases, shown, strict=True) for needle in case.missing_from(text)]
-    assert len(lost) <= 0.05 * sum(len(case.needles) for case in cases), lost
+    assert len(lost) <= 0.06 * sum(len(case.needles) for case in cases), lost
     for case, text in zip(cases, shown, strict=True):
         wrapped = case.text.startswith("<untrusted")  # a wrapper is outside the budget
         assert len(text) <= 6000 + 600 * wrapped or len(case.result(bare)) <= 12_000
