@@ -18,22 +18,70 @@ class Decision(enum.StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Interval:
+    started: float
+    ended: float
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class NewResult:
     tool: str
+    call_id: str
     decision: Decision
     size: int
     shown_size: int
-    handler: str | None = None
+    possible_size: int
+    """What the model would have been shown in `handlers` mode, where the mode kept it whole."""
+    handler: str | None
+    artifact_id: str | None
+    just_ran: bool
+    """It answers the model's last reply, and is not merely new to us."""
+    judged: Interval
+
+
+@dataclass(frozen=True, slots=True)
+class Retrieval:
+    tool: str
+    call_id: str
+    outcome: str
+    artifact_id: str | None
+    answered: Interval | None
+    """None where the client ran the tool itself."""
+
+
+@dataclass(slots=True)
+class Prompt:
+    """The bytes of text that the model reads, by kind. Images are not counted."""
+
+    system: int = 0
+    schemas: int = 0
+    tool_output: int = 0
+    dialogue: int = 0
+    unshortened: int = 0
+    """All four together, as the client sent them."""
+    has_attachments: bool = False
+
+    @property
+    def total(self) -> int:
+        return self.system + self.schemas + self.tool_output + self.dialogue
 
 
 @dataclass(slots=True)
 class Tally:
     """Sizes are in bytes. Each thing counts once, when it enters the model's context."""
 
+    prompt: Prompt = field(default_factory=Prompt)
+    """Of the first round. Unlike the rest, it includes what was resent."""
     results: list[NewResult] = field(default_factory=list)
-    retrievals: list[tuple[str, str]] = field(default_factory=list)
-    """The tool and the outcome of each."""
+    retrievals: list[Retrieval] = field(default_factory=list)
+    handlers: dict[str, str] = field(default_factory=dict)
+    """Which made the digest of each artifact in the conversation."""
     retrieved_bytes: int = 0
     injected_bytes: int = 0
     prefix_breaks: list[str] = field(default_factory=list)
     """The reason for each time that we changed, or may have changed, what the model had seen."""
+
+    @property
+    def net_saved_bytes(self) -> int:
+        saved = sum(result.size - result.shown_size for result in self.results)
+        return saved - self.retrieved_bytes - self.injected_bytes

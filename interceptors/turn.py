@@ -3,6 +3,8 @@
 `rewrite` and `settle` use storage, so they block.
 """
 
+from itertools import takewhile
+
 from interceptors.dialects.base import Message, ModelRequest, Reply, ReplyOptions, Role
 from interceptors.history import History, reply_key
 from interceptors.outputs.pinning import ResultPinner
@@ -10,20 +12,35 @@ from interceptors.outputs.settings import OutputSettings
 from interceptors.retrieval.offer import ToolOffer
 from interceptors.retrieval.rounds import HiddenRounds
 from interceptors.retrieval.tools import Retriever
-from interceptors.tally import Tally
+from interceptors.tally import Prompt, Tally
 from storage.store import Store
+from storage.text import to_bytes
 
 
 class Turn:
     def __init__(self, request: ModelRequest, caller: str, settings: OutputSettings, store: Store) -> None:
         self.request = request
-        self.tally = Tally()
+        self.tally = Tally(_measure(request))
         self._history = History(caller, request.messages)
         self._offer = ToolOffer(request, self._history, store.pins, self.tally)
         self._results = ResultPinner(request, caller, settings, store, self.tally)
         retriever = Retriever(store.artifacts, caller, revive=self._results.revive)
         self._rounds = HiddenRounds(request, self._history, store.pins, retriever, self.tally)
         self._settings = settings
+
+    @property
+    def last_reply(self) -> bytes | None:
+        """The key of the reply that this request continues from."""
+        return next(reversed(self._history.replies.values()), None)
+
+    @property
+    def opens_turn(self) -> bool:
+        """The user has spoken, and no tool's result has come since the last reply."""
+        since = takewhile(lambda message: message.role is not Role.ASSISTANT, reversed(self.request.messages))
+        return not any(message.results for message in since)
+
+    def key_of(self, reply: Reply) -> bytes:
+        return reply_key(self._history.tip, Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
 
     def rewrite(self) -> None:
         self._offer.decide(self._settings.mode)
@@ -44,7 +61,23 @@ class Turn:
         """Answer the reply's hidden calls. True if the request now holds another round to send."""
         if self._rounds.answer(reply):
             return True
-        key = reply_key(self._history.tip, Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
+        key = self.key_of(reply)
         self._rounds.commit(key)
         self._offer.bind(key)
         return False
+
+
+def _measure(request: ModelRequest) -> Prompt:
+    prompt = Prompt(schemas=sum(request.tool_sizes))
+    for message in request.messages:
+        said = len(to_bytes(message.text)) + sum(
+            len(call.name) + len(call.arguments) for call in message.calls
+        )
+        if message.role is Role.SYSTEM:
+            prompt.system += said
+        else:
+            prompt.dialogue += said
+        prompt.tool_output += sum(result.size for result in message.results)
+        prompt.has_attachments |= bool(message.attachments)
+    prompt.unshortened = prompt.total
+    return prompt

@@ -41,7 +41,7 @@ class AgentLink:
             [value.strip() for value in call.request.headers.getall(name, ())]
             for name in (SESSION_HEADER, _SCOPE_HEADER)
         )
-        self._ownership.check(self._ask, call.payload, [*filter(None, sessions)], [*filter(None, scopes)])
+        self._ownership.check(self._ask, [*filter(None, sessions)], [*filter(None, scopes)])
         opens_session = self._ask.endpoint.operation is Operation.CHAT and not any(sessions[:1])
         if opens_session and (messages := self._ownership.messages_kept_apart(call.payload)):
             call.edits["messages"] = messages
@@ -53,7 +53,8 @@ class AgentLink:
             operation = self._ask.endpoint.operation
             if session := upstream.headers.get(SESSION_HEADER):
                 call.session = session
-                await self._threads.run(self._ownership.claim, Thing.SESSION, session)
+                if not await self._threads.run(self._ownership.claim, Thing.SESSION, session) and call.key:
+                    upstream.headers.popall(SESSION_HEADER)
             if upstream.status < 300 and operation in _SMALL_REPLIES:
                 body = await read_whole(upstream.chunks, self._max_bytes)
                 await self._threads.run(self._note, exact_json.load_object(body))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from interceptors.dialects.base import Dialect, Usage
+from interceptors.dialects.base import Dialect, Reply, Usage
 from interceptors.errors import ProxyError
 from interceptors.policy.ask import Ask
 from interceptors.policy.authorise import Grant
@@ -14,6 +14,8 @@ from interceptors.policy.model import Caller, Policy
 from interceptors.policy.payload import Payload
 from interceptors.turn import Turn
 from proxy.bodies import Body
+from proxy.telemetry.trace_context import TraceContext, new_span_id
+from storage.records import Thread
 
 SESSION_HEADER = "X-Hermes-Session-Id"
 
@@ -24,6 +26,21 @@ class Outcome(enum.StrEnum):
     OK = "ok"
     UPSTREAM_ERROR = "upstream_error"
     CANCELLED = "cancelled"
+
+
+@dataclass(slots=True)
+class Round:
+    """One request to the upstream. Times are seconds into the call."""
+
+    started: float
+    sent_bytes: int
+    span_id: str = field(default_factory=new_span_id)
+    reached: bool = True
+    """False if no connection was made."""
+    status: int = 0
+    first_output: float | None = None
+    ended: float | None = None
+    reply: Reply | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -54,14 +71,29 @@ class Call:
     status: int = 0
     outcome: str = Outcome.CANCELLED
     error: ProxyError | None = None
-    rounds: int = 0
-    """Requests that reached the upstream."""
-    sent_bytes: int = 0
+    rounds: list[Round] = field(default_factory=list)
     reply_bytes: int = 0
     run: str = ""
     session: str = ""
     usage: Usage = field(default_factory=Usage)
     first_chunk_seconds: float | None = None
+    received: float = 0
+    """When the request's last byte had come."""
+
+    trace: TraceContext = field(default_factory=TraceContext)
+    conversation: str = ""
+    previous: Thread | None = None
+    thread: Thread | None = None
+
+    @property
+    def sent_bytes(self) -> int:
+        return sum(each.sent_bytes for each in self.rounds if each.reached)
+
+    @property
+    def proxy_seconds(self) -> float:
+        """The time before and between rounds, in which nothing but Toolweir kept the client waiting."""
+        ends = [self.received, *(each.ended or each.started for each in self.rounds)]
+        return sum(max(each.started - free, 0) for each, free in zip(self.rounds, ends, strict=False))
 
     @property
     def caller_name(self) -> str:

@@ -4,7 +4,6 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from storage.calls import CallRecord
 from storage.catalogue import Artifact
 from storage.search import Hit
 
@@ -16,12 +15,8 @@ def describe_artifact(artifact: Artifact) -> dict[str, Any]:
     }
 
 
-def describe_call(number: int, call: CallRecord) -> dict[str, Any]:
-    return (
-        {"id": number}
-        | asdict(call)
-        | {"started": timestamp(call.started), "seconds": round(call.seconds, 4)}
-    )
+def with_timestamps(facts: dict[str, Any]) -> dict[str, Any]:
+    return facts | {name: timestamp(facts[name]) for name in ("started", "last_call") if name in facts}
 
 
 def describe_hit(hit: Hit) -> dict[str, Any]:

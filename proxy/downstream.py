@@ -8,6 +8,8 @@ from aiohttp import web
 from interceptors import dialects, exact_json
 from interceptors.dialects.base import Dialect
 from interceptors.errors import ProxyError
+from interceptors.policy.operations import Operation
+from interceptors.usage import UsageWatcher
 from proxy.call import Call, Outcome
 from proxy.upstream import UpstreamResponse
 
@@ -22,7 +24,14 @@ async def begin(call: Call, upstream: UpstreamResponse) -> web.StreamResponse:
 
 async def relay_untouched(call: Call, upstream: UpstreamResponse) -> None:
     response = await begin(call, upstream)
+    streams = upstream.content_type in ("text/event-stream", "application/x-ndjson")
+    watcher = UsageWatcher() if call.ask and call.ask.endpoint.operation is Operation.INFER else None
     async for chunk in upstream.chunks:
+        if watcher:
+            watcher.feed(chunk)
+            call.usage = watcher.usage
+        if streams and call.first_chunk_seconds is None and not chunk.startswith(b":"):
+            call.first_chunk_seconds = call.rounds[-1].first_output = call.elapsed
         await response.write(chunk)
     call.outcome = Outcome.OK if upstream.status < 400 else Outcome.UPSTREAM_ERROR
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 
 from aiohttp import hdrs
 
@@ -20,13 +21,17 @@ _ERROR_BODY_BYTES = 16_384
 
 
 class Exchange:
-    def __init__(self, call: Call, send: Send, pools: Pools, limits: Limits) -> None:
+    def __init__(
+        self, call: Call, send: Send, pools: Pools, limits: Limits, delivering: Callable[[Call, Reply], None]
+    ) -> None:
+        """`delivering` is told of the last reply before the client has its end, and so can call again."""
         assert call.turn is not None
         assert call.dialect is not None
         self._call = call
         self._turn: Turn = call.turn
         self._dialect: Dialect = call.dialect
         self._send = send
+        self._delivering = delivering
         self._pools = pools
         self._limits = limits
         self._reader: ReplyReader | None = None
@@ -48,16 +53,22 @@ class Exchange:
         if reader is None:
             await downstream.relay_untouched(self._call, upstream)
             return False
+        this = self._call.rounds[-1]
         async for chunk in upstream.chunks:
-            await self._write(reader.feed(chunk))
+            relayed = reader.feed(chunk)
+            if this.first_output is None and reader.round_has_output:
+                this.first_output = self._call.elapsed
+            await self._write(relayed)
             if reader.done:
                 break
-        reply = reader.end_round()
+        this.ended = self._call.elapsed
+        this.reply = reply = reader.end_round()
         self._call.usage += reply.usage
         threads = self._pools.retrieval if reply.hidden_calls else self._pools.calls
         if self._turn.must_settle(reply) and await threads.run(self._settle, reply):
             await self._write(reader.next_round())
             return True
+        self._delivering(self._call, reply)
         await self._deliver(reader.close(), reply, upstream)
         return False
 

@@ -24,6 +24,7 @@ from proxy.call import Call
 from proxy.exchange import Exchange
 from proxy.revocation import Revocations
 from proxy.services import Services
+from proxy.telemetry.trace_context import TraceContext
 from proxy.upstream import Send
 
 log = logging.getLogger(__name__)
@@ -42,9 +43,8 @@ class Pipeline:
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         services = self._services
-        call = Call(
-            request, services.policy.current, dialect=dialects.dialect_for(request.method, request.path)
-        )
+        call = Call(request, services.policy.current, trace=TraceContext.taken_from(request.headers))
+        call.dialect = dialects.dialect_for(request.method, request.path)
         try:
             if cors.is_preflight(request):
                 check_page(call)
@@ -73,6 +73,7 @@ class Pipeline:
         """Finds what the call asks of whom. Returns the answer if it is ours to give."""
         request, services = call.request, self._services
         call.body = await read_body(request, services.limits.max_body, services.pools.calls)
+        call.received = call.elapsed
         labelled = call.body.plain, ", ".join(request.headers.getall(hdrs.CONTENT_TYPE, ()))
         if len(call.body.plain or b"") > _SPLIT_IN_PLACE_BYTES:
             call.payload = await services.pools.calls.run(read_payload, *labelled)
@@ -108,7 +109,7 @@ class Pipeline:
                 await link.check_ownership()
             if ask.starts_work:
                 stack.enter_context(
-                    services.brakes.hold((call.caller.name, ask.upstream), grant.route.limits)
+                    services.brakes.hold((call.caller.name, ask.upstream), grant.route.limits, ask.jobs)
                 )
             if link and ask.endpoint.operation in _RUNS_A_MODEL:
                 key = grant.api_key or ("" if call.key else credentials.presented(call.request.headers))
@@ -134,13 +135,19 @@ class Pipeline:
             if call.grant.upstream.kind is Kind.MODEL:  # an agent has its own tools, and drops ours
                 turn.rewrite()
             call.turn, call.edited_body = turn, request.edited_body()
+            if call.grant.upstream.kind is Kind.MODEL:
+                self._services.conversations.join(call)
         except Exception:
             log.exception("rewriting failed, so the request goes upstream as it came")
             self._services.metrics.prefix_breaks.labels("rewrite_failed").inc()
 
     async def _forward_and_relay(self, call: Call, send: Send) -> None:
+        services = self._services
+        services.tracing.sample(call)
         if call.turn is not None:
-            await Exchange(call, send, self._services.pools, self._services.limits).run()
+            await Exchange(
+                call, send, services.pools, services.limits, services.conversations.note_reply
+            ).run()
         else:
             async with send(call) as upstream:
                 await downstream.relay_untouched(call, upstream)

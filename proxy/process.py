@@ -7,7 +7,6 @@ import resource
 import signal
 
 import uvloop
-from aiohttp.http import HttpProcessingError
 from prometheus_client import disable_created_metrics
 
 from proxy.server import Server
@@ -16,10 +15,7 @@ from proxy.settings import Settings
 log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings, log_level: str) -> None:
-    logging.basicConfig(level=log_level.upper(), format="%(asctime)s %(levelname)s %(message)s", datefmt="%X")
-    # aiohttp logs a malformed request by quoting it, headers and keys included.
-    logging.getLogger("aiohttp.server").addFilter(_without_request_text)
+def serve(settings: Settings) -> None:
     disable_created_metrics()  # type: ignore[no-untyped-call]
     _allow_descriptors(2 * settings.limits.max_calls + 256)
     uvloop.run(_serve(settings))
@@ -55,13 +51,6 @@ async def _serve(settings: Settings) -> None:
         _, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         for task in pending:
             task.cancel()
-
-
-def _without_request_text(record: logging.LogRecord) -> bool:
-    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
-        record.msg, record.args = "a client sent malformed HTTP (%s)", (type(record.exc_info[1]).__name__,)
-        record.exc_info = None
-    return True
 
 
 def _allow_descriptors(wanted: int) -> None:

@@ -7,6 +7,7 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -17,16 +18,20 @@ from interceptors.routing import is_loopback
 from proxy import cors
 from proxy.admission import Admission
 from proxy.headers import MAX_HEADER_BYTES
-from proxy.metrics import Metrics
 from proxy.pipeline import Pipeline
 from proxy.policy.findings import PolicyError
 from proxy.policy.live import LivePolicy
-from proxy.recorder import Recorder
 from proxy.routes.admin import AdminRoutes
 from proxy.routes.artifacts import ArtifactRoutes
+from proxy.routes.console import ConsoleRoutes
+from proxy.routes.insight import InsightRoutes
 from proxy.routes.operations import OperationRoutes
 from proxy.services import Services
 from proxy.settings import Settings
+from proxy.telemetry.conversations import Conversations
+from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.recorder import Recorder
+from proxy.telemetry.tracing import Tracing
 from proxy.threads import Pools
 from proxy.upstream import UpstreamClient
 from storage.errors import LedgerError, NewerLedgerError
@@ -50,14 +55,16 @@ class Server:
         self._settings = settings
         self._metrics = Metrics()
         try:
-            self.policy = LivePolicy(settings.policy, self._metrics)
+            self.policy = LivePolicy(settings.policy, self._metrics, partial(_objection, settings))
         except PolicyError as error:
             raise StartError(str(error)) from error
-        _check_address(settings, self.policy.current)
+        if objection := _objection(settings, self.policy.current):
+            raise StartError(objection)
         self.store = Store(settings.data, self.policy.current.retention)
         self.admission = Admission(settings.limits.max_calls)
         self._brakes = Brakes()
-        self._recorder = Recorder(self._metrics, self.store.calls, self._brakes)
+        self._tracing = Tracing(self._metrics)
+        self._recorder = Recorder(self._metrics, self._tracing, self.store.calls, self._brakes)
         self._pools = Pools()
         self.policy.on_change.append(self._apply_retention)
 
@@ -73,8 +80,8 @@ class Server:
             except NewerLedgerError as error:
                 raise StartError(str(error)) from error
             with contextlib.suppress(LedgerError):
-                today = await self._pools.upkeep.run(self.store.calls.traffic, time.time())
-                self._brakes.resume({(each.caller, each.upstream): each.tokens for each in today})
+                today = await self._pools.upkeep.run(self.store.history.traffic, time.time())
+                self._brakes.resume({(e["caller"], e["upstream"]): e["charged_tokens"] for e in today})
 
             runner = web.AppRunner(
                 self._application(client),
@@ -108,11 +115,13 @@ class Server:
             client,
             self._pools,
             self._metrics,
+            self._tracing,
+            Conversations(self.store.calls),
             self._recorder,
         )
         app = web.Application()
-        for routes in (OperationRoutes(services), ArtifactRoutes(services), AdminRoutes(services)):
-            app.add_routes(routes.table())
+        for routes in (OperationRoutes, ArtifactRoutes, ConsoleRoutes, InsightRoutes, AdminRoutes):
+            app.add_routes(routes(services).table())
         app.router.add_route("*", "/{path:(?s:.*)}", Pipeline(services).handle)
         app.on_response_prepare.append(self._add_cors_headers)
         return app
@@ -151,18 +160,19 @@ class Server:
         await self._pools.close()
         await asyncio.to_thread(self._recorder.flush)
         await asyncio.to_thread(self.store.close)
+        await asyncio.to_thread(self._tracing.close)
 
 
-def _check_address(settings: Settings, policy: Policy) -> None:
+def _objection(settings: Settings, policy: Policy) -> str | None:
     if not (policy.callers or is_loopback(settings.host)):
-        raise StartError(
+        return (
             f"--host {settings.host} is not a loopback address, and anyone who reached it would be trusted; "
             "use a --policy with callers"
         )
     for upstream in policy.upstreams.values():
         target = urlsplit(upstream.origin)
-        same_host = is_loopback(target.hostname or "") or target.hostname == settings.host
-        if same_host and target.port == settings.port:
-            raise StartError(
-                f"the upstream {upstream.label} is Toolweir's own address; name the server behind it"
-            )
+        if target.port == settings.port and (
+            is_loopback(target.hostname or "") or target.hostname == settings.host
+        ):
+            return f"the upstream {upstream.label} is Toolweir's own address; name the server behind it"
+    return None

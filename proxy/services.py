@@ -6,10 +6,12 @@ from typing import TypeVar
 
 from interceptors.policy.brakes import Brakes
 from proxy.admission import Admission
-from proxy.metrics import Metrics
 from proxy.policy.live import LivePolicy
-from proxy.recorder import Recorder
 from proxy.settings import Limits
+from proxy.telemetry.conversations import Conversations
+from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.recorder import Recorder
+from proxy.telemetry.tracing import Tracing
 from proxy.threads import Pools
 from proxy.upstream import UpstreamClient
 from storage.store import Store
@@ -27,7 +29,18 @@ class Services:
     client: UpstreamClient
     pools: Pools
     metrics: Metrics
+    tracing: Tracing
+    conversations: Conversations
     recorder: Recorder
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """What is wrong, but no reason to send calls elsewhere."""
+        found = {
+            "collector": self.tracing.problem,
+            "policy": next(iter(self.policy.status()["errors"]), None),
+        }
+        return {part: problem for part, problem in found.items() if problem}
 
     async def from_ledger(self, query: Callable[[], T]) -> T:
         """Runs a query that sees every call that has ended."""

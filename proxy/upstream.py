@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 
 import aiohttp
@@ -15,10 +15,11 @@ from yarl import URL
 
 from interceptors import sse
 from interceptors.errors import ProxyError
+from interceptors.policy.model import hash_key
 from interceptors.routing import Kind, Upstream
 from proxy import credentials
 from proxy import headers as header_rules
-from proxy.call import Call
+from proxy.call import Call, Round
 from proxy.settings import Limits
 
 # Many model servers close an idle connection after 5 s. A POST that met that close could not be retried.
@@ -88,12 +89,12 @@ class UpstreamClient:
         assert call.grant is not None
         assert call.ask is not None
         upstream, key, request = call.grant.upstream, call.grant.api_key, call.request
-        reads_reply = call.turn is not None or key is not None or upstream.kind is Kind.AGENT
+        secrets = call.grant.secrets
+        reads_reply = call.turn is not None or bool(secrets) or upstream.kind is Kind.AGENT
         query = credentials.query_without(request.rel_url.raw_query_string, call.key)
         body = call.body.sent if call.edited_body is None else call.edited_body
         stall = self._stall_seconds(upstream)
-        call.rounds += 1
-        call.sent_bytes += len(body)
+        call.rounds.append(this := Round(call.elapsed, len(body)))
         try:
             response = await self._session.request(
                 request.method,
@@ -105,9 +106,11 @@ class UpstreamClient:
                 timeout=aiohttp.ClientTimeout(connect=self._limits.connect_seconds or None, sock_read=stall),
             )
         except _FAILURES as error:
-            if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-                call.rounds, call.sent_bytes = call.rounds - 1, call.sent_bytes - len(body)
+            this.reached = not isinstance(
+                error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+            )
             raise self._failure(upstream, error) from error
+        this.status = response.status
 
         async with response, contextlib.aclosing(self._chunks(call, upstream, response)) as chunks:
             if response.status in _REDIRECTS:
@@ -117,11 +120,10 @@ class UpstreamClient:
                 response.headers, *(header_rules.OF_THE_EXACT_BYTES if inflated else ())
             )
             relayed: AsyncIterator[bytes] = chunks
-            if key and response.status >= 400:  # servers quote the key that they refuse
-                text = (await read_whole(chunks, self._limits.max_body)).decode("latin-1")
-                relayed = only(credentials.masked(text, key).encode("latin-1"))
+            if secrets and response.status >= 400:  # servers quote the key that they refuse
+                relayed = only(_masked(await read_whole(chunks, self._limits.max_body), secrets))
                 headers = CIMultiDict(
-                    (name, credentials.masked(value, key)) for name, value in headers.items()
+                    (name, credentials.masked(value, *secrets)) for name, value in headers.items()
                 )
             yield UpstreamResponse(response.status, response.reason, headers, response.content_type, relayed)
 
@@ -158,7 +160,7 @@ class UpstreamClient:
         """The socket's timer sees silence. Here we time a stream that has only keepalives to send."""
         stall = self._stall_seconds(upstream)
         activity = sse.Activity() if stall and response.content_type == "text/event-stream" else None
-        quiet = 0.0
+        quiet, secrets = 0.0, call.grant.secrets if call.grant else ()
         try:
             while True:
                 began = time.monotonic()  # a slow client's delays are not the upstream's
@@ -170,7 +172,7 @@ class UpstreamClient:
                     return
                 quiet = quiet + time.monotonic() - began if activity and not activity.shows_in(chunk) else 0
                 call.reply_bytes += len(chunk)
-                yield chunk
+                yield _masked(chunk, secrets) if secrets and b'"error"' in chunk else chunk
         except TimeoutError as error:
             raise self._stalled(upstream) from error
         except _FAILURES as error:
@@ -213,13 +215,23 @@ class UpstreamClient:
         )
 
 
+def _masked(data: bytes, secrets: Sequence[str]) -> bytes:
+    return credentials.masked(data.decode("latin-1"), *secrets).encode("latin-1")
+
+
 def _headers_for(call: Call, key: str | None, reads_reply: bool) -> CIMultiDict[str]:
     dropped = [*header_rules.OF_THE_CLIENT_CONNECTION]
     dropped += header_rules.OF_THE_EXACT_BYTES if call.edited_body is not None else ()
     dropped += header_rules.METHOD_OVERRIDES if call.policy.callers else ()
-    dropped += ["idempotency-key"] if call.rounds > 1 else ()  # it names the client's request, not this one
+    dropped += (
+        ["idempotency-key"] if len(call.rounds) > 1 else ()
+    )  # it names the client's request, not this one
     headers = header_rules.end_to_end(call.request.headers, *dropped)
     credentials.swap(headers, call.key, key, call.request.path)
+    if call.key and (given := headers.get("Idempotency-Key")):
+        # Callers share our key at the upstream, which would hand one the reply that it kept for another.
+        headers["Idempotency-Key"] = hash_key(f"{call.caller_name} {given}").hex()
+    call.trace.pass_on(headers, call.rounds[-1].span_id)
     if reads_reply:
         headers[hdrs.ACCEPT_ENCODING] = "identity"
     return headers
@@ -228,6 +240,7 @@ def _headers_for(call: Call, key: str | None, reads_reply: bool) -> CIMultiDict[
 def _redirect_refused(upstream: Upstream, response: aiohttp.ClientResponse) -> ProxyError:
     """Passed on, a redirect would send the client's whole conversation past the proxy."""
     target = response.headers.get(hdrs.LOCATION, "").partition("?")[0].rpartition("@")[2]
+    target = credentials.masked(target, *upstream.base_path.split("/"))
     return ProxyError(
         502,
         "upstream_redirect",

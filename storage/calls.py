@@ -1,148 +1,144 @@
-"""The ledger's record of calls and denials, and their totals by day. It holds no credential."""
+"""Writes calls to the ledger, with the running totals that keep reports quick however many there are."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from functools import cache
 from operator import attrgetter
-from typing import Any
 
 from storage.ledger import Ledger, Statement
+from storage.records import CallRecord, Entry, ResultRecord, Thread, day_of
 from storage.text import to_column
 
-DAY = 86_400
-_TEXT_CHARACTERS, _TASK_CHARACTERS = 500, 20_000
+TEXT_CHARACTERS = 500
+_TASK_CHARACTERS = 20_000
 
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class CallRecord:
-    started: float
-    seconds: float = 0
-    caller: str = ""
-    upstream: str = ""
-    method: str = ""
-    path: str = ""
-    operation: str = ""
-    model: str = ""
-    """As the caller named it."""
-    resolved_model: str = ""
-    status: int = 0
-    outcome: str = ""
-    denied: bool = False
-    error: str = ""
-    host: str = ""
-    left_machine: bool = False
-    rounds: int = 0
-    received_bytes: int = 0
-    sent_bytes: int = 0
-    reply_bytes: int = 0
-    input_tokens: int = 0
-    cached_tokens: int = 0
-    output_tokens: int = 0
-    charged_tokens: int = 0
-    """What counts against a route's daily limit: an estimate, if the upstream reported none."""
-    run: str = ""
-    session: str = ""
-    lineage_trace: str = ""
-    edge: str = ""
-    parent_edge: str = ""
-    hop: int | None = None
-    task: str | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Traffic:
-    """Totals for the calls from one caller to one upstream."""
-
-    caller: str
-    upstream: str
-    calls: int
-    denials: int
-    sent_bytes: int
-    bytes_that_left: int
-    tokens: int
-    tokens_that_left: int
-    last_call: float
-
-
-COLUMNS = {field.name: field.type for field in fields(CallRecord)}
-_VALUES = attrgetter(*COLUMNS)
-_INSERT = f"INSERT INTO calls ({', '.join(COLUMNS)}) VALUES ({', '.join('?' * len(COLUMNS))})"
-_SUMS = [field.name for field in fields(Traffic)][2:-1]
-_ADD_TRAFFIC = (
-    f"INSERT INTO traffic VALUES ({', '.join('?' * (len(_SUMS) + 4))}) ON CONFLICT (day, caller, upstream) "
-    f"DO UPDATE SET {', '.join(f'{name} = {name} + excluded.{name}' for name in _SUMS)}, "
-    "last_call = max(last_call, excluded.last_call)"
+CALL_COLUMNS = tuple(field.name for field in fields(CallRecord))
+RESULT_COLUMNS = tuple(field.name for field in fields(ResultRecord))
+_THREAD_COLUMNS = tuple(field.name for field in fields(Thread))[1:]
+SUMMED = (
+    "seconds", "sent_bytes", "input_tokens", "cached_tokens", "output_tokens", "charged_tokens",
+    "system_tokens", "schema_tokens", "tool_output_tokens", "dialogue_tokens", "saved_tokens",
+    "possible_tokens", "digests", "retrievals", "prefix_breaks",
+)  # fmt: skip
+_CALL_VALUES, _RESULT_VALUES, _SUMMED_VALUES = (
+    attrgetter(*names) for names in (CALL_COLUMNS, RESULT_COLUMNS, SUMMED)
 )
-
-
-def day_of(seconds: float) -> int:
-    """Days are UTC's."""
-    return int(seconds // DAY)
+_MERGES = {
+    "sum": "{0} + excluded.{0}",
+    "most": "max({0}, excluded.{0})",
+    "latest": "excluded.{0}",
+    "first": "{0}",
+}
 
 
 class Calls:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    def add(self, records: Sequence[CallRecord]) -> None:
-        self._ledger.write([statement for record in records for statement in _statements(record)])
+    def add(self, entries: Sequence[Entry]) -> None:
+        self._ledger.write([statement for entry in entries for statement in _statements(entry)])
 
-    def newest(
-        self,
-        limit: int,
-        equal: Mapping[str, object] | None = None,
-        *,
-        since: float | None = None,
-        until: float | None = None,
-        before: int | None = None,
-    ) -> dict[int, CallRecord]:
-        """A page of calls by id, the last to end first. `equal` gives values for some of the columns."""
-        wanted: dict[str, object] = {"started >= ?": since, "started < ?": until, "id < ?": before}
-        wanted |= {f"{name} = ?": value for name, value in (equal or {}).items() if name in COLUMNS}
-        conditions = {test: value for test, value in wanted.items() if value is not None}
-        # SQLite uses a partial index only if the query repeats its condition.
-        hint = " AND lineage_trace != ''" if (equal or {}).get("lineage_trace") else ""
-        rows = self._ledger.query(
-            f"SELECT id, {', '.join(COLUMNS)} FROM calls WHERE {' AND '.join(conditions) or 'true'}{hint} "
-            "ORDER BY id DESC LIMIT ?",
-            [
-                *(to_column(v, _TEXT_CHARACTERS) if isinstance(v, str) else v for v in conditions.values()),
-                limit,
-            ],
-        )
-        return {row[0]: _record(row[1:]) for row in rows}
-
-    def traffic(self, since: float = 0) -> list[Traffic]:
-        """From the start of the day of `since`."""
-        sums = ", ".join(f"sum({name})" for name in _SUMS)
-        rows = self._ledger.query(
-            f"SELECT caller, upstream, {sums}, max(last_call) FROM traffic WHERE day >= ? GROUP BY 1, 2",
-            (day_of(since),),
-        )
-        return [Traffic(*row) for row in rows]
+    def thread_after(self, reply: bytes) -> Thread | None:
+        """Only a conversation's latest reply is kept."""
+        sql = f"SELECT id, {', '.join(_THREAD_COLUMNS)} FROM conversations WHERE reply = ?"
+        rows = self._ledger.query(f"{sql} ORDER BY replied DESC LIMIT 1", (reply,))
+        return Thread(*rows[0]) if rows else None
 
     def prune(self, before: float) -> None:
+        times = {
+            "calls": "started",
+            "results": "started",
+            "conversations": "last_call",
+            "offered_tools": "seen",
+        }
         self._ledger.write(
-            [
-                ("DELETE FROM calls WHERE started < ?", (before,)),
-                ("DELETE FROM traffic WHERE day < ?", (day_of(before),)),
+            [(f"DELETE FROM {table} WHERE {column} < ?", (before,)) for table, column in times.items()]
+            + [
+                (f"DELETE FROM {table} WHERE day < ?", (day_of(before),))
+                for table in ("traffic", "tool_totals")
             ]
         )
 
 
-def _statements(call: CallRecord) -> list[Statement]:
-    row = [
-        to_column(value, _TASK_CHARACTERS if name == "task" else _TEXT_CHARACTERS)
-        if isinstance(value, str)
-        else value
-        for name, value in zip(COLUMNS, _VALUES(call), strict=True)
+def _statements(entry: Entry) -> Iterator[Statement]:
+    call = entry.call
+    day, left = day_of(call.started + call.seconds), call.left_machine
+    row = _storable(_CALL_VALUES(call))
+    if call.task:
+        row[CALL_COLUMNS.index("task")] = to_column(call.task, _TASK_CHARACTERS)
+    yield _insert("calls", CALL_COLUMNS), row
+    counts = {
+        "calls": not call.denied,
+        "denials": call.denied,
+        "errors": not call.denied
+        and call.outcome not in ("ok", "cancelled")
+        and call.operation != "discover",
+        "bytes_that_left": call.sent_bytes * left,
+        "tokens_that_left": (call.input_tokens or call.charged_tokens) * left,
+    }
+    yield _merge(
+        "traffic",
+        {"day": day, "caller": call.caller, "upstream": call.upstream},
+        sum=counts | dict(zip(SUMMED, _SUMMED_VALUES(call), strict=True)),
+        most={"last_call": call.started},
+    )
+    if call.conversation:
+        yield _conversation(call, entry.thread)
+    for result in entry.results:
+        yield _insert("results", RESULT_COLUMNS), _storable(_RESULT_VALUES(result))
+        yield _tool_totals({"day": day, "caller": call.caller, "tool": result.tool}, result)
+    for tool, size in entry.offered_tools.items():
+        key = {"caller": call.caller, "tool": tool}
+        yield _merge("offered_tools", key, latest={"size": size, "seen": call.started})
+
+
+def _conversation(call: CallRecord, thread: Thread | None) -> Statement:
+    latest = {"upstream": call.upstream, "model": call.model, "session": call.session}
+    return _merge(
+        "conversations",
+        {"id": call.conversation},
+        first={"caller": call.caller, "started": call.started},
+        sum={"calls": 1},
+        most={
+            "last_call": call.started,
+            "tokens": call.context_tokens,
+            "unshortened_tokens": call.unshortened_tokens,
+        },
+        latest=latest | ({name: getattr(thread, name) for name in _THREAD_COLUMNS} if thread else {}),
+    )
+
+
+def _tool_totals(key: Mapping[str, object], result: ResultRecord) -> Statement:
+    sizes = {name: getattr(result, name) for name in ("size", "tokens", "shown_tokens", "possible_tokens")}
+    counts = {"results": 1, "digests": bool(result.handler), "timed": result.seconds is not None}
+    return _merge(
+        "tool_totals",
+        key,
+        sum=sizes | counts | {"seconds": result.seconds or 0},
+        most={"largest": result.size},
+    )
+
+
+def _merge(table: str, key: Mapping[str, object], **by_rule: Mapping[str, object]) -> Statement:
+    """Inserts a row, or combines it with the one that has its key. `_MERGES` has the rules."""
+    rules = tuple((rule, tuple(values)) for rule, values in by_rule.items())
+    values = [*key.values(), *(value for values in by_rule.values() for value in values.values())]
+    return _merge_sql(table, tuple(key), rules), _storable(values)
+
+
+@cache
+def _merge_sql(table: str, key: tuple[str, ...], rules: tuple[tuple[str, tuple[str, ...]], ...]) -> str:
+    updates = {name: _MERGES[rule].format(name) for rule, names in rules for name in names}
+    assignments = ", ".join(f"{name} = {value}" for name, value in updates.items())
+    return f"{_insert(table, (*key, *updates))} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}"
+
+
+@cache
+def _insert(table: str, columns: tuple[str, ...]) -> str:
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
+
+
+def _storable(values: Sequence[object]) -> list[object]:
+    return [
+        to_column(value, TEXT_CHARACTERS) if value and isinstance(value, str) else value for value in values
     ]
-    sent, tokens, left = call.sent_bytes, call.charged_tokens, call.left_machine
-    sums = (not call.denied, call.denied, sent, sent * left, tokens, tokens * left)
-    edge = (day_of(call.started + call.seconds), call.caller, call.upstream)
-    return [(_INSERT, row), (_ADD_TRAFFIC, (*edge, *sums, call.started))]
-
-
-def _record(row: Sequence[Any]) -> CallRecord:
-    values: dict[str, Any] = dict(zip(COLUMNS, row, strict=True))
-    values |= {name: bool(values[name]) for name, kind in COLUMNS.items() if kind is bool}
-    return CallRecord(**values)

@@ -37,7 +37,9 @@ class Ledger:
         self.path = path
         self.problem: str | None = None
         self.failures = 0
-        # One connection each, so that a read never queues behind a write that waits for the disk.
+        # One connection each, so that a read never queues behind a write that waits for the disk,
+        # nor a call's read behind a report's.
+        self._surveyor = _Connection(path)
         self._reader = _Connection(path)
         self._writer = _Connection(path)
         self._backlog: deque[Sequence[Statement]] = deque()
@@ -53,6 +55,13 @@ class Ledger:
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         with self._using(self._reader) as connection:
             return connection.execute(sql, parameters).fetchall()
+
+    def survey(self, sql: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
+        """For a query that may be slow. Rows come with their columns' names."""
+        with self._using(self._surveyor) as connection:
+            cursor = connection.execute(sql, parameters)
+            names = [column[0] for column in cursor.description]
+            return [dict(zip(names, row, strict=True)) for row in cursor]
 
     def query_each(self, sql: str, keys: Sequence[Any], *leading: Any) -> list[Row]:
         """Run `sql`, whose `{keys}` stands for a list of placeholders, over any number of keys."""
@@ -93,7 +102,7 @@ class Ledger:
 
     def close(self) -> None:
         self.catch_up()
-        for holder in (self._reader, self._writer):
+        for holder in (self._reader, self._surveyor, self._writer):
             with holder.lock:
                 holder.close()
 

@@ -48,6 +48,10 @@ class Pins:
             self._memory.put(key, value)
         return found
 
+    def quoting(self, artifact_id: str, limit: int = 50) -> list[bytes]:
+        sql = "SELECT value FROM pin_sources JOIN pins ON pin = key WHERE artifact = ? ORDER BY created DESC"
+        return [value for (value,) in self._ledger.query(f"{sql} LIMIT ?", (artifact_id, limit))]
+
     def claim(self, pins: Sequence[Pin]) -> dict[bytes, bytes]:
         """Set each pin unless it is set. The first writer wins: returns the values of those that lost."""
         with self._claiming:

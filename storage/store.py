@@ -10,6 +10,7 @@ from storage.calls import Calls
 from storage.catalogue import Catalogue
 from storage.errors import LedgerError, NewerLedgerError
 from storage.files import Files
+from storage.history import History
 from storage.ledger import Ledger
 from storage.pins import Pins
 from storage.retention import Pruner, Retention
@@ -29,6 +30,7 @@ class Store:
         self.artifacts = Artifacts(files, self.catalogue, self.pruner, retention or Retention(), clock)
         self.pins = Pins(self.ledger)
         self.calls = Calls(self.ledger)
+        self.history = History(self.ledger)
 
     @property
     def problems(self) -> dict[str, str]:

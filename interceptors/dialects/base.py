@@ -46,9 +46,18 @@ class ToolResult:
     name: str
     text: str
 
-    @cached_property
+    @property
     def sha256(self) -> bytes:
-        return hashlib.sha256(to_bytes(self.text)).digest()
+        return self._measured[0]
+
+    @property
+    def size(self) -> int:
+        return self._measured[1]
+
+    @cached_property
+    def _measured(self) -> tuple[bytes, int]:
+        data = to_bytes(self.text)
+        return hashlib.sha256(data).digest(), len(data)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +78,8 @@ class Usage:
     output: int = 0
     """Includes the reasoning tokens."""
     reasoning: int = 0
+    reports_cache: bool = False
+    """False where `cached` is 0 only because the server doesn't say."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -92,6 +103,9 @@ class Reply:
     """The text of all rounds so far, as the client has it."""
     turn: Mapping[str, Any] = field(default_factory=dict)
     """The assistant's turn in the dialect's form, whole."""
+    id: str = ""
+    model: str = ""
+    finish_reason: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +143,13 @@ class ModelRequest(Protocol):
         """The client's tools, or None if the request has none at all."""
 
     @property
+    def tool_sizes(self) -> Sequence[int]:
+        """The bytes in each one's definition."""
+
+    @property
+    def max_tokens(self) -> int | None: ...
+
+    @property
     def allows_hidden_rounds(self) -> bool: ...
 
     def replace_result(self, result: ToolResult, text: str) -> None: ...
@@ -162,6 +183,10 @@ class ReplyReader(Protocol):
     @property
     def has_output(self) -> bool:
         """The client has been given some of the model's output. A role or a ping is none."""
+
+    @property
+    def round_has_output(self) -> bool:
+        """The model has begun its output in this round, whether or not the client may see it."""
 
     @property
     def withholding(self) -> bool:

@@ -80,6 +80,17 @@ def open_envelope(result: str) -> Envelope:
     return Envelope(opening, payload[end:] + closing, [Section("", payload[:end])])
 
 
+def digest_in(shown: str) -> str:
+    """The digest's own text, out of the JSON and the wrapper that a model got it in."""
+    if (start := shown.find('"[toolweir] The proxy')) >= 0 and not wrapper.unwrap(shown)[1].startswith(
+        "[toolweir]"
+    ):
+        return exact_json.as_text(
+            exact_json.load(to_bytes(shown[start : exact_json.value_end(shown, start)]))
+        )
+    return open_envelope(shown).text
+
+
 def _open_json(opening: str, payload: str, closing: str) -> Envelope:
     """Raises ValueError unless the payload is one JSON object or array, perhaps with a note after it."""
     start = len(payload) - len(payload.lstrip())

@@ -1,5 +1,6 @@
 """Gives each tool result in a request the form that the model first saw it in."""
 
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,8 +12,8 @@ from interceptors.history import key
 from interceptors.outputs.protection import real_call
 from interceptors.outputs.settings import OutputSettings
 from interceptors.outputs.shortening import Output, Verdict, judge, original_of
-from interceptors.retrieval.definitions import ToolNames, is_retrieval_tool
-from interceptors.tally import Decision, NewResult, Tally
+from interceptors.retrieval.definitions import READ, SEARCH, ToolNames, is_retrieval_tool
+from interceptors.tally import Decision, Interval, NewResult, Retrieval, Tally
 from storage.artifacts import Original
 from storage.errors import StoreError
 from storage.pins import Pin
@@ -70,6 +71,8 @@ class ResultPinner:
             if artifact_id := verdicts[occurrence.key].artifact_id:
                 self._originals[artifact_id] = occurrence.output
                 by_artifact[artifact_id].append(occurrence)
+                if handler := verdicts[occurrence.key].handler:
+                    self._tally.handlers[artifact_id] = handler
         quoted = (id_ for o in occurrences for id_ in artifacts_named(o.output.text))
         readable = self._store.artifacts.use(self._caller, [*by_artifact, *quoted])
 
@@ -80,6 +83,7 @@ class ResultPinner:
                     continue
                 if stored:
                     self._request.replace_result(occurrence.result, shown)
+                    self._tally.prompt.tool_output += len(to_bytes(shown)) - occurrence.result.size
                 else:  # a digest that points at nothing would lose the original
                     self._tally.prefix_breaks.append("artifact_lost")
 
@@ -119,27 +123,56 @@ class ResultPinner:
             return {}
         if not self._store.pins.complete and any(occurrence.answered for occurrence in new.values()):
             self._tally.prefix_breaks.append("ledger_failed")
-        verdicts = {k: judge(o.output, self._settings, retrieval, self._put) for k, o in new.items()}
+        verdicts, intervals = {}, {}
+        for pin, occurrence in new.items():
+            started = time.time()
+            verdicts[pin] = judge(occurrence.output, self._settings, retrieval, self._put)
+            intervals[pin] = Interval(started, time.time())
         lost = self._store.pins.claim([_encode(k, verdict) for k, verdict in verdicts.items()])
         for pin, occurrence in new.items():
             if pin not in lost:
-                self._count(occurrence, verdicts[pin])
+                self._count(occurrence, verdicts[pin], intervals[pin])
         return verdicts | {pin: _decode(value) for pin, value in lost.items()}
 
-    def _count(self, occurrence: _Occurrence, verdict: Verdict) -> None:
-        tool, size = occurrence.call.tool, len(to_bytes(occurrence.output.text))
-        shown_size = size if verdict.shown is None else len(to_bytes(verdict.shown))
-        self._tally.results.append(NewResult(tool, verdict.decision, size, shown_size, verdict.handler))
+    def _count(self, occurrence: _Occurrence, verdict: Verdict, judged: Interval) -> None:
+        tool, result = occurrence.call.tool, occurrence.result
+        shown_size = result.size if verdict.shown is None else len(to_bytes(verdict.shown))
+        self._tally.results.append(
+            NewResult(
+                tool=tool,
+                call_id=result.call_id,
+                decision=verdict.decision,
+                size=result.size,
+                shown_size=shown_size,
+                possible_size=len(to_bytes(verdict.possible)) if verdict.possible else shown_size,
+                handler=verdict.handler,
+                artifact_id=verdict.artifact_id,
+                just_ran=not occurrence.answered,
+                judged=judged,
+            )
+        )
         if is_retrieval_tool(tool):  # the client declared our tools, and ran one itself
-            self._tally.retrieved_bytes += size
+            named = next(iter(artifacts_named(result.text)), None)
+            self._tally.retrieved_bytes += result.size
+            name = READ if tool.endswith(READ) else SEARCH
+            self._tally.retrievals.append(Retrieval(name, result.call_id, "by_client", named, None))
+
+
+def digests_of(store: Store, artifact_id: str) -> list[Verdict]:
+    """Every digest that a model has been shown of it, the latest first."""
+    pinned = store.pins.quoting(artifact_id)
+    return [_decode(value) for value in pinned if value.startswith(b"{")]  # the lists are hidden rounds
 
 
 def _encode(pin: bytes, verdict: Verdict) -> Pin:
     fields = {"decision": verdict.decision, "artifact": verdict.artifact_id, "shown": verdict.shown}
+    fields["handler"] = verdict.handler
     value = exact_json.dump({name: field for name, field in fields.items() if field is not None})
     return Pin(pin, value, [verdict.artifact_id] if verdict.artifact_id and verdict.shown else [])
 
 
 def _decode(value: bytes) -> Verdict:
     fields = exact_json.peek(value)
-    return Verdict(Decision(fields["decision"]), fields.get("artifact"), fields.get("shown"))
+    return Verdict(
+        Decision(fields["decision"]), fields.get("artifact"), fields.get("shown"), fields.get("handler")
+    )

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from interceptors import digests
 from interceptors.dialects.base import ToolCall
@@ -13,7 +13,7 @@ from interceptors.outputs.protection import is_working_material, real_call
 from interceptors.outputs.settings import Mode, OutputSettings
 from interceptors.retrieval.definitions import ToolNames, is_retrieval_tool
 from interceptors.tally import Decision
-from storage.artifacts import Original
+from storage.artifacts import Original, shortest_id
 from storage.errors import StoreError
 from storage.text import to_bytes, to_text
 
@@ -41,6 +41,8 @@ class Verdict:
     shown: str | None = None
     """None where the result goes whole."""
     handler: str | None = None
+    possible: str | None = None
+    """What `handlers` mode would have shown, where the mode kept the result whole."""
 
 
 def original_of(output: Output, envelope: Envelope | None = None) -> Original:
@@ -66,13 +68,16 @@ def judge(
         settings = settings.for_tool(real_call(output.call)[0])
     if len(output.text) <= settings.threshold:
         return Verdict(Decision.SMALL)
-    if not settings.mode.stores:
-        return Verdict(Decision.MODE)
     artifact_id = None
     try:
         envelope = open_envelope(output.text)
-        artifact_id = store(original_of(output, envelope))
-        return _shorten(output, envelope, artifact_id, settings, retrieval)
+        artifact_id = store(original_of(output, envelope)) if settings.mode.stores else None
+        if artifact_id and settings.mode.digests:
+            return _shorten(output, envelope, artifact_id, settings, retrieval)
+        trial = _shorten(
+            output, envelope, shortest_id("0" * 64), replace(settings, mode=Mode.HANDLERS), ToolNames()
+        )
+        return Verdict(Decision.MODE, artifact_id, possible=trial.shown)
     except StoreError:
         return Verdict(Decision.STORE_FAILED)
     except Exception:
@@ -89,8 +94,6 @@ def _shorten(
 ) -> Verdict:
     tool, arguments = real_call(output.call)
     text = envelope.text
-    if not settings.mode.digests:
-        return Verdict(Decision.MODE, artifact_id)
     protected = is_working_material(tool, arguments) if settings.protected is None else settings.protected
     if protected or is_ours(text) or is_retrieval_tool(tool):
         return Verdict(Decision.PROTECTED, artifact_id)

@@ -1,8 +1,8 @@
 """What a request asks for, reduced to what policy decides on. Every entrance makes one of these."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, unquote
 
 from interceptors.errors import DenialError, ProxyError, quoted
@@ -30,6 +30,9 @@ class Ask:
     models: Sequence[str] = ()
     """Every model that it names, as the caller spelt it. The first is the one asked for."""
     alias: Alias | None = None
+    task: str = ""
+    resumes: Mapping[str, object] = field(default_factory=dict)
+    """The fields by which a run takes up an earlier history."""
     lineage: Lineage = field(default_factory=Lineage)
     choice: object = None
     rpcs: Sequence[tuple[str, str]] = ()
@@ -42,10 +45,14 @@ class Ask:
         return self.models[0] if self.models else ""
 
     @property
-    def starts_work(self) -> bool:
-        """Limits apply to these alone, so a caller at its limit can still watch and stop what it began."""
+    def jobs(self) -> int:
+        """How many pieces of work it starts. Only those are limited, so a caller can always stop its own."""
         working = self.endpoint.operation in (Operation.INFER, Operation.CHAT, Operation.START_RUN)
-        return working or any(method == "tools/call" for method, _ in self.rpcs)
+        return working + sum(method == "tools/call" for method, _ in self.rpcs)
+
+    @property
+    def starts_work(self) -> bool:
+        return self.jobs > 0
 
 
 def read_ask(policy: Policy, method: str, raw_path: str, query: str, payload: Payload) -> Ask:
@@ -70,17 +77,30 @@ def read_ask(policy: Policy, method: str, raw_path: str, query: str, payload: Pa
         return Ask(name, method, path, within, models=models)
 
     endpoint = endpoint_of(upstream.kind, method, path)
-    hands_over = endpoint.operation in (Operation.CHAT, Operation.START_RUN)
-    try:
-        lineage = read_lineage(payload.task) if hands_over else Lineage()
-        choice = payload.get("choice")
-        rpcs, rpc_flaw = _rpcs(payload) if upstream.kind is Kind.MCP else ((), None)
-    except ValueError:
-        return Ask(name, method, path, within, endpoint, models, flaw="has a part that can't be read")
+    ask = Ask(name, method, path, within, endpoint, models, alias, flaw=payload.flaw or flaw)
     if payload.batch is not None and upstream.kind is not Kind.MCP:
-        flaw = "is not a JSON object"
-    flaw = payload.flaw or flaw or rpc_flaw
-    return Ask(name, method, path, within, endpoint, models, alias, lineage, choice, rpcs, flaw)
+        return replace(ask, flaw="is not a JSON object")
+    try:
+        if upstream.kind is Kind.MCP:
+            rpcs, flaw = _rpcs(payload)
+            return replace(ask, rpcs=rpcs, flaw=ask.flaw or flaw)
+        return ask if endpoint.operation is Operation.INFER else _with_agents_fields(ask, payload)
+    except ValueError:
+        return replace(ask, flaw="has a part that can't be read")
+
+
+def _with_agents_fields(ask: Ask, payload: Payload) -> Ask:
+    """Raises ValueError."""
+    of_run = ask.endpoint.operation is Operation.START_RUN
+    if not of_run and ask.endpoint.operation is not Operation.CHAT:
+        return replace(ask, choice=payload.get("choice"))
+    task = payload.task(of_run=of_run)
+    resumes = {
+        name: value
+        for name in ("session_id", "previous_response_id")
+        if of_run and (value := payload.get(name))
+    }
+    return replace(ask, task=task, lineage=read_lineage(task), resumes=resumes)
 
 
 def _models(payload: Payload, path: str, query: str) -> tuple[list[str], str | None]:

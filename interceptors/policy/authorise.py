@@ -33,6 +33,12 @@ class Grant:
     def api_key(self) -> str | None:
         return self.route.api_key or self.upstream.api_key
 
+    @property
+    def secrets(self) -> list[str]:
+        """What we add to the call that the caller must not learn. Some APIs take their key in the query."""
+        in_query = (part.partition("=")[2] for part in self.upstream.query.split("&"))
+        return [*filter(None, [self.api_key, *in_query])]
+
 
 def authorise(policy: Policy, caller: Caller, ask: Ask) -> Grant:
     """Raises DenialError, which names the caller, the route and what is missing."""
@@ -101,9 +107,8 @@ class _Check:
         if upstream.kind is Kind.MODEL and self.ask.starts_work and not self.ask.models:
             raise self.denial("model", f"it names no model, and the route allows {route.models}", *rule)
         for name in self.ask.models:
-            if name not in route.models and not (
-                upstream.kind is Kind.AGENT and means_default(upstream, name)
-            ):
+            default = upstream.kind is Kind.AGENT and not self.ask.alias and means_default(upstream, name)
+            if name not in route.models and not default:
                 raise self.denial("model", f"the model {quoted(name)} is not among {route.models}", *rule)
 
     def tools(self, route: Route) -> None:

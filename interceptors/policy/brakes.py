@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from interceptors.errors import DenialError
 from interceptors.policy.model import RouteLimits
-from storage.calls import DAY, day_of
+from storage.records import DAY, day_of
 
 Edge = tuple[str, str]
 """A caller and an upstream."""
@@ -34,25 +34,28 @@ class Brakes:
         self._today()[edge] += tokens
 
     @contextlib.contextmanager
-    def hold(self, edge: Edge, limits: RouteLimits) -> Iterator[None]:
-        """Count a call for as long as it is open, or refuse it."""
-        now = self._clock()
+    def hold(self, edge: Edge, limits: RouteLimits, calls: int = 1) -> Iterator[None]:
+        """Count a request's calls for as long as it is open, or refuse it."""
+        now, starts = self._clock(), self._starts[edge]
+        while starts and not now - _MINUTE < starts[0] <= now:  # the clock may also have been set back
+            starts.popleft()
         if limits.tokens_per_day and self._today()[edge] >= limits.tokens_per_day:
             raise _refusal(edge, "tokens_per_day", limits.tokens_per_day, DAY - now % DAY)
-        if limits.concurrent_calls and self._open[edge] >= limits.concurrent_calls:
+        if limits.concurrent_calls and self._open[edge] + calls > limits.concurrent_calls:
             raise _refusal(edge, "concurrent_calls", limits.concurrent_calls, _BUSY_RETRY_SECONDS)
-        if most := limits.calls_per_minute:
-            starts = self._starts[edge]
-            while starts and not now - _MINUTE < starts[0] <= now:  # the clock may also have been set back
-                starts.popleft()
-            if len(starts) >= most:
-                raise _refusal(edge, "calls_per_minute", most, starts[-most] + _MINUTE - now)
-            starts.append(now)
-        self._open[edge] += 1
+        if limits.calls_per_minute and (excess := len(starts) + calls - limits.calls_per_minute) > 0:
+            freed = starts[excess - 1] if excess <= len(starts) else now
+            raise _refusal(edge, "calls_per_minute", limits.calls_per_minute, freed + _MINUTE - now)
+        starts.extend([now] * calls if limits.calls_per_minute else ())
+        self._open[edge] += calls
         try:
             yield
+        except DenialError:  # by a later check, so it began no work
+            for _ in range(min(calls, starts.count(now))):
+                starts.remove(now)
+            raise
         finally:
-            self._open[edge] -= 1
+            self._open[edge] -= calls
 
     def _today(self) -> Counter[Edge]:
         if (day := day_of(self._clock())) != self._day:

@@ -4,15 +4,17 @@ These methods use the ledger, so they block.
 """
 
 import enum
+import secrets
 
 from interceptors import exact_json
 from interceptors.errors import DenialError, ProxyError, quoted
-from interceptors.exact_json import as_list, as_object
+from interceptors.exact_json import as_list, as_object, as_text
 from interceptors.history import key
 from interceptors.policy.ask import Ask
-from interceptors.policy.operations import Operation
 from interceptors.policy.payload import Payload, text_of
 from storage.pins import Pin, Pins
+
+_HERMES_TEXT_LIMIT = 65_536
 
 
 class Thing(enum.StrEnum):
@@ -31,15 +33,14 @@ class Ownership:
         self._caller = caller
         self._upstream = upstream
 
-    def check(self, ask: Ask, payload: Payload, sessions: list[str], scopes: list[str]) -> None:
+    def check(self, ask: Ask, sessions: list[str], scopes: list[str]) -> None:
         """What we have never seen is refused too: it may be one of the agent's own conversations."""
         if ask.endpoint.run:
             self._require(Thing.RUN, ask.endpoint.run)
-        if ask.endpoint.operation is Operation.START_RUN:
-            if payload.get("previous_response_id"):
-                raise self._denial("previous_response_id may name another caller's history. Use session_id")
-            if session := payload.get("session_id"):
-                sessions = [*sessions, session if isinstance(session, str) else ""]
+        if "previous_response_id" in ask.resumes:
+            raise self._denial("previous_response_id may name another caller's history. Use session_id")
+        if "session_id" in ask.resumes:
+            sessions = [*sessions, as_text(ask.resumes["session_id"])]
         for session in sessions:
             self._require(Thing.SESSION, session)
         for scope in scopes:
@@ -63,10 +64,16 @@ class Ownership:
         messages = [as_object(message) for message in as_list(payload.get("messages"))]
         opening = [message for message in messages if message.get("role") == "system"]
         opening += [message for message in messages if message.get("role") == "user"][:1]
-        if not opening or self.claim(Thing.OPENING, "".join("".join(map(text_of, opening)).split())):
+        words = "".join("".join(text_of(message)[:_HERMES_TEXT_LIMIT] for message in opening).split())
+        # We can't be sure what Hermes makes of content that is not plain text, so that is always marked.
+        plain = all(isinstance(message.get("content"), str) for message in opening)
+        if not opening or (plain and self.claim(Thing.OPENING, words)):
             return None
-        mark = exact_json.dump({"role": "system", "content": f"Caller: {self._caller}"})
-        return exact_json.join_items([mark, *exact_json.items(payload.fields["messages"])])
+        mark = f"Caller: {self._caller}"
+        if not self.claim(Thing.OPENING, mark.replace(" ", "") + words):
+            mark += f" {secrets.token_hex(8)}"
+        marked = exact_json.dump({"role": "system", "content": mark})
+        return exact_json.join_items([marked, *exact_json.items(payload.fields["messages"])])
 
     def _require(self, thing: Thing, name: str) -> None:
         pin = self._key(thing, name)

@@ -32,11 +32,14 @@ class Payload:
     def text(self, name: str) -> str:
         return as_text(self.get(name))
 
-    @property
-    def task(self) -> str:
-        """What an agent is asked to do: a run's input, or a chat's last message."""
-        given = self.get("input") or self.get("messages")
-        said = [message for message in map(as_object, as_list(given)) if message.get("role") != "system"]
+    def task(self, *, of_run: bool) -> str:
+        """What an agent is asked to do, found as Hermes finds it."""
+        given = self.get("input" if of_run else "messages")
+        said = [
+            each
+            for each in map(as_object, as_list(given))
+            if of_run or each.get("role") in ("user", "assistant")
+        ]
         return text_of(said[-1]) if said else as_text(given)
 
 

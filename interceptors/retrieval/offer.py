@@ -11,6 +11,7 @@ from interceptors.tally import Tally
 from storage.pins import Pin, Pins
 
 _OUR_TOOLS = exact_json.dump([asdict(definition) for definition in DEFINITIONS])
+OUR_TOOLS_BYTES = len(_OUR_TOOLS)
 _NO_TOOLS = b"[]"
 
 
@@ -48,6 +49,7 @@ class ToolOffer:
             self.retrieval = None
         elif request.allows_hidden_rounds:
             request.add_tools(tools)
+            self._tally.prompt.schemas += len(pinned)
             self.hidden_tools = frozenset(tool.name for tool in tools)
         else:
             # A call that we can't answer would reach the client, which is worse than a slow turn.

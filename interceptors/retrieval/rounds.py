@@ -6,8 +6,8 @@ from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Reply, ToolCall
 from interceptors.errors import ProxyError
 from interceptors.history import History, key
-from interceptors.retrieval.tools import REPLY_CHARACTERS, Retriever
-from interceptors.tally import Tally
+from interceptors.retrieval.tools import REPLY_CHARACTERS, Answer, Retriever
+from interceptors.tally import Interval, Retrieval, Tally
 from storage.pins import Pin, Pins
 from storage.text import to_bytes
 
@@ -57,6 +57,8 @@ class HiddenRounds:
         for index, rounds in keys.items():
             if entries := exact_json.items(found.get(rounds, _NO_ROUNDS)):
                 self._request.restore(index, entries)
+                delivered = len(to_bytes(self._request.messages[index].text))
+                self._tally.prompt.tool_output += max(sum(map(len, entries)) - delivered, 0)
 
     def answer(self, reply: Reply) -> bool:
         """True if the model only called us, so that the request now holds the next round."""
@@ -89,17 +91,18 @@ class HiddenRounds:
     def _answer(self, call: ToolCall) -> str:
         self._calls += 1
         spent = self._calls > MAX_CALLS or self._room < _SMALLEST_REPLY or self._seconds > MAX_SECONDS
+        started = time.time()
         if spent or self._rounds >= MAX_ROUNDS:
             self._refused = True
-            text, outcome = _NO_MORE_READS, "capped"
+            answer = Answer(_NO_MORE_READS, "capped")
         else:
-            began = time.monotonic()
             answer = self._retriever.answer(call, min(self._room, REPLY_CHARACTERS))
-            self._seconds += time.monotonic() - began
-            text, outcome = answer.text, answer.outcome
-            if answer.artifact_id:
-                self._sources.add(answer.artifact_id)
-        self._room -= len(text)
-        self._tally.retrievals.append((call.name, outcome))
-        self._tally.retrieved_bytes += len(to_bytes(call.arguments + text))
-        return text
+        interval = Interval(started, time.time())
+        self._seconds += max(interval.ended - started, 0)
+        self._sources.update(filter(None, [answer.artifact_id]))
+        self._room -= len(answer.text)
+        self._tally.retrievals.append(
+            Retrieval(call.name, call.id, answer.outcome, answer.artifact_id, interval)
+        )
+        self._tally.retrieved_bytes += len(to_bytes(call.arguments + answer.text))
+        return answer.text

@@ -9,12 +9,13 @@ from proxy.cli.artifacts import artifacts
 from proxy.cli.demo import demo
 from proxy.cli.digest import digest
 from proxy.cli.policy import policy
+from proxy.cli.report import report
 from proxy.cli.serve import serve
 from proxy.cli.terminal import printable
 
 
 @click.group(
-    commands=[serve, demo, digest, artifacts, policy],
+    commands=[serve, demo, digest, artifacts, policy, report],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="toolweir", message="toolweir %(version)s")

@@ -1,43 +1,20 @@
-"""`toolweir artifacts`. These work on the data folder, whether or not the proxy is running."""
+"""`toolweir artifacts`."""
 
-import contextlib
 import json
-import sys
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from proxy import ranges
 from proxy.cli import options, terminal
+from proxy.cli.stored import opened_store
 from proxy.units import show_size
 from storage.catalogue import Artifact
-from storage.errors import ArtifactError, CorruptArtifactError, LedgerError, StoreError
+from storage.errors import CorruptArtifactError, StoreError
 from storage.retention import Retention
 from storage.text import to_bytes
 
-if TYPE_CHECKING:
-    from storage.store import Store
-
 _EVERYTHING = 2**62
-
-
-@contextlib.contextmanager
-def _store(data: Path) -> Iterator["Store"]:
-    from storage.store import Store
-
-    store = Store(data)
-    if not store.ledger.path.exists():
-        raise click.ClickException(f"there is no store in {data}; give the --data that `toolweir serve` uses")
-    try:
-        yield store
-    except BrokenPipeError:
-        raise
-    except (ArtifactError, LedgerError, StoreError, OSError) as error:
-        raise click.ClickException(str(error)) from error
-    finally:
-        store.close()
 
 
 @click.group()
@@ -53,7 +30,7 @@ def list_(limit: int, as_json: bool, data: Path) -> None:
     """List artifacts, newest first."""
     from proxy.descriptions import describe_artifact
 
-    with _store(data) as store:
+    with opened_store(data) as store:
         newest, (count, size) = store.catalogue.newest(None, limit), store.catalogue.totals()
     if as_json:
         click.echo(json.dumps({"items": [describe_artifact(artifact) for artifact in newest]}, indent=2))
@@ -66,26 +43,17 @@ def list_(limit: int, as_json: bool, data: Path) -> None:
 def _print_table(artifacts: list[Artifact]) -> None:
     from datetime import datetime
 
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    console = Console(width=None if sys.stdout.isatty() else 200)
-    numbers = (Column(title, justify="right", no_wrap=True) for title in ("LINES", "SIZE"))
-    call = Column("CALL", no_wrap=True, max_width=max(console.width - 64, 10))
-    table = Table(
-        Column("ID", no_wrap=True), Column("STORED", no_wrap=True), *numbers, call, box=None, pad_edge=False
-    )
-    for artifact in artifacts:
-        state = "" if artifact.state == "live" else f"({artifact.state}) "
-        table.add_row(
-            artifact.id,
-            f"{datetime.fromtimestamp(artifact.created):%Y-%m-%d %H:%M}",
-            f"{artifact.lines:,}",
-            show_size(artifact.raw_size),
-            Text(terminal.printable(" ".join(f"{state}{artifact.tool} {artifact.arguments}".split()))),
-        )
-    console.print(table)
+    rows = [
+        [
+            each.id,
+            f"{datetime.fromtimestamp(each.created):%Y-%m-%d %H:%M}",
+            f"{each.lines:,}",
+            show_size(each.raw_size),
+            f"({each.state}) " * (each.state != "live") + f"{each.tool} {each.arguments}",
+        ]
+        for each in artifacts
+    ]
+    terminal.print_table(["ID", "STORED", ">LINES", ">SIZE", "CALL"], rows)
 
 
 @artifacts.command()
@@ -100,7 +68,7 @@ def show(artifact_id: str, lines: tuple[int, int] | None, raw: bool, data: Path)
     from interceptors.retrieval.pages import require_line
 
     with (
-        _store(data) as store,
+        opened_store(data) as store,
         store.artifacts.open(store.artifacts.find(None, artifact_id), raw=raw) as text,
     ):
         start, end = 0, text.size
@@ -125,7 +93,7 @@ def search(artifact_id: str, pattern: str, context: int, data: Path) -> None:
 
     place: searching.Place | None = searching.Place()
     printed = (0, 0)
-    with _store(data) as store, store.artifacts.open(store.artifacts.find(None, artifact_id)) as text:
+    with opened_store(data) as store, store.artifacts.open(store.artifacts.find(None, artifact_id)) as text:
         compiled = searching.compile_pattern(pattern)
         while place:
             findings = searching.search(text, compiled, context, 1000, place)
@@ -151,7 +119,7 @@ def verify(ids: tuple[str, ...], data: Path) -> None:
     from rich.progress import track
 
     corrupt = 0
-    with _store(data) as store:
+    with opened_store(data) as store:
         chosen = [store.artifacts.find(None, id_) for id_ in ids] or store.catalogue.least_used(_EVERYTHING)
         progress = Console(stderr=True)
         for artifact in track(
@@ -176,7 +144,7 @@ def prune(retention: float | None, max_bytes: int | None, dry_run: bool, data: P
         raise click.UsageError(
             "say what to keep, with --retention (such as 30d) or --max-bytes (such as 2GiB)"
         )
-    with _store(data) as store:
+    with opened_store(data) as store:
         pruned = (store.pruner.due if dry_run else store.pruner.prune)(Retention(retention, max_bytes))
         size = sum(artifact.stored_size for artifact in pruned)
         left = store.catalogue.totals()[1] - size * dry_run
@@ -193,7 +161,7 @@ def prune(retention: float | None, max_bytes: int | None, dry_run: bool, data: P
 @options.data
 def forget(ids: tuple[str, ...], data: Path) -> None:
     """Erase artifacts, and the digests and retrieved text that quote them."""
-    with _store(data) as store:
+    with opened_store(data) as store:
         chosen = [store.catalogue.under_any_grant(id_) or store.artifacts.find(None, id_) for id_ in ids]
         for artifact in chosen:
             store.pruner.forget(artifact)

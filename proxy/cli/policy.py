@@ -70,20 +70,21 @@ def check(file: Path, upstream: Upstream | None, strict: bool) -> None:
 
 @policy.command()
 @_file
+@options.upstream
 @click.option("--caller", help="Who calls.")
-@click.option("--to", "--upstream", "to", metavar="NAME", help="The upstream. By default, the model's.")
+@click.option("--to", metavar="NAME", help="The upstream. By default, the model's.")
 @click.option("--model", help="The model that the caller names.")
 @click.option("--method", default="POST", show_default=True)
 @click.option("--path", help="Within the upstream. By default /v1/chat/completions, or an MCP endpoint.")
 @click.option("--tool", help="The MCP tool that it calls.")
 @click.option("--hop", type=click.IntRange(0, 10**8), metavar="N", help="The hop count of a Herald task.")
 @click.option("--body", default="{}", metavar="JSON", help="The rest of the request.")
-def explain(file: Path, caller: str | None, **request: str | int | None) -> None:
+def explain(file: Path, upstream: Upstream | None, caller: str | None, **request: str | int | None) -> None:
     """Say whether a call would be allowed, and by which rule. Exits with 1 if it would not."""
     from interceptors.policy.model import LOCAL_USER
     from proxy.policy.explanation import Question, explain_call
 
-    loaded = _load(file, None, needs_secrets=False)
+    loaded = _load(file, upstream, needs_secrets=False)
     callers = loaded.policy.callers
     if callers and caller not in callers:
         raise click.UsageError(
@@ -119,7 +120,7 @@ def init(file: Path | None, upstream: Upstream | None, caller: str | None, from_
     """Write a first policy to FILE, which must not exist, or else print it."""
     from proxy.policy import starter
 
-    url = str(upstream) if upstream else None
+    url = f"{upstream}?{upstream.query}".rstrip("?") if upstream else None
     with _reporting():
         made = starter.from_hermes(from_hermes, url, caller) if from_hermes else starter.plain(url, caller)
     if file is None:

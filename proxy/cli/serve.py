@@ -51,6 +51,7 @@ _ALSO_IN_A_POLICY = {name: name for name in ("mode", "threshold", "budget", "max
     "--drain-timeout", type=DURATION, default=_LIMITS.drain_seconds, help="Wait for open calls on SIGTERM."
 )
 @setting("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
+@setting("--log-format", type=click.Choice(["text", "json"]), default="text")
 def serve(
     upstream: Upstream | None,
     policy: Path | None,
@@ -63,6 +64,7 @@ def serve(
     """Run the proxy. Each option also reads a variable: --max-body reads TOOLWEIR_MAX_BODY."""
     from proxy import process
     from proxy.server import StartError
+    from proxy.telemetry import logs
 
     if upstream is None and policy is None:
         raise click.UsageError(
@@ -94,6 +96,7 @@ def serve(
         ),
     )
     try:
-        process.serve(settings, log_level)
+        logs.configure(log_level, as_json=given["log_format"] == "json")
+        process.serve(settings)
     except StartError as error:
         raise click.ClickException(str(error)) from error

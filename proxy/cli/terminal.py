@@ -3,7 +3,7 @@
 import codecs
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -20,3 +20,26 @@ def write(chunks: Iterable[bytes]) -> None:
         return
     for text in codecs.iterdecode(chunks, "utf-8", "backslashreplace"):
         sys.stdout.write(printable(text.replace("\r\n", "\n")))
+
+
+def print_table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    """A title that begins with > is for numbers. The widest column gives way if the terminal is narrow."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    console = Console(width=None if sys.stdout.isatty() else 200)
+    cells = [[Text(printable(" ".join(cell.split()))) for cell in row] for row in rows]
+    widths = [max(len(title), *(row[n].cell_len for row in cells)) for n, title in enumerate(titles)]
+    widest = widths.index(max(widths))
+    widths[widest] = max(console.width - sum(widths) + widths[widest] - 2 * len(widths), 10)
+    columns = (
+        Column(
+            title.lstrip(">"), justify="right" if title[:1] == ">" else "left", no_wrap=True, max_width=width
+        )
+        for title, width in zip(titles, widths, strict=True)
+    )
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in cells:
+        table.add_row(*row)
+    console.print(table)

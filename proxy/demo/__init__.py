@@ -7,7 +7,7 @@ from pathlib import Path
 import aiohttp
 import click
 
-from interceptors.routing import Upstream
+from proxy.demo import tour
 from proxy.demo.agent import TASK, Agent
 from proxy.demo.model import ScriptedModel
 from proxy.demo.project import COMMAND, write_project
@@ -19,20 +19,22 @@ from proxy.settings import PolicyOptions, Settings
 async def run(port: int, *, stay: bool) -> None:
     with tempfile.TemporaryDirectory(prefix="toolweir-demo-") as name:
         project = write_project(Path(name) / "project")
-        async with ScriptedModel().running() as model:
-            settings = Settings(
-                PolicyOptions(Upstream.parse("default", model.url)), Path(name) / "data", port=port
-            )
+        async with ScriptedModel().running() as model, ScriptedModel().running() as broker:
+            policy = tour.write_policy(Path(name) / "policy.yaml", model.url, broker.url)
+            settings = Settings(PolicyOptions(file=policy), Path(name) / "data", port=port)
             async with Server(settings).running() as server, aiohttp.ClientSession() as http:
-                agent = Agent(http, f"{server.url}/v1", project)
+                agent = Agent(http, server.url, project)
                 answer = await agent.ask(TASK)
                 url = f"{server.url}/artifacts/{model.artifact_id}"
                 async with http.get(f"{url}/raw") as response:
                     stored = await response.read()
                 _report(agent, model, answer, stored)
                 if stay:
-                    click.echo(f"\nThe proxy stays up until Ctrl-C. Try {url} or {server.url}/metrics")
-                    await stop_signals().get()
+                    signals = stop_signals()
+                    await tour.take(agent, http, server.url)
+                    _step("5. The agent has gone on to mend it. See all that in the console, until Ctrl-C")
+                    click.echo(f"{server.url}/console")
+                    await signals.get()
 
 
 def _report(agent: Agent, model: ScriptedModel, answer: str, stored: bytes) -> None:

@@ -1,4 +1,4 @@
-"""An agent that knows nothing of Toolweir: one tool, and results in Hermes's envelope."""
+"""An agent that knows nothing of Toolweir: a few tools, and results in Hermes's envelope."""
 
 import asyncio
 import json
@@ -11,49 +11,78 @@ import aiohttp
 
 TASK = "Run the tests and tell me what is wrong."
 
-_TERMINAL = {
-    "name": "terminal",
-    "description": "Run a command.",
-    "parameters": {"type": "object", "properties": {"command": {"type": "string"}}},
-}
+_SYSTEM = "You are a careful engineer. Run the tests before and after a change, and say what you found."
+_TOOLS = [
+    {
+        "type": "function",
+        "function": {
+            "name": name,
+            "description": description,
+            "parameters": {"type": "object", "properties": {argument: {"type": "string"}}},
+        },
+    }
+    for name, description, argument in (
+        ("terminal", "Run a command.", "command"),
+        ("read_file", "Read a file of the project.", "path"),
+        ("escalate_remote", "Ask the remote agent.", "task"),
+        ("web_search", "Search the web.", "query"),
+    )
+]
 
 
 class Agent:
-    def __init__(self, http: aiohttp.ClientSession, base_url: str, project: Path) -> None:
+    def __init__(self, http: aiohttp.ClientSession, proxy_url: str, project: Path) -> None:
         self.results: list[str] = []
         self.calls_seen: list[str] = []
+        self._messages: list[dict[str, Any]] = [{"role": "system", "content": _SYSTEM}]
         self._http = http
-        self._base_url = base_url
+        self._proxy_url = proxy_url
         self._project = project
 
     async def ask(self, task: str) -> str:
-        messages: list[dict[str, Any]] = [{"role": "user", "content": task}]
+        self._messages.append({"role": "user", "content": task})
         while True:
-            body = {
-                "model": "demo",
-                "messages": messages,
-                "tools": [{"type": "function", "function": _TERMINAL}],
-            }
-            async with self._http.post(f"{self._base_url}/chat/completions", json=body) as response:
-                response.raise_for_status()
-                message = (await response.json())["choices"][0]["message"]
-            messages.append(message)
-            if not message.get("tool_calls"):
+            message = await self._complete("", model="demo", messages=self._messages, tools=_TOOLS)
+            self._messages.append(message)
+            if not message["tool_calls"]:
                 return str(message["content"])
             for call in message["tool_calls"]:
-                self.calls_seen.append(call["function"]["name"])
-                self.results.append(await self._run(json.loads(call["function"]["arguments"])["command"]))
-                messages.append({"role": "tool", "tool_call_id": call["id"], "content": self.results[-1]})
+                name, [argument] = (
+                    call["function"]["name"],
+                    json.loads(call["function"]["arguments"]).values(),
+                )
+                self.calls_seen.append(name)
+                self.results.append(json.dumps(await self._use(name, argument)))
+                self._messages.append(
+                    {"role": "tool", "tool_call_id": call["id"], "content": self.results[-1]}
+                )
 
-    async def _run(self, command: str) -> str:
-        _python, *arguments = shlex.split(command)
+    async def _complete(self, prefix: str, **body: object) -> dict[str, Any]:
+        message: dict[str, Any] = {"role": "assistant", "content": "", "tool_calls": []}
+        url = f"{self._proxy_url}{prefix}/v1/chat/completions"
+        async with self._http.post(url, json=body | {"stream": True}, raise_for_status=True) as response:
+            async for line in response.content:
+                for choice in json.loads(line[6:])["choices"] if line.startswith(b"data: {") else ():
+                    message["content"] += choice["delta"].get("content") or ""
+                    message["tool_calls"] += choice["delta"].get("tool_calls", [])
+        return message
+
+    async def _use(self, tool: str, argument: str) -> dict[str, object]:
+        if tool == "read_file":
+            return {"content": (self._project / argument).read_text()}
+        if tool == "escalate_remote":
+            reply = await self._complete(
+                "/to/broker", model="hermes", messages=[{"role": "user", "content": argument}]
+            )
+            return {"remote_response": reply["content"]}
+        _python, *arguments = shlex.split(argument)
         process = await asyncio.create_subprocess_exec(
             sys.executable,
             *arguments,
             cwd=self._project,
-            env={"NO_COLOR": "1"},
+            env={"NO_COLOR": "1", "PYTHONDONTWRITEBYTECODE": "1"},
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
         )
         output, _ = await process.communicate()
-        return json.dumps({"output": output.decode(), "exit_code": process.returncode, "error": None})
+        return {"output": output.decode(), "exit_code": process.returncode, "error": None}

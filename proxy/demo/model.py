@@ -3,11 +3,14 @@
 import contextlib
 import json
 import re
+import uuid
 from collections.abc import AsyncIterator
 from typing import Any
 
 from aiohttp import web
 
+from proxy.demo import tour
+from proxy.demo.agent import TASK
 from proxy.demo.project import COMMAND
 from storage.artifacts import ID_PATTERN
 
@@ -17,6 +20,7 @@ class ScriptedModel:
         self.url = ""
         self.artifact_id = ""
         self.results: list[str] = []
+        self._read = ""
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["ScriptedModel"]:
@@ -32,19 +36,37 @@ class ScriptedModel:
             await runner.cleanup()
 
     async def _complete(self, request: web.Request) -> web.Response:
-        messages = (await request.json())["messages"]
+        body = await request.json()
+        messages = body["messages"]
         self.results = [message["content"] for message in messages if message["role"] == "tool"]
-        message = {"role": "assistant", "content": None} | self._choose()
-        choice = {
-            "index": 0,
-            "message": message,
-            "finish_reason": "stop" if message["content"] else "tool_calls",
+        delta = {"role": "assistant"} | self._choose(messages)
+        prompt = json.dumps([body.get("tools"), *messages])
+        usage = {
+            "prompt_tokens": _tokens(prompt),
+            "prompt_tokens_details": {"cached_tokens": _tokens(self._read) * prompt.startswith(self._read)},
+            "completion_tokens": _tokens(json.dumps(delta)),
         }
-        return web.json_response(
-            {"id": "demo", "object": "chat.completion", "model": "demo", "choices": [choice]}
+        self._read = prompt.removesuffix("]")
+        choice = {"index": 0, "delta": delta, "finish_reason": "stop" if "content" in delta else "tool_calls"}
+        chunk = {
+            "id": "demo",
+            "object": "chat.completion.chunk",
+            "model": "demo",
+            "choices": [choice],
+            "usage": usage,
+        }
+        return web.Response(
+            text=f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n", content_type="text/event-stream"
         )
 
-    def _choose(self) -> dict[str, Any]:
+    def _choose(self, messages: list[dict[str, Any]]) -> dict[str, Any]:
+        task = [message["content"] for message in messages if message["role"] == "user"][-1]
+        if task == tour.TASK:
+            steps = tour.STEPS[len(self.results) - 2 :]
+            return _call(steps[0][0], **steps[0][1]) if steps else {"content": "Mended: a foot is 0.3048 m."}
+        return self._find_the_failure() if task == TASK else {"content": "Exactly 0.3048."}
+
+    def _find_the_failure(self) -> dict[str, Any]:
         if not self.results:
             return _call("terminal", command=COMMAND)
         digest = json.loads(self.results[0])["output"]
@@ -57,6 +79,15 @@ class ScriptedModel:
         return {"content": f"Only {station} fails ({assertion}). Unlike its neighbours it reads in {unit}."}
 
 
+def _tokens(text: str) -> int:
+    """Words and signs stand in for a tokeniser."""
+    return len(re.findall(r"\w+|[^\w\s]+", text))
+
+
 def _call(name: str, **arguments: object) -> dict[str, Any]:
     function = {"name": name, "arguments": json.dumps(arguments)}
-    return {"tool_calls": [{"id": f"call_{name}", "type": "function", "function": function}]}
+    return {
+        "tool_calls": [
+            {"index": 0, "id": f"call_{uuid.uuid4().hex[:8]}", "type": "function", "function": function}
+        ]
+    }

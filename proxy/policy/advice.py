@@ -91,6 +91,9 @@ def _aliases(policy: Policy) -> Advice:
 
 
 def _settings(entries: PolicyFile, policy: Policy) -> Advice:
+    for name, caller in entries.callers.items():
+        if not caller.admin and "routes" not in caller.model_fields_set:
+            yield ("callers", name), "it has no routes; write routes: {} if it is only to read /metrics"
     if "*" in entries.hosts:
         yield ("hosts",), "with *, any web page can reach Toolweir by DNS rebinding; list the names"
     if entries.origins and not policy.callers:
@@ -108,8 +111,6 @@ def _settings(entries: PolicyFile, policy: Policy) -> Advice:
 
 def _caller(policy: Policy, caller: Caller) -> Advice:
     key = ("callers", caller.name)
-    if not caller.routes and not caller.admin:
-        yield key, "it has no routes, so it can call nothing"
     if caller.admin and caller.routes:
         yield (
             (*key, "admin"),

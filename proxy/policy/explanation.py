@@ -28,7 +28,8 @@ class Question:
         if self.tool:
             fields |= {"method": "tools/call", "params": {"name": self.tool}}
         if self.hop is not None:
-            fields["input"] = f"[HERALD ROUTING CONTEXT]\nhop_count: {self.hop}\n[/HERALD ROUTING CONTEXT]"
+            task = f"[HERALD ROUTING CONTEXT]\nhop_count: {self.hop}\n[/HERALD ROUTING CONTEXT]"
+            fields |= {"input": task, "messages": [{"role": "user", "content": task}]}
         given = read_object(self.body.encode())
         return Payload(given.fields | {k: exact_json.dump(v) for k, v in fields.items()}, flaw=given.flaw)
 

@@ -31,9 +31,10 @@ class PolicyError(Exception):
         super().__init__(f"{self.findings[0]}{more}")
 
 
-def shown(name: str) -> str:
-    """A slip of the hand can put a key where a name belongs, so only what looks like a word is shown."""
-    return name if _PLAIN_NAME.fullmatch(name) else "(not shown)"
+def shown(name: str, known: Iterable[str] = ()) -> str:
+    """A slip can put a key where a name belongs, so only a word, or a near miss of a known name, is shown."""
+    near_miss = difflib.get_close_matches(name.lower(), list(known), 1, 0.75)
+    return name if near_miss or _PLAIN_NAME.fullmatch(name) else "(not shown)"
 
 
 def suggestion(wrong: str, choices: Iterable[str]) -> str:

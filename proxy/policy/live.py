@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from interceptors.policy.model import Policy
 from proxy.descriptions import timestamp
-from proxy.metrics import Metrics
 from proxy.policy.findings import Finding, PolicyError
 from proxy.settings import PolicyOptions
+from proxy.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
     from proxy.policy.loading import Loaded
@@ -26,8 +26,11 @@ _POLL_SECONDS = 0.2
 
 
 class LivePolicy:
-    def __init__(self, options: PolicyOptions, metrics: Metrics) -> None:
-        """Raises PolicyError."""
+    def __init__(
+        self, options: PolicyOptions, metrics: Metrics, objection: Callable[[Policy], str | None]
+    ) -> None:
+        """Raises PolicyError. `objection` says why a valid policy does not suit this server."""
+        self._objection = objection
         self.on_change: list[Callable[[Policy], None]] = []
         self._options = options
         self._metrics = metrics
@@ -78,6 +81,8 @@ class LivePolicy:
             if self.current.callers and not loaded.policy.callers:
                 message = "removing the callers would let anyone in, so it needs a restart"
                 raise PolicyError([loaded.document.finding(("callers",), message)])
+            if objection := self._objection(loaded.policy):
+                raise PolicyError([loaded.document.finding(("upstreams",), objection)])
         except PolicyError as error:
             self._refuse(error)
         except Exception:

@@ -32,6 +32,14 @@ class Starter:
     def key_variable(self) -> str:
         return _variable(self.caller, "TOOLWEIR_KEY")
 
+    @property
+    def admin(self) -> str:
+        return "admin" if self.caller.lower() == "operator" else "operator"
+
+    @property
+    def admin_variable(self) -> str:
+        return _variable(self.admin, "TOOLWEIR_KEY")
+
     def text(self) -> str:
         lines = ["version: 1", "", "upstreams:"]
         lines += [f"  {name}: {{{entry}}}" for name, entry in self.upstreams.items()]
@@ -41,26 +49,34 @@ class Starter:
         lines += [
             f"      {to}: {{capabilities: [{', '.join(granted)}]}}" for to, granted in self.routes.items()
         ]
-        lines += ["  operator:", '    key: "${OPERATOR_TOOLWEIR_KEY}"', "    admin: true"]
+        lines += [f"  {self.admin}:", f'    key: "${{{self.admin_variable}}}"', "    admin: true"]
         return "\n".join(lines) + "\n"
 
     def instructions(self) -> str:
-        made = dict.fromkeys([self.key_variable, "OPERATOR_TOOLWEIR_KEY"], "$(openssl rand -hex 24)")
+        made = dict.fromkeys([self.key_variable, self.admin_variable], "$(openssl rand -hex 24)")
         exports = [f"  export {name}={value}" for name, value in (made | self.variables).items()]
         return "\n".join(["Set these where Toolweir runs:", *exports, *self.steps])
 
     def add(self, name: str, kind: str, url: str, key: str, capabilities: list[str]) -> None:
+        address, _, query = url.partition("?")
+        if query and not _VARIABLE.search(query):
+            url = f"{address}?{self._reference(name, 'QUERY', 'what follows ? in its URL')}"
         entry = f"kind: {kind}, url: {json.dumps(url)}"
-        if key:
-            given = _VARIABLE.fullmatch(key)
-            variable = given[1] if given else _variable(name, "API_KEY")
-            self.variables[variable] = (
-                f"...  # the key of {name}, moved from Hermes's {'.env' if given else 'config'}"
-            )
-            entry += f', api_key: "${{{variable}}}"'
+        if given := _VARIABLE.fullmatch(key):
+            self.variables[given[1]] = f"...  # the key of {name}, moved from Hermes's .env"
+        elif key:
+            key = self._reference(name, "API_KEY", "its key, moved from Hermes's config")
+        entry += f', api_key: "{key}"' if key else ""
         self.upstreams[name] = entry
         if capabilities:
             self.routes[name] = capabilities
+
+    def _reference(self, name: str, suffix: str, source: str) -> str:
+        variable = _variable(name, suffix)
+        while variable in self.variables:
+            variable += "_"
+        self.variables[variable] = f"...  # for {name}: {source}"
+        return f"${{{variable}}}"
 
 
 def plain(url: str | None, caller: str | None) -> Starter:

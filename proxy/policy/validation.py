@@ -126,7 +126,11 @@ def _faults(entries: PolicyFile, extra_upstream: str | None) -> Iterator[tuple[K
     ]
     for key, name in named:
         if name is not None and name not in upstreams:
-            yield key, f"there is no upstream {shown(name)}; {suggestion(name, upstreams)}"
+            said = shown(name, upstreams)
+            yield (
+                (*key[:-1], said) if key[-1] == name else key,
+                f"there is no upstream {said}; {suggestion(name, upstreams)}",
+            )
     yield from _ladder_faults(entries)
 
     owners: dict[str, str] = {}
@@ -140,7 +144,7 @@ def _ladder_faults(entries: PolicyFile) -> Iterator[tuple[Key, str]]:
     for name, alias in aliases.items():
         key, step, seen = ("models", name, "promote_to"), alias.promote_to, {name}
         if step is not None and step not in aliases:
-            yield key, f"there is no alias {shown(step)}; {suggestion(step, aliases)}"
+            yield key, f"there is no alias {shown(step, aliases)}; {suggestion(step, aliases)}"
         while step in aliases and step not in seen:
             seen.add(step)
             step = aliases[step].promote_to

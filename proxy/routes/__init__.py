@@ -1,15 +1,17 @@
 """The routes that Toolweir answers itself."""
 
 import enum
+import time
 from collections.abc import Awaitable, Callable, Mapping
 
 from aiohttp import web
 
 from interceptors.errors import DenialError, ProxyError
-from proxy import cors, downstream
+from proxy import cors, credentials, downstream, units
 from proxy.admission import check_page, identify
 from proxy.call import Call
 from proxy.services import Services
+from proxy.telemetry.trace_context import TraceContext
 from storage.errors import LedgerError
 
 Handler = Callable[[Call], Awaitable[web.StreamResponse]]
@@ -22,6 +24,8 @@ class Access(enum.Enum):
     LOOPBACK_OR_CALLER = enum.auto()
     CALLER = enum.auto()
     ADMIN = enum.auto()
+    KEYLESS_OR_ADMIN = enum.auto()
+    """For a page, which a browser must fetch before it can ask for a key."""
 
 
 def guarded(services: Services, access: Access, **handlers: Mapping[str, Handler]) -> list[web.RouteDef]:
@@ -40,11 +44,12 @@ class _Guard:
         self._handlers = handlers
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        call = Call(request, self._services.policy.current)
+        call = Call(request, self._services.policy.current, trace=TraceContext.taken_from(request.headers))
         try:
             if cors.is_preflight(request):
                 check_page(call)
                 return cors.preflight_response(request)
+            self._admit(call)
             return await self._handler(call)(call)
         except LedgerError as error:
             return downstream.error_response(ProxyError(503, "storage_failed", f"Storage failed: {error}"))
@@ -54,11 +59,16 @@ class _Guard:
                 self._services.recorder.record(call)
             return response
 
-    def _handler(self, call: Call) -> Handler:
+    def _admit(self, call: Call) -> None:
+        if self._access is Access.KEYLESS_OR_ADMIN and not credentials.presented(call.request.headers):
+            check_page(call)
+            return
         caller = identify(call, keyless_on_loopback=self._access is Access.LOOPBACK_OR_CALLER)
-        if self._access is Access.ADMIN and not caller.admin:
+        if self._access in (Access.ADMIN, Access.KEYLESS_OR_ADMIN) and not caller.admin:
             message = f"Only an admin may call this route. See callers.{caller.name}.admin in the policy."
             raise DenialError("not_admin", message)
+
+    def _handler(self, call: Call) -> Handler:
         method = "GET" if call.request.method == "HEAD" else call.request.method
         if handler := self._handlers.get(method) or self._handlers.get("ANY"):
             return handler
@@ -74,3 +84,10 @@ def number_parameter(request: web.Request, name: str, default: int, allowed: ran
             400, "bad_parameter", f"{name} must be a whole number from {allowed[0]} to {allowed[-1]}."
         )
     return int(text)
+
+
+def moment_parameter(request: web.Request, name: str) -> float | None:
+    try:
+        return units.parse_moment(request.query[name], time.time()) if name in request.query else None
+    except ValueError as error:
+        raise ProxyError(400, "bad_parameter", f"{name}: {error}.") from error

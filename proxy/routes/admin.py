@@ -1,6 +1,5 @@
 """/admin: the calls, the graph of who may call whom and who did, and the policy's state."""
 
-import time
 from dataclasses import asdict
 from typing import Any
 
@@ -8,17 +7,18 @@ from aiohttp import web
 
 from interceptors.errors import ProxyError, quoted
 from interceptors.policy.model import LOCAL_USER, Policy
-from proxy import units
 from proxy.call import Call
-from proxy.descriptions import describe_call, timestamp
+from proxy.descriptions import with_timestamps
 from proxy.downstream import json_response
-from proxy.routes import ANY_COUNT, PAGE_SIZES, Access, guarded, number_parameter
+from proxy.routes import ANY_COUNT, PAGE_SIZES, Access, guarded, moment_parameter, number_parameter
 from proxy.services import Services
-from storage.calls import Traffic
+from storage.history import Facts
 
 _TEXT_FILTERS = (
     "caller", "upstream", "operation", "model", "outcome", "run", "session", "lineage_trace", "parent_edge",
+    "conversation", "trace_id",
 )  # fmt: skip
+_OBSERVED = ("calls", "denials", "errors", "sent_bytes", "bytes_that_left", "charged_tokens", "last_call")
 _FLAG_FILTERS = ("denied", "left_machine")
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _PARAMETERS = (*_TEXT_FILTERS, *_FLAG_FILTERS, "status", "since", "until", "limit", "before")
@@ -42,20 +42,20 @@ class AdminRoutes:
         )
 
     async def _calls(self, call: Call) -> web.Response:
-        request, calls = call.request, self._services.store.calls
+        request, history = call.request, self._services.store.history
         equal, limit = _filters(request), number_parameter(request, "limit", 100, PAGE_SIZES)
-        since, until = moment(request, "since"), moment(request, "until")
+        since, until = moment_parameter(request, "since"), moment_parameter(request, "until")
         before = number_parameter(request, "before", 0, ANY_COUNT) or None
         page = await self._services.from_ledger(
-            lambda: calls.newest(limit + 1, equal, since=since, until=until, before=before)
+            lambda: history.calls(limit + 1, equal, since=since, until=until, before=before)
         )
-        items = [describe_call(number, record) for number, record in list(page.items())[:limit]]
+        items = [with_timestamps(row) for row in page[:limit]]
         following = request.rel_url.update_query(before=items[-1]["id"]) if len(page) > limit else None
         return json_response({"items": items, "next": following and str(following)})
 
     async def _topology(self, call: Call) -> web.Response:
-        since = moment(call.request, "since") or 0
-        traffic = await self._services.from_ledger(lambda: self._services.store.calls.traffic(since))
+        since = moment_parameter(call.request, "since") or 0
+        traffic = await self._services.from_ledger(lambda: self._services.store.history.traffic(since))
         return json_response(_graph(call.policy, traffic))
 
     async def _policy(self, _call: Call) -> web.Response:
@@ -70,14 +70,9 @@ class AdminRoutes:
         return json_response(status)
 
     async def _no_such_route(self, _call: Call) -> web.Response:
-        raise ProxyError(404, "no_such_route", "Use /admin/calls, /topology, /policy or /reload.")
-
-
-def moment(request: web.Request, name: str) -> float | None:
-    try:
-        return units.parse_moment(request.query[name], time.time()) if name in request.query else None
-    except ValueError as error:
-        raise ProxyError(400, "bad_parameter", f"{name}: {error}.") from error
+        raise ProxyError(
+            404, "no_such_route", "There is no such admin route. The call log is at /admin/calls."
+        )
 
 
 def _filters(request: web.Request) -> dict[str, object]:
@@ -96,7 +91,7 @@ def _filters(request: web.Request) -> dict[str, object]:
     )
 
 
-def _graph(policy: Policy, traffic: list[Traffic]) -> dict[str, Any]:
+def _graph(policy: Policy, traffic: list[Facts]) -> dict[str, Any]:
     edges: dict[tuple[str, str], dict[str, Any]] = {}
     if not policy.callers:
         edges = {(LOCAL_USER.name, name): {"configured": {}} for name in policy.upstreams}
@@ -106,10 +101,10 @@ def _graph(policy: Policy, traffic: list[Traffic]) -> dict[str, Any]:
             granted = {"capabilities": sorted(route.capabilities), "limits": asdict(route.limits)}
             granted |= {key: list(names.texts) for key, names in lists.items() if names is not None}
             edges[caller.name, name] = {"configured": granted}
-    for seen in (each for each in traffic if each.upstream):
-        totals = {name: value for name, value in asdict(seen).items() if name not in ("caller", "upstream")}
-        totals["last_call"] = timestamp(seen.last_call)
-        edges.setdefault((seen.caller, seen.upstream), {})["observed"] = totals
+    for seen in traffic:
+        if seen["upstream"]:
+            totals = with_timestamps({name: seen[name] for name in _OBSERVED})
+            edges.setdefault((seen["caller"], seen["upstream"]), {})["observed"] = totals
     return {
         "callers": [
             {"name": each.name, "admin": each.admin, "lanes": sorted(each.lanes), "max_hops": each.max_hops}

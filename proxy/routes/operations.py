@@ -30,9 +30,9 @@ class OperationRoutes:
 
     async def _readiness(self, _call: Call) -> web.Response:
         problems = self._store.problems | ({"server": "shutting down"} if self._admission.draining else {})
-        return json_response(
-            {"status": "degraded" if problems else "ok", "problems": problems}, 503 if problems else 200
-        )
+        status = {"status": "degraded" if problems else "ok", "problems": problems}
+        warnings = list(self._services.warnings)  # only their names, since this route may need no key
+        return json_response(status | ({"warnings": warnings} if warnings else {}), 503 if problems else 200)
 
     async def _scrape(self, call: Call) -> web.Response:
         metrics, store = self._services.metrics, self._store

@@ -6,7 +6,7 @@ from typing import Any
 from interceptors import exact_json
 from interceptors.dialects.base import Message, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.chat import wire
-from interceptors.exact_json import as_list, as_object, as_text
+from interceptors.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
 
 _ROLES = {
@@ -32,7 +32,10 @@ class ChatRequest:
         self.model = as_text(self._field("model"))
         self.streamed = self._field("stream") is True
         self.allows_hidden_rounds = self._field("n") in (None, 1)
-        self.tool_names = [wire.read_call(tool).name for tool in as_list(self._field("tools"))] or None
+        self.max_tokens = as_count(self._field("max_completion_tokens") or self._field("max_tokens")) or None
+        tools = as_list(self._field("tools"))
+        self.tool_names = [wire.read_call(tool).name for tool in tools] or None
+        self.tool_sizes = [len(exact_json.dump(tool)) for tool in tools]
 
     def replace_result(self, result: ToolResult, text: str) -> None:
         index, *part = result.position

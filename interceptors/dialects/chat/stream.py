@@ -34,6 +34,10 @@ class _Chunk:
     def delta(self) -> dict[str, Any]:
         return as_object(self.choice.get("delta"))
 
+    @property
+    def has_output(self) -> bool:
+        return any(value for name, value in self.delta.items() if name != "role")
+
 
 @dataclass(slots=True)
 class _Round:
@@ -42,6 +46,7 @@ class _Round:
     finishes: dict[str, object] = field(default_factory=dict)
     """The finish reason of each choice seen, None until it has one."""
     usage: Usage = field(default_factory=Usage)
+    head: dict[str, Any] = field(default_factory=dict)
     held: list[_Chunk] = field(default_factory=list)
     held_bytes: int = 0
     trailer: bytes = b""
@@ -49,6 +54,7 @@ class _Round:
     separator: str | None = None
     """What was put before this round's text; None until there is text."""
     failed: bool = False
+    has_output: bool = False
 
     @property
     def finished(self) -> bool:
@@ -80,6 +86,10 @@ class StreamReader:
         return bool(self._round.trailer)
 
     @property
+    def round_has_output(self) -> bool:
+        return self._round.has_output
+
+    @property
     def withholding(self) -> bool:
         return not self._first_round or bool(self._round.held) or self._round.calls_proxy
 
@@ -102,7 +112,9 @@ class StreamReader:
                 502, "hidden_round_failed", "After a retrieval, the upstream sent an empty reply."
             )
         delivered = self._earlier_text + wire.paragraph_break(self._earlier_text, text) + text
-        return wire.build_reply(this.assembly.turn(), this.finish, this.usage, delivered, self._options)
+        return wire.build_reply(
+            this.head, this.assembly.turn(), this.finish, this.usage, delivered, self._options
+        )
 
     def next_round(self) -> bytes:
         this = self._round
@@ -138,6 +150,7 @@ class StreamReader:
             return event.raw
         self._observe(chunk)
         if not self._options.hidden_tools or not chunk.fields:
+            this.assembly.add(chunk.delta)  # so that the reply is known when it comes back in a history
             self._note_delivered(chunk)
             return event.raw
         return b"" if this.failed else self._filter(chunk)
@@ -162,6 +175,9 @@ class StreamReader:
         for choice in map(as_object, as_list(chunk.fields.get("choices"))):
             index = str(choice.get("index") or 0)
             this.finishes[index] = choice.get("finish_reason") or this.finishes.get(index)
+        this.has_output = this.has_output or chunk.has_output
+        if not this.head and chunk.choice:
+            this.head = dict(chunk.fields)
         if not self._identity and chunk.choice:
             self._identity = {name: chunk.fields[name] for name in ("id", "created") if name in chunk.fields}
 
@@ -227,9 +243,7 @@ class StreamReader:
             chunk.delta.pop("role", None)  # SDKs would join the two into "assistantassistant"
 
     def _note_delivered(self, chunk: _Chunk) -> None:
-        self.has_output = self.has_output or any(
-            value for name, value in chunk.delta.items() if name != "role"
-        )
+        self.has_output = self.has_output or chunk.has_output
         self._role_sent = self._role_sent or bool(chunk.delta.get("role"))
         if self._round.separator is None and (text := as_text(chunk.delta.get("content"))):
             self._round.separator = wire.paragraph_break(self._earlier_text, text)

@@ -14,6 +14,7 @@ _SPOKEN_FIELDS = ("content", "reasoning_content", "reasoning")
 class WholeReader:
     done = False
     has_output = False
+    round_has_output = False
     withholding = False
 
     def __init__(self, options: ReplyOptions) -> None:
@@ -45,7 +46,9 @@ class WholeReader:
             text = wire.read_text(self._message.get(name))
             self._said[name] += (wire.paragraph_break(said, text) if name == "content" else "") + text
         finish = choice.get("finish_reason")
-        return wire.build_reply(self._message, finish, usage, self._said["content"], self._options)
+        return wire.build_reply(
+            self._completion, self._message, finish, usage, self._said["content"], self._options
+        )
 
     def next_round(self) -> bytes:
         self._earlier += wire.read_usage(self._completion) or Usage()

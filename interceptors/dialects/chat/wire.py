@@ -33,10 +33,12 @@ def read_usage(reply: dict[str, Any]) -> Usage | None:
             cached=as_count(cached) or as_count(usage.get("prompt_cache_hit_tokens")),
             output=as_count(usage.get("completion_tokens")),
             reasoning=as_count(as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")),
+            reports_cache=cached is not None or "prompt_cache_hit_tokens" in usage,
         )
     if timings := as_object(reply.get("timings")):  # llama.cpp sends these even when usage was not asked for
         cached = as_count(timings.get("cache_n"))
-        return Usage(cached + as_count(timings.get("prompt_n")), cached, as_count(timings.get("predicted_n")))
+        read, written = as_count(timings.get("prompt_n")), as_count(timings.get("predicted_n"))
+        return Usage(cached + read, cached, written, reports_cache=True)
     return None
 
 
@@ -57,8 +59,14 @@ def is_hidden(call: object, options: ReplyOptions) -> bool:
 
 
 def build_reply(
-    turn: dict[str, Any], finish: object, usage: Usage, delivered_text: str, options: ReplyOptions
+    head: dict[str, Any],
+    turn: dict[str, Any],
+    finish: object,
+    usage: Usage,
+    delivered_text: str,
+    options: ReplyOptions,
 ) -> Reply:
+    """`head` is the completion, or a chunk of it."""
     calls, hidden_calls, client_calls = [], [], []
     for call in as_list(turn.get("tool_calls")):
         made = read_call(call)
@@ -78,7 +86,8 @@ def build_reply(
     if not calls:
         del turn["tool_calls"]
         turn["content"] = turn["content"] or ""
-    return Reply(usage, False, hidden_calls, client_calls, delivered_text, turn)
+    labels = (as_text(label) for label in (head.get("id"), head.get("model"), finish))
+    return Reply(usage, False, hidden_calls, client_calls, delivered_text, turn, *labels)
 
 
 def paragraph_break(before: str, after: str) -> str:

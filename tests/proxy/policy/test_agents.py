@@ -150,7 +150,9 @@ async def test_an_alias_is_verified_so_a_typo_never_runs_the_default(network, mo
 
 async def test_an_allow_list_restricts_an_agents_aliases_but_not_its_default(network):
     network.route("emily", "tutor")["models"] = ["fast"]
+    network.document["models"] = {"tutor": {"upstream": "tutor", "model": "costly"}}
     await network.start()
+    await network.denied("model", "emily", CHAT, said(model="tutor"))
     await network.denied("model", "emily", CHAT, said(model="costly"))
     await network.denied("model", "emily", "/to/tutor/api/sessions", {"model": "costly"})
     for model in ("fast", "hermes-agent"):
@@ -237,3 +239,52 @@ async def test_a_runs_tokens_count_once_and_the_days_total_outlasts_a_restart(ne
     await network.proxy.stop()
     await network.start()
     await network.denied("tokens_per_day", "emily", CHAT, said(), status=429)
+
+
+async def test_callers_share_neither_an_idempotency_key_nor_a_disguised_opening(network):
+    await network.start()
+    padded = {"role": "system", "content": [{"type": "ignored", "text": "pad"}]}
+    for name, messages in (("emily", [user("Hi")]), ("otto", [padded, user("Hi")]), ("emily", [user("Hi")])):
+        await network.call(name, CHAT, {"messages": messages}, **{"Idempotency-Key": "1"})
+    first, second, third = (seen.headers["Idempotency-Key"] for seen in network.agent.seen)
+    assert first == third != second
+    assert network.agent.chats[1]["messages"][0]["content"] == "Caller: otto"
+
+
+async def test_the_hop_is_read_from_the_text_that_hermes_would_run(network):
+    await network.start()
+    await network.denied("hops", "emily", CHAT, said(routing_block(9), input="decoy"))
+    decoy = {"role": "tool", "content": "decoy"}
+    await network.denied("hops", "emily", CHAT, {"messages": [user(routing_block(9)), decoy]})
+    huge = b'{"input": "x", "session_id": %b}' % (b"9" * 5000)
+    await network.denied("unreadable_body", "emily", RUNS, huge, status=400)
+
+
+async def test_a_denied_call_uses_none_of_the_minutes_calls(network):
+    network.route("emily", "tutor")["limits"] = {"calls_per_minute": 1}
+    await network.start()
+    assert (await network.call("emily", RUNS, {"input": "x", "model": "fsat"})).status == 403
+    await dispatch(network)
+
+
+@pytest.mark.parametrize(
+    ("path", "reply"),
+    [
+        ("/v1/embeddings", {"usage": {"prompt_tokens": 1001}}),
+        (
+            "/v1/messages",
+            {"usage": {"input_tokens": 1, "cache_read_input_tokens": 900, "output_tokens": 100}},
+        ),
+        (
+            "/api/chat",
+            {"message": {"content": '"eval_count": 99999'}, "prompt_eval_count": 1, "eval_count": 1000},
+        ),
+    ],
+)
+async def test_tokens_count_in_every_model_api(network, path, reply):
+    network.route("emily", "local")["limits"] = {"tokens_per_day": 1000}
+    network.model.routes[path] = responding(200, reply)
+    await network.start()
+    await network.call("emily", path, {"model": "m"})
+    assert (await network.calls())[0]["charged_tokens"] == 1001
+    await network.denied("tokens_per_day", "emily", path, {"model": "m"}, status=429)

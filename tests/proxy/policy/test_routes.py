@@ -5,7 +5,7 @@ import openai
 import pytest
 
 from tests.support.chat import BIG, call, calls, chat, id_of, results_in, tool_turn
-from tests.support.model import responding
+from tests.support.model import event, responding, streaming
 from tests.support.policy import AGENT_KEY, FRONTIER_KEY, bearer, caller, key_of
 
 CHAT = "/v1/chat/completions"
@@ -53,6 +53,8 @@ async def test_an_upstream_that_quotes_its_key_does_not_reveal_it(network):
     assert response.status == 401
     assert response.value["error"]["message"].startswith("bad key ***")
     assert AGENT_KEY not in f"{response.data} {response.headers}"
+    network.agent.will(streaming(event({"error": {"message": f"bad key {AGENT_KEY}"}})))
+    assert b"bad key ***" in (await network.call("emily", f"/to/tutor{CHAT}", chat(model="hermes"))).data
 
 
 async def test_unknown_keys_get_401_and_keyless_probes_are_no_denials(network):

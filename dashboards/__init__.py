@@ -1,0 +1,1 @@
+"""The console's page, the Grafana dashboards and the alert rules."""

@@ -1,0 +1,9 @@
+#!/bin/sh
+# with-keys.sh FOLDER COMMAND...: runs the command with the keys that the policy names in its environment.
+set -eu
+AGENT_KEY=$(cat "$1/callers/agent")
+OPERATOR_KEY=$(cat "$1/callers/operator")
+PROMETHEUS_KEY=$(cat "$1/prometheus/key")
+export AGENT_KEY OPERATOR_KEY PROMETHEUS_KEY
+shift
+exec "$@"

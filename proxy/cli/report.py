@@ -1,0 +1,108 @@
+"""`toolweir report`."""
+
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from proxy import units
+from proxy.cli import options, terminal
+from proxy.cli.stored import opened_store
+
+Section = tuple[str, list[str], list[list[str]]]
+
+_TOOLS_SHOWN = 15
+
+
+@click.command()
+@click.option(
+    "--since",
+    type=options.Parsed("when", lambda text: units.parse_moment(text, time.time())),
+    help="A date, or an age such as 7d. It counts from the start of that day, in UTC.",
+)
+@click.option("--caller", help="Only this caller's calls.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+@options.data
+def report(since: float | None, caller: str | None, as_json: bool, data: Path) -> None:
+    """Say what fills contexts, what Toolweir saved, and what left the machine."""
+    from proxy.report import build
+
+    with opened_store(data) as store:
+        facts = build(store.history, since, caller)
+    totals = facts["totals"]
+    if as_json:
+        click.echo(json.dumps(facts, indent=2))
+    elif not (totals["calls"] or totals["denials"]):
+        click.echo(
+            "No calls are recorded for that. Send some through `toolweir serve`, or widen the options."
+        )
+    else:
+        click.echo("\n".join(_headlines(facts)))
+        for title, columns, rows in _sections(facts):
+            click.secho(f"\n{title}", bold=True)
+            terminal.print_table(columns, rows) if rows else click.echo("None.")
+
+
+def _headlines(facts: dict[str, Any]) -> Iterator[str]:
+    totals = facts["totals"]
+    period = f"since {facts['since'][:10]}" if facts["since"] else "on record"
+    yield "Calls {period}: {calls:,}, of which {errors:,} failed. Denials: {denials:,}.".format(
+        period=period, **totals
+    )
+    if tokens := totals["input_tokens"]:
+        yield f"Upstreams reported {tokens:,} input tokens, {totals['cached_tokens'] / tokens:.0%} cached."
+    yield (
+        f"Digests saved an estimated {totals['saved_tokens']:,} tokens, net of our tools and of retrieval "
+        f"(digests: {totals['digests']:,}, reads: {totals['retrievals']:,})."
+    )
+    if possible := totals["possible_tokens"]:
+        yield f"Where the mode forbade them, they would have saved about {possible:,} more, before retrieval."
+
+
+def _sections(facts: dict[str, Any]) -> Iterator[Section]:
+    from proxy.report import PERCENTS, PROMPT_PARTS
+
+    sizes = facts["conversations"]
+    labels = {"tokens": "As the model read it", "unshortened_tokens": "Without Toolweir (estimate)"}
+    yield (
+        f"Each conversation's largest prompt, in tokens (conversations: {sizes['count']:,})",
+        ["", *(f">p{percent}" for percent in PERCENTS)],
+        [[label, *(f"{n:,}" for n in sizes[key].values())] for key, label in labels.items() if sizes[key]],
+    )
+    yield (
+        "What prompts were made of (estimates)",
+        ["Caller", ">Tokens", ">System", ">Tool schemas", ">Tool output", ">Dialogue"],
+        [
+            [split["caller"], f"{total:,}", *(f"{split[part] / total:.0%}" for part in PROMPT_PARTS)]
+            for split in facts["prompts"]
+            if (total := sum(split[part] for part in PROMPT_PARTS))
+        ],
+    )
+    yield (
+        "Tools with the most output (tokens are estimates)",
+        ["Tool", ">Results", ">Output", ">Largest", ">Tokens", ">Shown", ">Could save", ">Mean time"],
+        [_tool_row(tool) for tool in facts["tools"][:_TOOLS_SHOWN]],
+    )
+    yield (
+        "Tools that were offered and never used",
+        ["Tool", "Caller", ">Schema, in every prompt"],
+        [[tool["tool"], tool["caller"], units.show_size(tool["size"])] for tool in facts["unused_tools"]],
+    )
+    yield (
+        "What left this machine",
+        ["Caller", "Upstream", ">Sent", ">Tokens"],
+        [
+            [e["caller"], e["upstream"], units.show_size(e["bytes"]), f"{e['tokens']:,}"]
+            for e in facts["left_machine"]
+        ],
+    )
+
+
+def _tool_row(tool: dict[str, Any]) -> list[str]:
+    sizes = [units.show_size(tool[name]) for name in ("size", "largest")]
+    tokens = [f"{tool[name]:,}" for name in ("tokens", "shown_tokens", "possible_tokens")]
+    mean = f"{tool['seconds'] / tool['timed']:.2f} s" if tool["timed"] else ""
+    return [tool["tool"], f"{tool['results']:,}", *sizes, *tokens, mean]

@@ -1,0 +1,40 @@
+"""/console: a static page. It holds no data, and asks for an admin's key before it fetches any."""
+
+from importlib.resources import files
+
+from aiohttp import web
+
+from interceptors.errors import ProxyError
+from proxy.call import Call
+from proxy.routes import Access, guarded
+from proxy.services import Services
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_HEADERS = {
+    # The page shows tool output. Trusted Types make the browser refuse any text that is assigned as markup.
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+class ConsoleRoutes:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._files = {file.name: file.read_bytes() for file in (files("dashboards") / "console").iterdir()}
+
+    def table(self) -> list[web.RouteDef]:
+        handlers = {"/console": self._file, "/console/{name:.*}": self._file}
+        return guarded(self._services, Access.KEYLESS_OR_ADMIN, get=handlers)
+
+    async def _file(self, call: Call) -> web.Response:
+        name = call.request.match_info.get("name") or "index.html"
+        if name not in self._files:
+            raise ProxyError(404, "no_such_route", "The console is at /console.")
+        content_type = _TYPES.get(name.rpartition(".")[2], "text/plain")
+        return web.Response(
+            body=self._files[name], content_type=content_type, charset="utf-8", headers=_HEADERS
+        )

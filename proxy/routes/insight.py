@@ -1,0 +1,103 @@
+"""The /admin routes behind the console's pages: open calls, conversations, digests and the report."""
+
+from aiohttp import web
+
+from interceptors.errors import ProxyError
+from interceptors.outputs.envelope import digest_in
+from interceptors.outputs.pinning import digests_of
+from proxy import report
+from proxy.call import Call
+from proxy.descriptions import timestamp, with_timestamps
+from proxy.downstream import json_response
+from proxy.routes import PAGE_SIZES, Access, guarded, moment_parameter, number_parameter
+from proxy.services import Services
+from proxy.telemetry.entries import keyless
+
+_MAX_OPEN_CALLS = 200
+_MAX_STEPS = 2000
+
+
+class InsightRoutes:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._history = services.store.history
+
+    def table(self) -> list[web.RouteDef]:
+        handlers = {
+            "/admin/live": self._live,
+            "/admin/report": self._report,
+            "/admin/conversations": self._conversations,
+            "/admin/conversations/{id}": self._conversation,
+            "/admin/digests/{id}": self._digests,
+        }
+        return guarded(self._services, Access.ADMIN, get=handlers)
+
+    async def _live(self, call: Call) -> web.Response:
+        services = self._services
+        oldest = sorted(services.admission.open_calls, key=lambda each: each.started)[:_MAX_OPEN_CALLS]
+        return json_response(
+            {
+                "items": [_describe_open(each) for each in oldest],
+                "open": services.admission.in_flight,
+                "mode": call.policy.outputs.mode,
+                "policy_ok": services.policy.status()["ok"],
+                "problems": services.store.problems | services.warnings,
+            }
+        )
+
+    async def _report(self, call: Call) -> web.Response:
+        since, caller = moment_parameter(call.request, "since"), call.request.query.get("caller")
+        return json_response(
+            await self._services.from_ledger(lambda: report.build(self._history, since, caller))
+        )
+
+    async def _conversations(self, call: Call) -> web.Response:
+        request = call.request
+        limit, caller = number_parameter(request, "limit", 100, PAGE_SIZES), request.query.get("caller")
+        before = number_parameter(request, "before", 0, range(10**18)) / 1e6 or None
+        page = await self._services.from_ledger(
+            lambda: self._history.conversations(limit + 1, caller, before)
+        )
+        following = (
+            request.rel_url.update_query(before=int(page[limit]["last_call"] * 1e6) + 1)
+            if page[limit:]
+            else None
+        )
+        return json_response(
+            {"items": [*map(with_timestamps, page[:limit])], "next": following and str(following)}
+        )
+
+    async def _conversation(self, call: Call) -> web.Response:
+        name = call.request.match_info["id"]
+        found = await self._services.from_ledger(lambda: self._history.conversation(name, _MAX_STEPS))
+        if found is None:
+            raise ProxyError(
+                404, "conversation_not_found", "There is no such conversation. It may have been pruned."
+            )
+        return json_response(
+            with_timestamps(found) | {k: [*map(with_timestamps, found[k])] for k in ("items", "results")}
+        )
+
+    async def _digests(self, call: Call) -> web.Response:
+        store, name = self._services.store, call.request.match_info["id"]
+        verdicts = await self._services.pools.retrieval.run(digests_of, store, name)
+        shown = {verdict.shown: verdict.handler for verdict in verdicts if verdict.shown}
+        return json_response(
+            {"items": [{"handler": by, "shown": text, "text": digest_in(text)} for text, by in shown.items()]}
+        )
+
+
+def _describe_open(call: Call) -> dict[str, object]:
+    return {
+        "started": timestamp(call.started),
+        "seconds": call.elapsed,
+        "caller": call.caller_name,
+        "upstream": call.upstream_name,
+        "method": call.request.method,
+        "path": keyless(call, call.request.rel_url.raw_path),
+        "model": keyless(call, call.ask.model) if call.ask else "",
+        "rounds": len(call.rounds),
+        "first_chunk_seconds": call.first_chunk_seconds,
+        "conversation": call.conversation,
+        "trace_id": call.trace.trace_id,
+    }

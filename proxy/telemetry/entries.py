@@ -1,0 +1,123 @@
+"""A finished call as the ledger's records. Metrics, the log and spans are all made from these."""
+
+from typing import Any
+
+from interceptors.errors import DenialError
+from interceptors.policy.ask import Ask
+from interceptors.retrieval.offer import OUR_TOOLS_BYTES
+from interceptors.tally import Decision, NewResult, Tally
+from proxy import credentials
+from proxy.call import SESSION_HEADER, Call
+from proxy.telemetry.estimates import Scale
+from storage.records import CallRecord, ResultRecord
+
+_CLIENT_CLOSED = 499
+
+
+def keyless(call: Call, text: str) -> str:
+    """For any text that the client chose."""
+    return credentials.masked(text, call.key, *(call.grant.secrets if call.grant else ()))
+
+
+def record_of(call: Call, scale: Scale) -> CallRecord:
+    request, usage, reached = call.request, call.usage, sum(each.reached for each in call.rounds)
+    ask, upstream = call.ask or Ask("", "", ""), call.policy.upstreams.get(call.upstream_name)
+    worked = ask.starts_work and call.status < 400
+    said = sum(len(each.reply.delivered_text) for each in call.rounds[-1:] if each.reply)
+    return CallRecord(
+        started=call.started,
+        seconds=call.elapsed,
+        caller=call.caller_name,
+        upstream=call.upstream_name,
+        method=request.method,
+        path=keyless(call, request.rel_url.raw_path),  # never the query, where some APIs put a key
+        operation=ask.endpoint.operation,
+        model=keyless(call, ask.model),
+        resolved_model=keyless(call, call.resolved_model),
+        status=call.status or _CLIENT_CLOSED,
+        outcome=call.outcome,
+        denied=isinstance(call.error, DenialError),
+        error=keyless(call, call.error.message) if isinstance(call.error, DenialError) else "",
+        host=upstream.host if upstream else "",
+        left_machine=bool(upstream and upstream.remote and reached),
+        rounds=reached,
+        received_bytes=len(call.body.sent),
+        sent_bytes=call.sent_bytes,
+        reply_bytes=call.reply_bytes,
+        input_tokens=usage.input,
+        cached_tokens=usage.cached,
+        output_tokens=usage.output,
+        charged_tokens=usage.input + usage.output or scale.of_text((call.sent_bytes + said) * worked),
+        run=call.run or keyless(call, ask.endpoint.run),
+        session=keyless(call, call.session or request.headers.get(SESSION_HEADER, "")),
+        lineage_trace=keyless(call, ask.lineage.trace),
+        edge=keyless(call, ask.lineage.edge),
+        parent_edge=keyless(call, ask.lineage.parent_edge),
+        hop=ask.lineage.hop,
+        task=keyless(call, ask.task) if ask.task and call.policy.record_tasks else None,
+        trace_id=call.trace.trace_id,
+        conversation=call.conversation,
+        first_chunk_seconds=call.first_chunk_seconds,
+        proxy_seconds=call.proxy_seconds,
+        tool_seconds=tool_seconds(call),
+        **(_context(call, call.turn.tally, scale) if call.turn and call.conversation else {}),
+    )
+
+
+def tool_seconds(call: Call) -> float | None:
+    """The gap between the reply that called tools and this request, which has their results."""
+    if call.previous and call.turn and any(result.just_ran for result in call.turn.tally.results):
+        return max(call.started - call.previous.replied, 0)
+    return None
+
+
+def result_record(call: Call, result: NewResult, scale: Scale) -> ResultRecord:
+    return ResultRecord(
+        started=call.started,
+        conversation=call.conversation,
+        tool=keyless(call, result.tool),
+        decision=result.decision,
+        handler=result.handler or "",
+        artifact=result.artifact_id or "",
+        size=result.size,
+        shown_size=result.shown_size,
+        tokens=scale.of_tool_output(result.size),
+        shown_tokens=scale.of_tool_output(result.shown_size),
+        possible_tokens=scale.of_tool_output(result.shown_size - result.possible_size),
+        seconds=tool_seconds(call) if result.just_ran else None,
+    )
+
+
+def _kept_out(call: Call, size: int, scale: Scale) -> int:
+    before = call.previous
+    known_size, known_tokens = (before.kept_out_bytes, before.kept_out_tokens) if before else (0, 0)
+    tokens = known_tokens + scale.of_tool_output(size - known_size)
+    if call.thread:
+        call.thread.kept_out_bytes, call.thread.kept_out_tokens = size, tokens
+    return tokens
+
+
+def _context(call: Call, tally: Tally, scale: Scale) -> dict[str, Any]:
+    prompt = tally.prompt
+    total = (call.thread.prompt_tokens if call.thread else 0) or scale.of_text(prompt.total)
+    others = {
+        "system_tokens": prompt.system,
+        "schema_tokens": prompt.schemas,
+        "dialogue_tokens": prompt.dialogue,
+    }
+    rest = sum(others.values())
+    tool_output = min(scale.of_tool_output(prompt.tool_output), total) if rest else total
+    parts = {name: (total - tool_output) * size // max(rest, 1) for name, size in others.items()}
+    possible = scale.of_tool_output(sum(result.shown_size - result.possible_size for result in tally.results))
+    if call.turn and not call.policy.outputs.mode.digests and not call.turn.last_reply and prompt.schemas:
+        possible -= scale.of_text(OUR_TOOLS_BYTES)
+    return parts | {
+        "context_tokens": total,
+        "tool_output_tokens": tool_output,
+        "unshortened_tokens": max(total + _kept_out(call, prompt.unshortened - prompt.total, scale), 0),
+        "saved_tokens": scale.of_tool_output(tally.net_saved_bytes),
+        "possible_tokens": possible,
+        "digests": sum(result.decision is Decision.DIGESTED for result in tally.results),
+        "retrievals": len(tally.retrievals),
+        "prefix_breaks": len(tally.prefix_breaks),
+    }

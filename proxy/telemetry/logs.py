@@ -1,0 +1,77 @@
+"""The log: one line for each call, to read or as JSON."""
+
+import json
+import logging
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from aiohttp.http import HttpProcessingError
+
+from proxy.call import Call, Outcome
+from storage.records import CallRecord, Entry
+
+log = logging.getLogger("toolweir.calls")
+
+# With these it would be the ledger's row, task text and all.
+_NOT_LOGGED = ("started", "task")
+
+
+def configure(level: str, *, as_json: bool) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        _Json() if as_json else logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%X")
+    )
+    logging.basicConfig(level=level.upper(), handlers=[handler])
+    # aiohttp logs a malformed request by quoting it, headers and keys included.
+    logging.getLogger("aiohttp.server").addFilter(_without_request_text)
+
+
+def log_call(call: Call, entry: Entry) -> None:
+    record = entry.call
+    # Hermes sends a dozen discovery probes that are meant to miss.
+    unanswered = record.status == 404 and call.dialect is None and record.outcome == Outcome.UPSTREAM_ERROR
+    level = (
+        logging.DEBUG if unanswered or record.outcome in ("keyless_probe", "not_described") else logging.INFO
+    )
+    if not log.isEnabledFor(level):
+        return
+    notes = [f"{record.caller} -> {record.upstream}"] if call.policy.callers and record.upstream else []
+    notes += [record.outcome] if record.outcome != Outcome.OK else []
+    if record.input_tokens:
+        read = f"{record.input_tokens:,} tokens in ({record.cached_tokens:,} cached)"
+        notes.append(f"{read}, {record.output_tokens:,} out")
+    notes += [f"digest {each.size:,} -> {each.shown_size:,} bytes" for each in entry.results if each.handler]
+    if call.turn is not None:
+        notes += [f"{each.tool} {each.outcome}" for each in call.turn.tally.retrievals]
+        notes += [f"prefix break ({reason})" for reason in call.turn.tally.prefix_breaks]
+    line = f"{record.method} {record.path[:200]} {record.status} in {record.seconds:.2f} s"
+    line = ", ".join([line, *notes, f"trace {record.trace_id}"]) + f": {record.error}" * record.denied
+    log.log(
+        level,
+        "%s",
+        line.encode("ascii", "backslashreplace").decode().replace("\n", " "),
+        extra={"call": record},
+    )
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields: dict[str, object] = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+        }
+        if isinstance(call := getattr(record, "call", None), CallRecord):
+            fields |= {
+                name: value for name, value in asdict(call).items() if value and name not in _NOT_LOGGED
+            }
+        if record.exc_info:
+            fields["exception"] = self.formatException(record.exc_info)
+        return json.dumps(fields)
+
+
+def _without_request_text(record: logging.LogRecord) -> bool:
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError):
+        record.msg, record.args = "a client sent malformed HTTP (%s)", (type(record.exc_info[1]).__name__,)
+        record.exc_info = None
+    return True

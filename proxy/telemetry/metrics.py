@@ -1,0 +1,168 @@
+"""Prometheus metrics. docs/telemetry.md lists them."""
+
+import re
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from interceptors.tally import Tally
+from proxy.call import Call
+from storage.records import CallRecord, Entry
+
+# Calls to a local model take anything from milliseconds to an hour.
+_SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280, 2560)
+_OWN_SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_BYTES = tuple(4**power for power in range(3, 14))
+_TOKENS = (1024, 4096, 8192, 16384, 32768, 49152, 65536, 98304, 131072, 262144, 524288, 1048576)
+_SHARES = (0, 0.25, 0.5, 0.75, 0.9, 0.97, 1)
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_.:/@\[\]-]{1,80}")
+_PARTS = {"system": "system", "schemas": "schema", "tool_output": "tool_output", "dialogue": "dialogue"}
+
+
+class BoundedLabel:
+    """Clients choose these names, and each new one would be a new series for good."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._seen: set[str] = set()
+
+    def __call__(self, name: str) -> str:
+        if name not in self._seen:
+            if len(self._seen) >= self._most or not _PLAIN_NAME.fullmatch(name):
+                return "other"
+            self._seen.add(name)
+        return name
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        counter, gauge, histogram = self._counter, self._gauge, self._histogram
+        edge = ("caller", "upstream")
+
+        self.requests = counter("requests", "Proxied calls.", *edge, "dialect", "status", "outcome")
+        self.duration = histogram("request_duration_seconds", "Length of a call.", _SECONDS, "upstream")
+        self.first_chunk = histogram(
+            "time_to_first_chunk_seconds", "Wait for a stream's first output.", _SECONDS, "upstream"
+        )
+        self.overhead = histogram(
+            "overhead_seconds", "Time that Toolweir itself took in a call.", _OWN_SECONDS
+        )
+        self.in_flight = gauge("calls_in_flight", "Calls open now.")
+        self.sent = counter("sent_bytes", "Request bodies sent upstream.", *edge, "remote")
+        self.tokens = counter(
+            "tokens", "Tokens as upstreams report them, over all rounds.", *edge, "model", "type"
+        )
+        self.cache_hits = histogram(
+            "prefix_cache_hit_ratio",
+            "Share of the last prompt that a call found cached.",
+            _SHARES,
+            "upstream",
+        )
+        self.context = histogram("context_tokens", "Size of a call's prompt.", _TOKENS, "upstream")
+        self.prompt_parts = counter(
+            "prompt_tokens_estimated", "Prompts, split by kind of text.", "caller", "part"
+        )
+        self.hidden_rounds = counter("hidden_rounds", "Extra upstream rounds made for retrieval.", "upstream")
+
+        self.tool_output = histogram("tool_output_bytes", "Size of each new tool result.", _BYTES, "tool")
+        self.tool_shown = counter("tool_shown_bytes", "What models were shown of new tool results.", "tool")
+        self.tool_duration = histogram(
+            "tool_duration_seconds", "Gap from a tool's call to its result.", _SECONDS, "tool"
+        )
+        self.results = counter("tool_results", "New tool results, by what became of them.", "decision")
+        self.digests = counter("digests", "Digests made, by handler.", "handler")
+        self.retrievals = counter("retrievals", "Reads of artifacts by models.", "tool", "handler", "outcome")
+        self.saved = counter("saved_bytes", "Tool output that digests kept out of a context.")
+        self.possible = counter("possible_saved_bytes", "What digests would have kept out, but for the mode.")
+        self.retrieved = counter("retrieved_bytes", "Retrieval calls and replies added to a context.")
+        self.injected = counter("injected_bytes", "Tool definitions added to a context.")
+        self.net_saved = gauge(
+            "net_saved_bytes", "Saved less retrieved and injected bytes. It can be negative."
+        )
+        self.prefix_breaks = counter("prefix_breaks", "Known or possible changes to a seen prefix.", "reason")
+
+        self.denials = counter("policy_denials", "Calls that policy refused.", *edge, "reason")
+        self.reloads = counter("policy_reloads", "Attempts to reload the policy.", "result")
+        self.policy_valid = gauge(
+            "policy_valid", "0 while the file is refused and an older policy is in force."
+        )
+
+        self.artifacts = gauge("store_artifacts", "Artifacts in the store.")
+        self.store_size = gauge("store_size_bytes", "Their size on disk.")
+        self.storage_up = gauge("storage_up", "1 while this part of storage works.", "part")
+        self.storage_failures = counter("storage_failures", "Failed storage operations.", "part")
+        self.spans = counter("exported_spans", "Spans offered to the trace collector.", "result")
+
+        # A series that first appears at 1 shows no increase, so the alerts would miss its first event.
+        for result in ("ok", "failed"):
+            self.reloads.labels(result)
+            self.spans.labels(result)
+        for reason in ("artifact_lost", "ledger_failed", "tools_withdrawn", "rewrite_failed"):
+            self.prefix_breaks.labels(reason)
+        self._tool_label, self._model_label = BoundedLabel(100), BoundedLabel(50)
+
+    def count(self, call: Call, entry: Entry) -> None:
+        record = entry.call
+        caller, upstream = record.caller or "none", record.upstream or "none"
+        exemplar = {"trace_id": record.trace_id} if call.trace.sampled else None
+        dialect = call.dialect.name if call.dialect else "none"
+        self.requests.labels(caller, upstream, dialect, record.status, record.outcome).inc()
+        if record.denied:
+            self.denials.labels(caller, upstream, record.outcome).inc(1, exemplar)
+        if call.ask and call.ask.starts_work and record.rounds:  # probes would drown the calls that matter
+            self.duration.labels(upstream).observe(record.seconds, exemplar)
+            self.overhead.observe(record.proxy_seconds, exemplar)
+        if record.first_chunk_seconds is not None:
+            self.first_chunk.labels(upstream).observe(record.first_chunk_seconds, exemplar)
+        if record.sent_bytes:
+            self.sent.labels(caller, upstream, str(record.left_machine).lower()).inc(record.sent_bytes)
+        if record.input_tokens or record.output_tokens:
+            model = self._model_label(record.resolved_model)
+            for kind in ("input", "cached", "output", "reasoning"):
+                self.tokens.labels(caller, upstream, model, kind).inc(getattr(call.usage, kind))
+        if call.turn and call.conversation:
+            self._count_context(call, record)
+            self._count_tools(call.turn.tally, entry, exemplar)
+
+    def _count_context(self, call: Call, record: CallRecord) -> None:
+        self.hidden_rounds.labels(record.upstream).inc(max(record.rounds - 1, 0))
+        self.context.labels(record.upstream).observe(record.context_tokens)
+        for part, column in _PARTS.items():
+            self.prompt_parts.labels(record.caller, part).inc(getattr(record, f"{column}_tokens"))
+        first = call.rounds[0].reply if call.rounds else None
+        if first and first.usage.reports_cache and call.previous and call.previous.prompt_tokens:
+            self.cache_hits.labels(record.upstream).observe(
+                min(first.usage.cached / call.previous.prompt_tokens, 1)
+            )
+
+    def _count_tools(self, tally: Tally, entry: Entry, exemplar: dict[str, str] | None) -> None:
+        for result, record in zip(tally.results, entry.results, strict=True):
+            tool = self._tool_label(record.tool)
+            self.tool_output.labels(tool).observe(result.size, exemplar)
+            self.tool_shown.labels(tool).inc(result.shown_size)
+            self.results.labels(result.decision).inc()
+            self.saved.inc(max(result.size - result.shown_size, 0))
+            self.possible.inc(max(result.shown_size - result.possible_size, 0))
+            if record.seconds is not None:
+                self.tool_duration.labels(tool).observe(record.seconds, exemplar)
+            if result.handler:
+                self.digests.labels(result.handler).inc()
+        for read in tally.retrievals:
+            self.retrievals.labels(
+                read.tool, tally.handlers.get(read.artifact_id or "", "none"), read.outcome
+            ).inc()
+        for reason in tally.prefix_breaks:
+            self.prefix_breaks.labels(reason).inc()
+        self.retrieved.inc(tally.retrieved_bytes)
+        self.injected.inc(tally.injected_bytes)
+        self.net_saved.inc(tally.net_saved_bytes)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"toolweir_{name}", meaning, labels, registry=self.registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(f"toolweir_{name}", meaning, labels, registry=self.registry)
+
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+        return Histogram(f"toolweir_{name}", meaning, labels, buckets=buckets, registry=self.registry)

@@ -1,0 +1,261 @@
+"""A finished call as spans, by OpenTelemetry's GenAI conventions. Their names are unstable, so all are here.
+
+They are made afterwards from what the pipeline noted, so a route needs no tracing code of its own.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from interceptors import exact_json
+from interceptors.dialects.base import Message, Role, Usage
+from interceptors.policy.operations import Operation
+from interceptors.routing import Kind, Upstream
+from interceptors.tally import Decision, Interval
+from proxy.call import Call, Outcome, Round
+from proxy.telemetry.entries import keyless
+from proxy.telemetry.trace_context import new_span_id
+from storage.records import CallRecord, Entry
+from storage.text import to_column, to_text
+
+# With these, the SDK's full queue of 2,048 spans stays within tens of megabytes.
+_TEXT_CHARACTERS, _CONTENT_CHARACTERS, _CONTENT_MESSAGES = 200, 4000, 4
+# A history that is new to us may hold thousands of results.
+_MAX_RESULT_SPANS = 64
+_PROVIDERS = {
+    "api.openai.com": "openai",
+    "api.anthropic.com": "anthropic",
+    "api.deepseek.com": "deepseek",
+    "api.mistral.ai": "mistral_ai",
+    "api.groq.com": "groq",
+    "api.x.ai": "x_ai",
+    "generativelanguage.googleapis.com": "gcp.gemini",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    name: str
+    kind: str
+    id: str
+    parent_id: str
+    started: float
+    ended: float
+    attributes: Mapping[str, Any]
+    failed: bool
+
+
+def spans_of(call: Call, entry: Entry, *, with_content: bool) -> Iterator[Span]:
+    yield _server_span(call, entry.call)
+    for number, each in enumerate(call.rounds, 1):
+        content = _content(call, each) if with_content and number == len(call.rounds) else {}
+        yield _round_span(call, entry.call, number, content)
+    if call.turn:
+        yield from _result_spans(call, entry)
+        for read in call.turn.tally.retrievals:
+            if read.answered:
+                attributes = _tool_attributes(read.tool, read.call_id) | {
+                    "toolweir.artifact.id": read.artifact_id,
+                    "toolweir.digest.handler": call.turn.tally.handlers.get(read.artifact_id or ""),
+                    "error.type": None if read.outcome == "ok" else read.outcome,
+                }
+                yield _span(call, f"execute_tool {read.tool}", read.answered, attributes)
+
+
+def _span(
+    call: Call,
+    name: str,
+    interval: Interval,
+    attributes: Mapping[str, Any],
+    kind: str = "INTERNAL",
+    ids: tuple[str, str] | None = None,
+) -> Span:
+    """`ids` are its own and its parent's. By default it is a child of the call."""
+
+    def safe(key: str, value: Any) -> Any:
+        limit = 10 * _CONTENT_CHARACTERS if key.endswith(".messages") else _TEXT_CHARACTERS
+        return to_column(keyless(call, value), limit) if isinstance(value, str) else value
+
+    kept = {key: safe(key, value) for key, value in attributes.items() if value is not None and value != ""}
+    own, parent = ids or (new_span_id(), call.trace.span_id)
+    ended = max(interval.ended, interval.started)
+    return Span(
+        safe("", name).strip(), kind, own, parent, interval.started, ended, kept, "error.type" in kept
+    )
+
+
+def _server_span(call: Call, record: CallRecord) -> Span:
+    # Any other path, and the ids in some of these, are the client's to choose.
+    listed = call.ask and call.ask.endpoint.capabilities and record.upstream and "/models/" not in record.path
+    route = call.ask.path.replace(call.ask.endpoint.run or "\0", "{run}") if call.ask and listed else ""
+    route = f"/to/{record.upstream}{route}" if listed and record.path.startswith("/to/") else route
+    failed = record.outcome not in (Outcome.OK, Outcome.CANCELLED) and record.operation != Operation.DISCOVER
+    attributes = {
+        "http.request.method": record.method,
+        "http.route": route,
+        "http.response.status_code": record.status,
+        "url.path": record.path,
+        "url.scheme": call.request.scheme,
+        "error.type": record.outcome if failed or record.denied else None,
+        "gen_ai.conversation.id": record.session,
+        "toolweir.conversation.id": record.conversation,
+        "toolweir.caller": record.caller,
+        "toolweir.upstream": record.upstream,
+        "toolweir.outcome": record.outcome,
+        "toolweir.policy.denied": record.denied,
+        "toolweir.left_machine": record.left_machine,
+        "toolweir.model.requested": record.model,
+        "toolweir.prefix_breaks": record.prefix_breaks or None,
+        "toolweir.run.id": record.run,
+        "toolweir.lineage.trace_id": record.lineage_trace,
+        "toolweir.lineage.hop": record.hop,
+    }
+    interval = Interval(record.started, record.started + record.seconds)
+    return _span(
+        call,
+        f"{record.method} {route}",
+        interval,
+        attributes,
+        "SERVER",
+        (call.trace.span_id, call.trace.parent_id),
+    )
+
+
+def _round_span(call: Call, record: CallRecord, number: int, content: Mapping[str, str]) -> Span:
+    assert call.grant is not None
+    this, upstream = call.rounds[number - 1], call.grant.upstream
+    address = urlsplit(upstream.origin)
+    error = str(this.status) if this.status >= 400 else None
+    if number == len(call.rounds) and record.outcome not in (Outcome.OK, Outcome.CANCELLED):
+        error = error or record.outcome
+    attributes: dict[str, Any] = {
+        "server.address": address.hostname,
+        "server.port": address.port or (443 if address.scheme == "https" else 80),
+        "http.request.method": record.method,
+        "http.response.status_code": this.status or None,
+        "error.type": error,
+        "toolweir.round": number,
+    }
+    name = record.method
+    if operation := _operation(call, upstream):
+        name = f"{operation} {upstream.name if upstream.kind is Kind.AGENT else record.resolved_model}"
+        attributes |= (
+            _request_attributes(call, record, upstream) | _reply_attributes(this, error) | dict(content)
+        )
+        attributes["gen_ai.operation.name"] = operation
+        attributes |= _usage_attributes(
+            this.reply.usage if this.reply else call.usage if number == 1 else Usage()
+        )
+    interval = Interval(record.started + this.started, record.started + (this.ended or record.seconds))
+    return _span(call, name, interval, attributes, "CLIENT", (this.span_id, call.trace.span_id))
+
+
+def _operation(call: Call, upstream: Upstream) -> str | None:
+    assert call.ask is not None
+    if upstream.kind is Kind.AGENT:
+        return "invoke_agent" if call.ask.starts_work else None
+    if call.dialect is None and call.ask.endpoint.operation is not Operation.INFER:
+        return None
+    path = call.ask.path
+    if "embed" in path or "rerank" in path:
+        return "embeddings" if "embed" in path else "rerank"
+    return "chat" if call.dialect or path.endswith(("chat", "messages", "responses")) else "text_completion"
+
+
+def _request_attributes(call: Call, record: CallRecord, upstream: Upstream) -> dict[str, Any]:
+    """The conventions have no name for a local server, so it goes by the name that the policy gives it."""
+    return {
+        "gen_ai.provider.name": _PROVIDERS.get(upstream.host, upstream.name),
+        "gen_ai.agent.name": upstream.name if upstream.kind is Kind.AGENT else None,
+        "gen_ai.conversation.id": record.session,
+        "gen_ai.request.model": record.resolved_model,
+        "gen_ai.request.stream": call.turn.request.streamed if call.turn else None,
+        "gen_ai.request.max_tokens": call.turn.request.max_tokens if call.turn else None,
+    }
+
+
+def _reply_attributes(this: Round, error: str | None) -> dict[str, Any]:
+    reply = this.reply
+    finish = "error" if error and this.status == 200 else reply.finish_reason if reply else ""
+    attributes: dict[str, Any] = {
+        "gen_ai.response.finish_reasons": (to_column(finish, 50),) if finish else None,
+        "gen_ai.response.time_to_first_chunk": this.first_output and this.first_output - this.started,
+    }
+    if reply:
+        attributes |= {"gen_ai.response.id": reply.id, "gen_ai.response.model": reply.model}
+    return attributes
+
+
+def _usage_attributes(usage: Usage) -> dict[str, Any]:
+    attributes = {
+        "gen_ai.usage.input_tokens": usage.input,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached,
+        "gen_ai.usage.output_tokens": usage.output,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning or None,
+    }
+    return attributes if usage.input or usage.output else {}
+
+
+def _result_spans(call: Call, entry: Entry) -> Iterator[Span]:
+    assert call.turn is not None
+    for result, record in list(zip(call.turn.tally.results, entry.results, strict=True))[-_MAX_RESULT_SPANS:]:
+        sizes = {
+            "toolweir.result.bytes": result.size,
+            "toolweir.result.shown_bytes": result.shown_size,
+            "toolweir.result.estimated_tokens": record.tokens,
+            "toolweir.result.decision": result.decision,
+            "toolweir.artifact.id": result.artifact_id,
+        }
+        if record.seconds is not None:  # it ran between two calls, so it stands beside them
+            attributes = _tool_attributes(result.tool, result.call_id) | sizes | {"toolweir.derived": True}
+            ran, ids = (
+                Interval(call.started - record.seconds, call.started),
+                (new_span_id(), call.trace.parent_id),
+            )
+            yield _span(call, f"execute_tool {result.tool}", ran, attributes, ids=ids)
+        if result.decision is not Decision.SMALL:
+            failure = (
+                result.decision
+                if result.decision in (Decision.STORE_FAILED, Decision.DIGEST_FAILED)
+                else None
+            )
+            attributes = {
+                "gen_ai.tool.name": result.tool,
+                "toolweir.digest.handler": result.handler,
+                "error.type": failure,
+            }
+            yield _span(call, f"digest {result.tool}", result.judged, attributes | sizes)
+
+
+def _tool_attributes(tool: str, call_id: str) -> dict[str, Any]:
+    return {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.tool.name": tool,
+        "gen_ai.tool.call.id": call_id,
+        "gen_ai.tool.type": "function",
+    }
+
+
+def _content(call: Call, this: Round) -> dict[str, str]:
+    """The start of the last few messages, as the client sent them, and of the reply."""
+    if call.turn is None:
+        return {}
+    content = {"gen_ai.input.messages": [*map(_message, call.turn.request.messages[-_CONTENT_MESSAGES:])]}
+    if reply := this.reply:
+        said = _message(Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
+        content["gen_ai.output.messages"] = [said | {"finish_reason": reply.finish_reason}]
+    return {name: to_text(exact_json.dump(messages)) for name, messages in content.items()}
+
+
+def _message(message: Message) -> dict[str, Any]:
+    room = _CONTENT_CHARACTERS // max(bool(message.text) + len(message.calls) + len(message.results), 1)
+    parts = [{"type": "text", "content": message.text[:room]}] if message.text else []
+    parts += [
+        {"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments[:room]}
+        for c in message.calls
+    ]
+    parts += [
+        {"type": "tool_call_response", "id": r.call_id, "response": r.text[:room]} for r in message.results
+    ]
+    return {"role": message.role, "parts": parts}

@@ -1,0 +1,69 @@
+"""Decides from the standard variables whether spans are exported. With none set, nothing is even imported."""
+
+import logging
+import os
+from typing import TYPE_CHECKING
+
+from proxy.call import Call
+from proxy.telemetry.metrics import Metrics
+from storage.records import Entry
+
+if TYPE_CHECKING:
+    from proxy.telemetry.otlp import Collector
+
+log = logging.getLogger(__name__)
+
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+
+class Tracing:
+    def __init__(self, metrics: Metrics) -> None:
+        self._collector: Collector | None = None
+        self._with_content = _variable(_CAPTURE) in ("span_only", "span_and_event", "true")
+        if protocol := _protocol():
+            try:
+                from proxy.telemetry.otlp import Collector as Otlp
+
+                self._collector = Otlp(protocol, metrics)
+            except Exception as error:  # its message may quote a header, and so a key
+                log.warning("no spans are exported: check the OTEL_ variables (%s)", type(error).__name__)
+
+    @property
+    def problem(self) -> str | None:
+        return self._collector.problem if self._collector else None
+
+    def sample(self, call: Call) -> None:
+        """Once the call's trace is known, and before it is passed on."""
+        if self._collector and call.trace.sampled is None:
+            call.trace.sampled = self._collector.samples(call.trace)
+
+    def export(self, call: Call, entry: Entry) -> None:
+        self.sample(call)
+        if self._collector and call.trace.sampled:
+            from proxy.telemetry.spans import spans_of
+
+            self._collector.send(call.trace, spans_of(call, entry, with_content=self._with_content))
+
+    def close(self) -> None:
+        """This blocks, but not for long."""
+        if self._collector:
+            self._collector.close()
+
+
+def _variable(*names: str) -> str:
+    return next(filter(None, (os.environ.get(name, "").strip().lower() for name in names)), "")
+
+
+def _protocol() -> str | None:
+    exporters = {name.strip() for name in _variable("OTEL_TRACES_EXPORTER").split(",")} - {""}
+    has_endpoint = _variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+    if exporters - {"otlp", "none"}:
+        log.warning("OTEL_TRACES_EXPORTER: Toolweir has only the otlp exporter")
+    if _variable("OTEL_SDK_DISABLED") == "true" or not ("otlp" in exporters if exporters else has_endpoint):
+        return None
+    protocol = (
+        _variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
+    )
+    if protocol not in ("grpc", "http/protobuf"):
+        log.warning("OTEL_EXPORTER_OTLP_PROTOCOL is neither grpc nor http/protobuf, so the latter is used")
+    return protocol

@@ -1,0 +1,116 @@
+"""What the ledger keeps of a call. It holds no credential, and no content unless the policy asks for tasks.
+
+Token counts that an upstream did not report itself are estimates.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+DAY = 86_400
+
+
+def day_of(seconds: float) -> int:
+    """Days are UTC's."""
+    return int(seconds // DAY)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CallRecord:
+    started: float
+    seconds: float = 0
+    caller: str = ""
+    upstream: str = ""
+    method: str = ""
+    path: str = ""
+    operation: str = ""
+    model: str = ""
+    """As the caller named it."""
+    resolved_model: str = ""
+    status: int = 0
+    outcome: str = ""
+    denied: bool = False
+    error: str = ""
+    host: str = ""
+    left_machine: bool = False
+    rounds: int = 0
+    received_bytes: int = 0
+    sent_bytes: int = 0
+    reply_bytes: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    charged_tokens: int = 0
+    """What counts against a route's daily limit: an estimate, if the upstream reported none."""
+    run: str = ""
+    session: str = ""
+    lineage_trace: str = ""
+    edge: str = ""
+    parent_edge: str = ""
+    hop: int | None = None
+    task: str | None = None
+    trace_id: str = ""
+    conversation: str = ""
+    first_chunk_seconds: float | None = None
+    proxy_seconds: float = 0
+    """The part of `seconds` that Toolweir itself took."""
+    tool_seconds: float | None = None
+    """The wait for the client's tools, before this call."""
+    context_tokens: int = 0
+    """The first round's prompt. The next four estimate its parts."""
+    system_tokens: int = 0
+    schema_tokens: int = 0
+    tool_output_tokens: int = 0
+    dialogue_tokens: int = 0
+    unshortened_tokens: int = 0
+    """What that prompt would have been without Toolweir."""
+    saved_tokens: int = 0
+    """What this call's new digests kept out of the context, less what retrieval and our tools put in."""
+    possible_tokens: int = 0
+    """What `handlers` mode would have saved on top, less our tools."""
+    digests: int = 0
+    retrievals: int = 0
+    prefix_breaks: int = 0
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ResultRecord:
+    """A tool's result, when it first reached a model."""
+
+    started: float
+    conversation: str
+    tool: str
+    decision: str
+    handler: str = ""
+    artifact: str = ""
+    size: int
+    shown_size: int
+    tokens: int
+    shown_tokens: int
+    possible_tokens: int = 0
+    seconds: float | None = None
+
+
+@dataclass(slots=True)
+class Thread:
+    """How far a conversation has got, which the next call in it carries on from."""
+
+    conversation: str
+    trace_id: str
+    root_span: str
+    reply: bytes
+    replied: float
+    prompt_bytes: int
+    tool_output_bytes: int
+    prompt_tokens: int
+    kept_out_bytes: int = 0
+    kept_out_tokens: int = 0
+    """Carried on and not estimated afresh, or a conversation would shrink whenever the rate was corrected."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    call: CallRecord
+    results: Sequence[ResultRecord] = ()
+    thread: Thread | None = None
+    offered_tools: Mapping[str, int] = field(default_factory=dict)
+    """The bytes in each definition. Only given now and then, since they seldom change."""

@@ -1,0 +1,137 @@
+import asyncio
+import contextlib
+import re
+import shutil
+
+import pytest
+from playwright.async_api import async_playwright, expect
+
+from tests.support.chat import BIG, TERMINAL, chat, id_of, tool_turn
+from tests.support.model import chunk, streaming
+from tests.support.policy import bearer, key_of
+from tests.support.proxy import ROOT, TOOLWEIR
+from tests.support.traffic import agent_turn
+
+pytestmark = pytest.mark.browser
+
+ATTACK = '<script>window.hacked = 1</script><img src=x onerror="window.hacked = 1">'
+QUIET = (
+    "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
+)
+TABS = ("Overview", "Calls", "Conversations", "Tools", "Artifacts", "Routes")
+
+
+@pytest.fixture
+async def page():
+    """It fails the test on any script error, breach of the page's policy, or request to another origin."""
+    async with async_playwright() as playwright:
+        chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+        browser = await playwright.chromium.launch(
+            executable_path=chromium, args=[*QUIET.split(), "--disable-sync"]
+        )
+        page, faults, origins = await browser.new_page(), [], set()
+        expect.set_options(timeout=20_000)
+        page.on("pageerror", lambda error: faults.append(str(error)))
+        page.on(
+            "console",
+            lambda said: said.type != "error" or "status of 4" in said.text or faults.append(said.text),
+        )
+        page.on("request", lambda request: origins.add(request.url.split("/")[2]))
+        yield page
+        await browser.close()
+    assert (faults, len(origins)) == ([], 1)
+
+
+async def open_tab(page, name):
+    await page.get_by_role("navigation").get_by_role("link", name=name).click()
+    await expect(page.get_by_role("heading", level=1)).to_contain_text(name)
+
+
+async def test_every_empty_page_says_what_will_fill_it(page, proxy):
+    await page.goto(f"{proxy.url}/console")
+    await expect(page.get_by_text(f"{proxy.url}/v1")).to_be_visible()
+    for name in TABS:
+        await open_tab(page, name)
+        await expect(page.locator(".empty").first).to_be_visible()
+
+
+async def test_hostile_output_stays_text_and_lines_can_be_found_and_linked(page, proxy, model):
+    output = BIG.replace("ERROR:", f"ERROR: {ATTACK}")
+    await agent_turn(proxy, model, output)
+    tools = [TERMINAL, {"type": "function", "function": {"name": ATTACK + "2"}}]
+    await proxy.send(
+        chat(*tool_turn(output, ATTACK), model=ATTACK, tools=tools), headers={"X-Hermes-Session-Id": ATTACK}
+    )
+    await page.goto(f"{proxy.url}/console")
+    for name in TABS[:4]:
+        await open_tab(page, name)
+        await expect(page.locator("main")).to_contain_text(ATTACK)
+    await open_tab(page, "Artifacts")
+    await page.get_by_role("link", name=id_of(output)).click()
+
+    digest, original = page.get_by_role("region", name="Digest"), page.get_by_role("region", name="Original")
+    await expect(digest).to_contain_text(ATTACK)
+    await digest.get_by_role("link", name="Line 500", exact=True).click()
+    await expect(original.locator(".chosen")).to_contain_text(ATTACK)
+    await page.get_by_label("Search the original").fill(r"build/987\.o")
+    await page.keyboard.press("Enter")
+    await page.get_by_role("region", name="Matches").get_by_role("link").click()
+    await page.reload()
+    await expect(original.locator(".chosen")).to_contain_text("[ 987/1000]")
+    await expect(original.locator(".chosen")).to_be_in_viewport()
+    await page.get_by_label("Search the original").fill("(")
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_text("That pattern can't be used")).to_be_visible()
+    assert await page.locator("main script, main img").count() == 0
+    assert await page.evaluate("() => window.hacked") is None
+
+
+async def test_it_needs_an_admins_key_and_works_by_keyboard_in_both_themes(page, network):
+    await network.start()
+    await network.call("emily", "/to/frontier/v1/chat/completions", chat())
+    await page.goto(f"{network.proxy.url}/console")
+    for name, then in (("emily", page.get_by_role("alert")), ("operator", page.get_by_text("Tokens saved"))):
+        await expect(page.get_by_label("Admin key")).to_be_focused()
+        await page.keyboard.type(key_of(name))
+        await page.keyboard.press("Enter")
+        await expect(then).to_be_visible()
+
+    network.model.will(streaming(chunk({"content": "a"}), lambda _: asyncio.Event().wait()))
+    async with network.proxy.post(chat(stream=True), headers=bearer("otto")):
+        await expect(page.get_by_role("row", name=re.compile("otto → local.*streaming"))).to_be_visible()
+
+    await page.get_by_role("link", name="Toolweir").focus()
+    for key in ["Tab"] * len(TABS) + ["Enter"]:
+        await page.keyboard.press(key)
+    await expect(page.get_by_text("it has no route there")).to_be_visible()
+    network.file.write_text("version: 1\nupstream: {}")
+    await expect(page.get_by_text("the last good policy is in force")).to_be_visible()
+
+    backgrounds = set()
+    for _ in range(2):
+        await page.get_by_role("button", name="Theme").press("Enter")
+        backgrounds.add(await page.evaluate("() => getComputedStyle(document.body).backgroundColor"))
+    assert len(backgrounds) == 2
+
+
+async def test_the_demo_fills_it(page):
+    demo = await asyncio.create_subprocess_exec(
+        *TOOLWEIR, "demo", "--stay", stdout=asyncio.subprocess.PIPE, cwd=ROOT
+    )
+    try:
+        await page.goto((await demo.stdout.readuntil(b"/console\n")).split()[-1].decode())
+        await expect(
+            page.get_by_role("img", name=re.compile("Over 13 calls the prompt grew"))
+        ).to_be_visible()
+        await page.get_by_role("link", name="Open this conversation").click()
+        await expect(page.get_by_text("a digest: unittest").first).to_be_visible()
+        await page.locator("a[href^='#/calls/']").nth(1).click()
+        await expect(page.get_by_text("In 2 rounds")).to_be_visible()
+        for name in TABS:
+            await open_tab(page, name)
+            await expect(page.locator(".empty")).to_have_count(0)
+        await page.close()
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            demo.terminate()
+        await demo.wait()

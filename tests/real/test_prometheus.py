@@ -1,0 +1,107 @@
+import asyncio
+import json
+import math
+import os
+import subprocess
+
+import pytest
+import yaml
+
+from dashboards import generate
+from tests.support.chat import big_log
+from tests.support.collector import Collector
+from tests.support.policy import bearer, key_of
+from tests.support.proxy import ROOT, free_port, until
+from tests.support.traffic import agent_turn
+
+pytestmark = pytest.mark.prometheus
+
+
+def queries():
+    for text in generate.files().values():
+        for panel in json.loads(text)["panels"]:
+            for target in panel["targets"]:
+                yield (
+                    panel["title"],
+                    target["expr"].replace("$__rate_interval", "1m").replace("$__range", "5m"),
+                )
+
+
+def test_the_alert_rules_pass_their_tests():
+    folder = ROOT / "dashboards/prometheus"
+    subprocess.run(["promtool", "test", "rules", folder / "alerts.test.yaml"], check=True)
+    rules = yaml.safe_load((folder / "alerts.yaml").read_text())["groups"][0]["rules"]
+    tests = yaml.safe_load((folder / "alerts.test.yaml").read_text())["tests"]
+    assert [rule["alert"] for rule in rules] == [test["name"] for test in tests]
+
+
+@pytest.fixture
+async def prometheus(http, tmp_path):
+    """With the compose stack's own configuration, but for its paths and its pace."""
+    port, processes = free_port(), []
+
+    async def start(target):
+        config = yaml.safe_load((ROOT / "deploy/compose/prometheus.yaml").read_text())
+        config |= {
+            "global": {"scrape_interval": "500ms"},
+            "rule_files": [str(ROOT / "dashboards/prometheus/alerts.yaml")],
+        }
+        config["scrape_configs"][0] |= {
+            "authorization": {"credentials": key_of("otto")},
+            "static_configs": [{"targets": [target]}],
+        }
+        (tmp_path / "prometheus.yaml").write_text(yaml.safe_dump(config))
+        flags = [f"--config.file={tmp_path}/prometheus.yaml", f"--storage.tsdb.path={tmp_path}/tsdb"]
+        flags += [f"--web.listen-address=127.0.0.1:{port}", "--enable-feature=exemplar-storage"]
+        processes.append(subprocess.Popen(["prometheus", *flags], stderr=subprocess.DEVNULL))
+        return ask
+
+    async def ask(query, route="query"):
+        try:
+            async with http.get(
+                f"http://127.0.0.1:{port}/api/v1/{route}", params={"query": query}
+            ) as response:
+                assert response.status in (200, 503), await response.text()
+                return (await response.json())["data"] if response.status == 200 else None
+        except OSError:
+            return None
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.wait()
+
+
+async def test_every_panel_has_data_under_traffic(network, spawn, prometheus):
+    network.document["upstreams"]["tutor"]["remote"] = True
+    network.file.write_text(network.text())
+    collector = Collector()
+    async with collector.running() as variables:
+        network.proxy = proxy = await spawn("--policy", network.file, env=os.environ | variables)
+        ask = await prometheus(proxy.url.removeprefix("http://"))
+        waiting, seeds = set(queries()), iter(range(10**6))
+
+        async def all_have_data():
+            await agent_turn(proxy, network.model, big_log(next(seeds)), bearer("emily"))
+            await network.call("emily", "/to/tutor/v1/runs", {"input": "Review it."})
+            await network.call("emily", "/to/frontier/v1/chat/completions", {})
+            await asyncio.sleep(0.5)
+            for title, query in list(waiting):
+                # A fallback to zero would pass for data.
+                data = await ask(query.removesuffix(" or vector(0)") if "Failed" not in title else query)
+                if data and any(math.isfinite(float(each["value"][1])) for each in data["result"]):
+                    waiting.remove((title, query))
+            return not waiting
+
+        try:
+            await until(all_have_data, 90)
+        except TimeoutError:
+            pytest.fail(f"no data for {waiting}")
+        [series, *_] = await ask("toolweir_request_duration_seconds_bucket", "query_exemplars")
+        assert series["exemplars"][0]["labels"]["trace_id"] in {span.trace for span in collector.spans}
+
+    scraped = (await proxy.fetch("/metrics")).data
+    checked = subprocess.run(
+        ["promtool", "check", "metrics"], input=scraped, capture_output=True, check=False
+    )
+    assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")

@@ -1,0 +1,40 @@
+import os
+import plistlib
+import subprocess
+
+from dashboards import generate
+from tests.support.proxy import ROOT, TOOLWEIR
+
+
+def test_the_dashboards_are_as_generated():
+    assert {path.name: path.read_text() for path in generate.FOLDER.glob("*.json")} == generate.files()
+
+
+def test_the_compose_stacks_keys_are_made_once_and_fit_its_policy(tmp_path):
+    compose = ROOT / "deploy/compose"
+    for name in ("callers", "prometheus", "grafana"):
+        (tmp_path / name).mkdir()
+
+    def keys():
+        subprocess.run(["sh", compose / "scripts/make-keys.sh", tmp_path], check=True)
+        return {path.read_text() for path in tmp_path.glob("*/*")}
+
+    first = keys()
+    assert [len(key) for key in first] == [48] * 4
+    assert keys() == first
+    check = [*TOOLWEIR, "policy", "check", "--strict", compose / "policy/policy.yaml"]
+    variables = os.environ | {"MODEL_URL": "http://host.docker.internal:8080/v1"}
+    subprocess.run(
+        ["sh", compose / "scripts/with-keys.sh", tmp_path, *check], env=variables, cwd=ROOT, check=True
+    )
+
+
+def test_the_launchd_agent_starts_toolweir_with_its_variables(tmp_path):
+    agent = plistlib.loads((ROOT / "deploy/launchd/toolweir.plist").read_bytes())
+    for folder in (".config/toolweir", ".local/bin", "Library/Logs"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / ".config/toolweir/environment").write_text("TOOLWEIR_UPSTREAM=nonsense\n")
+    (tmp_path / ".local/bin/toolweir").write_text(f'#!/bin/sh\nexec "{TOOLWEIR[0]}" -m proxy "$@"\n')
+    (tmp_path / ".local/bin/toolweir").chmod(0o755)
+    subprocess.run(agent["ProgramArguments"], env={"HOME": str(tmp_path)}, cwd=ROOT, check=False)
+    assert "expected a URL" in (tmp_path / "Library/Logs/toolweir.log").read_text()
