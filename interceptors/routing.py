@@ -4,6 +4,7 @@ import enum
 import ipaddress
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import quote, unquote, urlsplit
 
 from interceptors.errors import DenialError
@@ -92,6 +93,7 @@ def split_target(path: str) -> tuple[str | None, str]:
     return name, slash + rest
 
 
+@lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

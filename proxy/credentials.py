@@ -23,8 +23,11 @@ def swap(headers: CIMultiDict[str], own_key: str, upstream_key: str | None, path
         return
     # Older Anthropic clients and servers know only x-api-key.
     anthropic = "x-api-key" in headers and hdrs.AUTHORIZATION not in headers and "/messages" in path
-    for name in {*KEY_HEADERS, *(name for name, value in headers.items() if _holds(value, own_key))}:
+    for name in KEY_HEADERS:
         headers.popall(name, None)
+    if _holds("\n".join(headers.values()), own_key):
+        for name in [name for name, value in headers.items() if own_key in value]:
+            headers.popall(name, None)
     if upstream_key and anthropic:
         headers["x-api-key"] = upstream_key
     elif upstream_key:

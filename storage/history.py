@@ -16,6 +16,7 @@ _TOOL_SUMS = ("results", "digests", "size", "tokens", "shown_tokens", "possible_
 _CONVERSATION = "id, caller, upstream, model, session, started, last_call, calls, tokens, unshortened_tokens"
 # These have an index on the rows that are not empty, which SQLite uses only if the query says as much.
 _SPARSE = ("lineage_trace", "conversation", "run")
+_BRIEF = frozenset(["caller", "upstream", "operation", "model", "status", "outcome"])
 
 
 class History:
@@ -39,7 +40,9 @@ class History:
             wanted["+started >= ?"] = since  # the plus keeps SQLite from sorting all of a long period
             wanted["id >= (SELECT min(id) FROM calls INDEXED BY calls_by_age WHERE started >= ?)"] = since
         where, values = _where(wanted)
-        sql = f"SELECT id, {', '.join(CALL_COLUMNS)} FROM calls {where} ORDER BY id DESC LIMIT ?"
+        brief = "INDEXED BY calls_in_brief" if equal and _BRIEF.issuperset(equal) else ""
+        page = f"SELECT id FROM calls {brief} {where} ORDER BY id DESC LIMIT ?"
+        sql = f"SELECT id, {', '.join(CALL_COLUMNS)} FROM calls WHERE id IN ({page}) ORDER BY id DESC"
         rows = self._ledger.survey(sql, [*values, limit])
         return [row | {flag: bool(row[flag]) for flag in ("denied", "left_machine")} for row in rows]
 

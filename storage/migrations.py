@@ -79,6 +79,9 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             prefix_breaks INTEGER NOT NULL
         )""",
         "CREATE INDEX calls_by_age ON calls (started)",
+        # Far narrower than the table, so a filter that matches little scans it quickly.
+        """CREATE INDEX calls_in_brief
+            ON calls (id, caller, upstream, operation, model, status, outcome, started)""",
         "CREATE INDEX calls_denied ON calls (id) WHERE denied = 1",
         "CREATE INDEX calls_that_left ON calls (id) WHERE left_machine = 1",
         "CREATE INDEX calls_by_trace ON calls (trace_id)",

@@ -144,7 +144,11 @@ function one({ meta, digest, found, first, lines }, query) {
               "The result went whole: it was working material, the mode is advisory, or it was uploaded.",
             ),
           ),
-      card(digest ? "The original, tinted where shown" : "The original", position, listing("Original", original)),
+      card(
+        digest ? "The original, tinted where shown" : "The original",
+        position,
+        listing("Original", original),
+      ),
     ),
   ];
 }

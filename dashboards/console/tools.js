@@ -1,7 +1,7 @@
 import { admin } from "./api.js";
 import { bar, legend } from "./charts.js";
 import { card, empty, h, heading, periodChoice, table } from "./dom.js";
-import { bytes, count, duration } from "./format.js";
+import { bytes, count, duration, plural } from "./format.js";
 import { promptSplit } from "./overview.js";
 
 function ranking(tools) {
@@ -67,7 +67,7 @@ export const tools = {
       ),
       card(
         "Conversation sizes",
-        `in tokens, over ${count(report.conversations.count)}`,
+        `in tokens, over ${plural(report.conversations.count, "conversation")}`,
         sizes(report.conversations),
       ),
     ),

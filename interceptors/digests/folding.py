@@ -15,14 +15,14 @@ _WHOLE_LINE = (0, 10**9)
 def show_everything(sheet: Sheet) -> bool:
     """Every line, or else every different line with a count. False, and the sheet spoilt, if neither fits."""
     document = sheet.document
-    if not document.thinned and _size(document, range(len(document))) <= sheet.room:
+    if not document.thinned and sum(map(len, document.lines)) + _LINE_COST * len(document) <= sheet.room:
         return sheet.add(dict.fromkeys(range(len(document)), _WHOLE_LINE))
-    if len(document.by_shape) > sheet.room / _LINE_COST:
+    if _size(document, (lines[0] for lines in document.by_shape.values()), sheet.room) > sheet.room:
         return False
     same: dict[str, list[int]] = {}
     for index, body in enumerate(document.bodies):
         same.setdefault(body, []).append(index)
-    if _size(document, (lines[0] for lines in same.values())) > sheet.room:
+    if _size(document, (lines[0] for lines in same.values()), sheet.room) > sheet.room:
         return False
     ending = {len(document) - 1: _WHOLE_LINE}
     return all(
@@ -39,7 +39,10 @@ def offer_every_shape(evidence: Evidence, sheet: Sheet) -> None:
     for shape, lines in document.by_shape.items():
         merged.setdefault(shape.translate(None, _PADDING), []).extend(lines)
     groups = {lines[0]: sorted(lines) for lines in merged.values() if document.bodies[lines[0]]}
-    if _size(document, groups) + _FOLD_COST * sum(len(lines) > 1 for lines in groups.values()) > sheet.room:
+    if (
+        _size(document, groups, sheet.room) + _FOLD_COST * sum(len(lines) > 1 for lines in groups.values())
+        > sheet.room
+    ):
         return
     # A passage that repeats is counted once, under its last line.
     continued = {
@@ -55,5 +58,11 @@ def offer_every_shape(evidence: Evidence, sheet: Sheet) -> None:
             evidence.offer(lines[-1], 1.5 * LEAST_WORTH)  # where a series ended
 
 
-def _size(document: Document, indices: Iterable[int]) -> int:
-    return sum(len(document.lines[index]) + _LINE_COST for index in indices)
+def _size(document: Document, indices: Iterable[int], enough: int) -> int:
+    """It stops counting once past `enough`."""
+    size = 0
+    for index in indices:
+        size += len(document.lines[index]) + _LINE_COST
+        if size > enough:
+            break
+    return size

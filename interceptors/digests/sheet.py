@@ -22,6 +22,7 @@ class Sheet:
         self._excerpts: dict[int, str] = {}
         self._order: list[int] = []
         self._repeats: dict[int, Sequence[int]] = {}
+        self._gap_costs: dict[tuple[int, int], int] = {}
         self._counted: set[int] = set()
         self._suggestion = (1, min(_SUGGESTED_LINES, document.line_count))
         self._line_break = frame.cost("\n")
@@ -115,7 +116,10 @@ class Sheet:
         return [f"[{_lines(missing)} omitted]"]
 
     def _gap_cost(self, before: int, after: int) -> int:
-        return sum(len(line) + self._line_break for line in self._gap(before, after))
+        if (before, after) not in self._gap_costs:
+            marks = self._gap(before, after)
+            self._gap_costs[before, after] = sum(map(len, marks)) + self._line_break * len(marks)
+        return self._gap_costs[before, after]
 
     def _more(self, count: int) -> str:
         return f"[{self.document.count(count)} more like this]"

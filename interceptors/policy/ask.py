@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote
 
 from interceptors.errors import DenialError, ProxyError, quoted
@@ -18,7 +18,7 @@ _LONGEST_NAME = 500
 _AMBIGUOUS_PATH = re.compile(r"%(?:2f|5c|25|[01][0-9a-f])|\\|//", re.IGNORECASE)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Ask:
     upstream: str
     """A name, which the policy may not know."""
@@ -78,29 +78,29 @@ def read_ask(policy: Policy, method: str, raw_path: str, query: str, payload: Pa
 
     endpoint = endpoint_of(upstream.kind, method, path)
     ask = Ask(name, method, path, within, endpoint, models, alias, flaw=payload.flaw or flaw)
-    if payload.batch is not None and upstream.kind is not Kind.MCP:
-        return replace(ask, flaw="is not a JSON object")
     try:
         if upstream.kind is Kind.MCP:
-            rpcs, flaw = _rpcs(payload)
-            return replace(ask, rpcs=rpcs, flaw=ask.flaw or flaw)
-        return ask if endpoint.operation is Operation.INFER else _with_agents_fields(ask, payload)
+            ask.rpcs, flaw = _rpcs(payload)
+            ask.flaw = ask.flaw or flaw
+        elif payload.batch is not None:
+            ask.flaw = "is not a JSON object"
+        elif endpoint.operation is not Operation.INFER:
+            _read_agents_fields(ask, payload)
     except ValueError:
-        return replace(ask, flaw="has a part that can't be read")
+        ask.flaw = "has a part that can't be read"
+    return ask
 
 
-def _with_agents_fields(ask: Ask, payload: Payload) -> Ask:
+def _read_agents_fields(ask: Ask, payload: Payload) -> None:
     """Raises ValueError."""
     of_run = ask.endpoint.operation is Operation.START_RUN
-    if not of_run and ask.endpoint.operation is not Operation.CHAT:
-        return replace(ask, choice=payload.get("choice"))
-    task = payload.task(of_run=of_run)
-    resumes = {
-        name: value
-        for name in ("session_id", "previous_response_id")
-        if of_run and (value := payload.get(name))
-    }
-    return replace(ask, task=task, lineage=read_lineage(task), resumes=resumes)
+    if of_run or ask.endpoint.operation is Operation.CHAT:
+        ask.task = payload.task(of_run=of_run)
+        ask.lineage = read_lineage(ask.task)
+        names = ("session_id", "previous_response_id") if of_run else ()
+        ask.resumes = {name: value for name in names if (value := payload.get(name))}
+    else:
+        ask.choice = payload.get("choice")
 
 
 def _models(payload: Payload, path: str, query: str) -> tuple[list[str], str | None]:
