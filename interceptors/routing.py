@@ -67,14 +67,19 @@ class Upstream:
         """The same for two entries that name one server, as far as its URL shows."""
         return str(self).replace("://localhost", "://127.0.0.1").removesuffix("/v1").lower()
 
+    @property
+    def endpoint_name(self) -> str:
+        """The last segment of its path, such as /mcp, which a client may repeat after /to/NAME."""
+        return "/" + self.base_path.rstrip("/").rpartition("/")[2]
+
     def __str__(self) -> str:
         return self.origin + self.base_path
 
     def url_for(self, path: str, query: str = "") -> str:
         """A client puts /v1 before API paths, and asks for discovery paths such as /props beside it."""
         base = self.base_path
-        if self.kind is Kind.MCP:  # its URL is the endpoint, to the letter
-            base, path = (base.rstrip("/"), path) if path.strip("/") else (base, "")
+        if self.kind is Kind.MCP:  # its URL is the endpoint, to the letter, and other paths lie beside that
+            base, path = (base.rstrip("/").rpartition("/")[0], path) if path.strip("/") else (base, "")
         elif base.endswith("/v1"):
             base = base.removesuffix("/v1")
         elif _VERSION_SEGMENT.search(base) and path.startswith("/v1/"):

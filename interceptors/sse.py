@@ -29,6 +29,10 @@ class Event:
             return b""
         return next((line[6:].strip() for line in self.raw.splitlines() if line.startswith(b"event:")), b"")
 
+    @property
+    def has_id(self) -> bool:
+        return any(line.startswith(b"id:") and line[3:].strip() for line in self.raw.splitlines())
+
     def with_data(self, data: bytes) -> bytes:
         """The event with other data, and its other fields as they are."""
         kept = [line + b"\n" for line in self.raw.splitlines() if line and not line.startswith(b"data:")]
@@ -36,7 +40,7 @@ class Event:
 
 
 def encode(data: bytes) -> bytes:
-    return b"data: %b\n\n" % data
+    return b"data: %b\n\n" % b"\ndata: ".join(data.splitlines())
 
 
 class Splitter:

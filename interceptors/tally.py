@@ -80,6 +80,8 @@ class Tally:
     injected_bytes: int = 0
     prefix_breaks: list[str] = field(default_factory=list)
     """The reason for each time that we changed, or may have changed, what the model had seen."""
+    rpc_failure: str = ""
+    """A relayed JSON-RPC error's number, or tool_error."""
 
     @property
     def net_saved_bytes(self) -> int:

@@ -24,7 +24,7 @@ class Turn:
         self._history = History(caller, request.messages)
         self._offer = ToolOffer(request, self._history, store.pins, self.tally)
         self._results = ResultPinner(request, caller, settings, store, self.tally)
-        retriever = Retriever(store.artifacts, caller, revive=self._results.revive)
+        retriever = Retriever(store.artifacts, caller, self._results.revive, self._results.wrappers)
         self._rounds = HiddenRounds(request, self._history, store.pins, retriever, self.tally)
         self._settings = settings
 

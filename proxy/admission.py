@@ -27,7 +27,10 @@ def identify(call: Call, *, keyless_on_loopback: bool = False) -> Caller:
     """Every route begins with this."""
     check_page(call)
     request = call.request
-    key = credentials.presented(request.headers)
+    if call.is_upgrade:
+        key = credentials.presented_for_a_socket(request.headers, request.query)
+    else:
+        key = credentials.presented(request.headers)
     call.key = key if call.policy.callers else ""
     call.caller = call.policy.caller_with(key)
     if call.caller:
@@ -60,8 +63,7 @@ class Admission:
         self.open_calls: set[Call] = set()
         self.draining = False
         self._max_calls = max_calls
-        self._idle = asyncio.Event()
-        self._idle.set()
+        self._one_left = asyncio.Event()
 
     @property
     def in_flight(self) -> int:
@@ -75,14 +77,14 @@ class Admission:
             message = f"Toolweir has {self._max_calls} calls open. Try again shortly, or raise --max-calls."
             raise ProxyError(503, "too_many_calls", message)
         self.open_calls.add(call)
-        self._idle.clear()
         try:
             yield
         finally:
             self.open_calls.discard(call)
-            if not self.open_calls:
-                self._idle.set()
+            self._one_left.set()
 
     async def drain(self) -> None:
         self.draining = True
-        await self._idle.wait()
+        while any(not (call.ask and call.ask.is_endless) for call in self.open_calls):
+            self._one_left.clear()
+            await self._one_left.wait()

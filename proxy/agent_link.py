@@ -31,7 +31,7 @@ class AgentLink:
         self._threads = threads
         self._max_bytes = max_bytes
 
-    async def check_ownership(self) -> None:
+    async def check(self) -> None:
         if self._call.policy.callers:
             await self._threads.run(self._check_ownership)
 

@@ -4,14 +4,18 @@ import enum
 import time
 from dataclasses import dataclass, field
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
-from interceptors.dialects.base import Dialect, Reply, Usage
+from interceptors import dialects
+from interceptors.dialects.base import Dialect, ErrorShape, Reply, Usage
 from interceptors.errors import ProxyError
+from interceptors.mcp.rpc import Unanswered
 from interceptors.policy.ask import Ask
 from interceptors.policy.authorise import Grant
 from interceptors.policy.model import Caller, Policy
 from interceptors.policy.payload import Payload
+from interceptors.routing import Kind
+from interceptors.tally import Tally
 from interceptors.turn import Turn
 from proxy.bodies import Body
 from proxy.telemetry.trace_context import TraceContext, new_span_id
@@ -34,7 +38,7 @@ class Round:
 
     started: float
     sent_bytes: int
-    span_id: str = field(default_factory=new_span_id)
+    span_id: str
     reached: bool = True
     """False if no connection was made."""
     status: int = 0
@@ -54,6 +58,7 @@ class Call:
     key: str = field(default="", repr=False)
     """What it presented as a Toolweir key. The trusted user needs none, so that one's is the upstream's."""
     dialect: Dialect | None = None
+    errors: ErrorShape = dialects.FALLBACK
     body: Body = field(default_factory=Body)
     payload: Payload = field(default_factory=Payload)
     ask: Ask | None = None
@@ -62,12 +67,13 @@ class Call:
     edits: dict[str, bytes] = field(default_factory=dict)
     """Members of the body that policy replaces."""
     turn: Turn | None = None
+    tally: Tally = field(default_factory=Tally)
     edited_body: bytes | None = None
 
     response: web.StreamResponse | None = None
     """Set once the client has been sent a status."""
     framed: bool = False
-    """The response is a stream of the dialect's events, so it can end with an error event."""
+    """The response is a stream of events, so it can end with an error event."""
     status: int = 0
     outcome: str = Outcome.CANCELLED
     error: ProxyError | None = None
@@ -81,9 +87,29 @@ class Call:
     """When the request's last byte had come."""
 
     trace: TraceContext = field(default_factory=TraceContext)
+    first_round_span: str = field(default_factory=new_span_id)
+    """Known beforehand, since MCP carries it in the body."""
     conversation: str = ""
     previous: Thread | None = None
     thread: Thread | None = None
+
+    @classmethod
+    def begin(cls, request: web.Request, policy: Policy) -> "Call":
+        call = cls(request, policy, trace=TraceContext.taken_from(request.headers))
+        first, name, *_ = [*request.path.split("/", 3)[1:], "", ""]
+        named = policy.upstreams.get(name) if first == "to" else None
+        if (first, name) == ("mcp", "") or (named and named.kind is Kind.MCP):
+            call.errors = Unanswered()
+        else:
+            call.dialect = dialects.dialect_for(request.method, request.path)
+            call.errors = call.dialect or dialects.FALLBACK
+        return call
+
+    def new_round(self, sent_bytes: int) -> Round:
+        self.rounds.append(
+            Round(self.elapsed, sent_bytes, new_span_id() if self.rounds else self.first_round_span)
+        )
+        return self.rounds[-1]
 
     @property
     def sent_bytes(self) -> int:
@@ -94,6 +120,11 @@ class Call:
         """The time before and between rounds, in which nothing but Toolweir kept the client waiting."""
         ends = [self.received, *(each.ended or each.started for each in self.rounds)]
         return sum(max(each.started - free, 0) for each, free in zip(self.rounds, ends, strict=False))
+
+    @property
+    def is_upgrade(self) -> bool:
+        upgrade = self.request.headers.get(hdrs.UPGRADE, "")
+        return self.request.method == hdrs.METH_GET and upgrade.strip().lower() == "websocket"
 
     @property
     def caller_name(self) -> str:

@@ -1,8 +1,9 @@
 """Keys on their way through: a caller's goes no further than us, and an upstream's never comes back."""
 
+import contextlib
 from urllib.parse import unquote
 
-from aiohttp import hdrs
+from aiohttp import BasicAuth, hdrs
 from multidict import CIMultiDict, MultiMapping
 
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
@@ -15,6 +16,13 @@ def presented(headers: MultiMapping[str]) -> str:
     if scheme.lower() == "bearer" and token:
         return token.strip()
     return next((headers[name].strip() for name in KEY_HEADERS[1:] if name in headers), "")
+
+
+def presented_for_a_socket(headers: MultiMapping[str], query: MultiMapping[str]) -> str:
+    """The WebSocket of a browser, or of Node, can't set a header. It can only put the key in the URL."""
+    with contextlib.suppress(ValueError):
+        return str(BasicAuth.decode(headers.get(hdrs.AUTHORIZATION, "")).password)
+    return presented(headers) or query.get("key", "")
 
 
 def swap(headers: CIMultiDict[str], own_key: str, upstream_key: str | None, path: str) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from aiohttp import web
 
 from interceptors import dialects, exact_json
-from interceptors.dialects.base import Dialect
+from interceptors.dialects.base import ErrorShape
 from interceptors.errors import ProxyError
 from interceptors.policy.operations import Operation
 from interceptors.usage import UsageWatcher
@@ -47,11 +47,11 @@ async def fail(call: Call, error: ProxyError) -> web.StreamResponse:
     call.outcome, call.error = error.code, error
     if call.response is None:
         call.status = error.status
-        return error_response(error, call.dialect)
-    if call.framed and call.dialect:
+        return error_response(error, call.errors)
+    if call.framed:
         with contextlib.suppress(ConnectionError):
-            await call.response.write(call.dialect.error_event(error))
-    else:
+            await call.response.write(call.errors.error_event(error))
+    elif not isinstance(call.response, web.WebSocketResponse):  # that has had its close code
         abort(call.request)
     return call.response
 
@@ -68,8 +68,8 @@ def json_response(value: Any, status: int = 200) -> web.Response:
     )
 
 
-def error_response(error: ProxyError, dialect: Dialect | None = None) -> web.Response:
-    body = (dialect or dialects.FALLBACK).error_body(error)
+def error_response(error: ProxyError, shape: ErrorShape = dialects.FALLBACK) -> web.Response:
+    body = shape.error_body(error)
     response = web.Response(
         status=error.status, body=body, content_type="application/json", headers=error.headers
     )

@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator
 
 from aiohttp import hdrs, web
 
-from interceptors import dialects, exact_json
+from interceptors import exact_json
 from interceptors.errors import ProxyError
+from interceptors.mcp import rpc
 from interceptors.policy import discovery
 from interceptors.policy.ask import read_ask
 from interceptors.policy.authorise import authorise
@@ -15,19 +16,21 @@ from interceptors.policy.operations import Operation
 from interceptors.policy.payload import read_payload
 from interceptors.routing import Kind
 from interceptors.turn import Turn
-from proxy import cors, credentials, downstream
+from proxy import cors, credentials, downstream, tunnel
 from proxy.admission import check_page, identify
 from proxy.agent_link import AgentLink
 from proxy.agent_models import AgentModels
 from proxy.bodies import read_body
 from proxy.call import Call
 from proxy.exchange import Exchange
+from proxy.mcp_relay import McpRelay, Sessions
 from proxy.revocation import Revocations
 from proxy.services import Services
-from proxy.telemetry.trace_context import TraceContext
-from proxy.upstream import Send
 
 log = logging.getLogger(__name__)
+
+Link = AgentLink | McpRelay | None
+"""What keeps callers apart at an upstream that holds state for them."""
 
 # Splitting a larger body would hold up the event loop for longer than a thread takes to start on it.
 _SPLIT_IN_PLACE_BYTES = 256 * 1024
@@ -38,24 +41,24 @@ class Pipeline:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._agent_models = AgentModels(services.client)
+        self._mcp_sessions = Sessions()
         self._revocations = Revocations()
         services.policy.on_change.append(self._revocations.enforce)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         services = self._services
-        call = Call(request, services.policy.current, trace=TraceContext.taken_from(request.headers))
-        call.dialect = dialects.dialect_for(request.method, request.path)
+        call = Call.begin(request, services.policy.current)
         try:
             if cors.is_preflight(request):
                 check_page(call)
                 return downstream.answer(call, cors.preflight_response(request))
             identify(call)
             with services.admission.place(call):
-                if answered := await self._route(call):
+                if (answered := await self._route(call)) is not None:
                     return answered
-                async with self._authorised(call) as send:
+                async with self._authorised(call) as link:
                     await self._rewrite(call)
-                    await self._forward_and_relay(call, send)
+                    await self._forward_and_relay(call, link)
         except ProxyError as error:
             return await downstream.fail(call, error)
         except ConnectionError:
@@ -67,7 +70,7 @@ class Pipeline:
             )
         finally:
             services.recorder.record(call)
-        return call.response or web.Response(status=499)
+        return web.Response(status=499) if call.response is None else call.response
 
     async def _route(self, call: Call) -> web.Response | None:
         """Finds what the call asks of whom. Returns the answer if it is ours to give."""
@@ -86,12 +89,24 @@ class Pipeline:
         if described := discovery.answer(call.policy, call.caller, request.method, request.path.rstrip("/")):
             return downstream.answer(call, downstream.json_response(described))
         url = request.rel_url
-        call.ask = read_ask(call.policy, request.method, url.raw_path, url.raw_query_string, call.payload)
+        call.ask = read_ask(
+            call.policy,
+            request.method,
+            url.raw_path,
+            url.raw_query_string,
+            call.payload,
+            upgrade=call.is_upgrade,
+        )
+        if call.ask.endpoint.operation is Operation.MCP:
+            call.errors = rpc.Unanswered()
+            call.errors.expect(call.ask.rpcs, is_batch=call.payload.batch is not None)
+            call.trace.prefer_meta(call.ask.rpcs[0].meta if call.ask.rpcs else {})
+            rpc.check_headers(list(request.headers.items()), call.ask.rpcs)
         return None
 
     @contextlib.asynccontextmanager
-    async def _authorised(self, call: Call) -> AsyncIterator[Send]:
-        """Gives the means to send the call, for as long as the policy allows it."""
+    async def _authorised(self, call: Call) -> AsyncIterator[Link]:
+        """The block lasts for as long as the policy allows the call."""
         ask, services = call.ask, self._services
         assert ask is not None
         assert call.caller is not None
@@ -99,14 +114,16 @@ class Pipeline:
         call.resolved_model = ask.alias.model if ask.alias else ask.model
         if call.resolved_model != ask.model and call.payload.text("model") == ask.model:
             call.edits["model"] = exact_json.dump(call.resolved_model)
-        link = None
-        if grant.upstream.kind is Kind.AGENT:
+        link: Link = None
+        if ask.endpoint.operation is Operation.MCP:
+            link = McpRelay(call, services, self._mcp_sessions)
+        elif grant.upstream.kind is Kind.AGENT:
             link = AgentLink(
                 call, services.client, services.store.pins, services.pools.calls, services.limits.max_body
             )
         async with self._revocations.watching(call), contextlib.AsyncExitStack() as stack:
             if link:
-                await link.check_ownership()
+                await link.check()
             if ask.starts_work:
                 stack.enter_context(
                     services.brakes.hold((call.caller.name, ask.upstream), grant.route.limits, ask.jobs)
@@ -115,7 +132,7 @@ class Pipeline:
                 key = grant.api_key or ("" if call.key else credentials.presented(call.request.headers))
                 wanted, call.resolved_model = call.resolved_model, ""
                 call.resolved_model = await self._agent_models.resolve(call.caller.name, grant, key, wanted)
-            yield link.send if link else services.client.send
+            yield link
 
     async def _rewrite(self, call: Call) -> None:
         if call.dialect is not None and call.payload.fields:
@@ -134,17 +151,23 @@ class Pipeline:
             turn = Turn(request, call.caller_name, call.policy.outputs, self._services.store)
             if call.grant.upstream.kind is Kind.MODEL:  # an agent has its own tools, and drops ours
                 turn.rewrite()
-            call.turn, call.edited_body = turn, request.edited_body()
+            call.turn, call.tally, call.edited_body = turn, turn.tally, request.edited_body()
             if call.grant.upstream.kind is Kind.MODEL:
                 self._services.conversations.join(call)
         except Exception:
             log.exception("rewriting failed, so the request goes upstream as it came")
             self._services.metrics.prefix_breaks.labels("rewrite_failed").inc()
 
-    async def _forward_and_relay(self, call: Call, send: Send) -> None:
+    async def _forward_and_relay(self, call: Call, link: Link) -> None:
         services = self._services
         services.tracing.sample(call)
-        if call.turn is not None:
+        if isinstance(link, McpRelay):
+            await link.relay()
+            return
+        send = link.send if link else services.client.send
+        if call.ask and call.ask.endpoint.operation is Operation.TUNNEL:
+            await tunnel.run(call, services.client, services.limits.max_body)
+        elif call.turn is not None:
             await Exchange(
                 call, send, services.pools, services.limits, services.conversations.note_reply
             ).run()

@@ -25,6 +25,7 @@ from proxy.routes.admin import AdminRoutes
 from proxy.routes.artifacts import ArtifactRoutes
 from proxy.routes.console import ConsoleRoutes
 from proxy.routes.insight import InsightRoutes
+from proxy.routes.mcp import McpRoutes
 from proxy.routes.operations import OperationRoutes
 from proxy.services import Services
 from proxy.settings import Settings
@@ -120,7 +121,7 @@ class Server:
             self._recorder,
         )
         app = web.Application()
-        for routes in (OperationRoutes, ArtifactRoutes, ConsoleRoutes, InsightRoutes, AdminRoutes):
+        for routes in (OperationRoutes, ArtifactRoutes, McpRoutes, ConsoleRoutes, InsightRoutes, AdminRoutes):
             app.add_routes(routes(services).table())
         app.router.add_route("*", "/{path:(?s:.*)}", Pipeline(services).handle)
         app.on_response_prepare.append(self._add_cors_headers)

@@ -19,7 +19,7 @@ from interceptors.policy.model import hash_key
 from interceptors.routing import Kind, Upstream
 from proxy import credentials
 from proxy import headers as header_rules
-from proxy.call import Call, Round
+from proxy.call import Call
 from proxy.settings import Limits
 
 # Many model servers close an idle connection after 5 s. A POST that met that close could not be retried.
@@ -90,11 +90,11 @@ class UpstreamClient:
         assert call.ask is not None
         upstream, key, request = call.grant.upstream, call.grant.api_key, call.request
         secrets = call.grant.secrets
-        reads_reply = call.turn is not None or bool(secrets) or upstream.kind is Kind.AGENT
+        reads_reply = call.turn is not None or bool(secrets) or upstream.kind is not Kind.MODEL
         query = credentials.query_without(request.rel_url.raw_query_string, call.key)
         body = call.body.sent if call.edited_body is None else call.edited_body
-        stall = self._stall_seconds(upstream)
-        call.rounds.append(this := Round(call.elapsed, len(body)))
+        stall = None if call.ask.is_endless else self._stall_seconds(upstream)
+        this = call.new_round(len(body))
         try:
             response = await self._session.request(
                 request.method,
@@ -112,7 +112,7 @@ class UpstreamClient:
             raise self._failure(upstream, error) from error
         this.status = response.status
 
-        async with response, contextlib.aclosing(self._chunks(call, upstream, response)) as chunks:
+        async with response, contextlib.aclosing(self._chunks(call, upstream, response, stall)) as chunks:
             if response.status in _REDIRECTS:
                 raise _redirect_refused(upstream, response)
             inflated = reads_reply and hdrs.CONTENT_ENCODING in response.headers
@@ -126,6 +126,55 @@ class UpstreamClient:
                     (name, credentials.masked(value, *secrets)) for name, value in headers.items()
                 )
             yield UpstreamResponse(response.status, response.reason, headers, response.content_type, relayed)
+
+    @contextlib.asynccontextmanager
+    async def open_socket(self, call: Call) -> AsyncIterator[aiohttp.ClientWebSocketResponse[bool]]:
+        assert call.grant is not None
+        assert call.ask is not None
+        upstream, request = call.grant.upstream, call.request
+
+        async def unredirected(
+            outgoing: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            response = await send(outgoing)
+            if response.status in _REDIRECTS:
+                response.close()
+                raise _redirect_refused(upstream, response)
+            return response
+
+        this = call.new_round(0)
+        headers = _headers_for(call, call.grant.api_key, reads_reply=False)
+        offered = ",".join(headers.getall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()))
+        query = credentials.query_without(request.rel_url.raw_query_string, call.key)
+        # A session of its own, since only a session can keep a handshake from following a redirect.
+        async with aiohttp.ClientSession(
+            middlewares=[unredirected], skip_auto_headers=[hdrs.USER_AGENT]
+        ) as session:
+            try:
+                async with asyncio.timeout(self._limits.connect_seconds or None):
+                    socket = await session.ws_connect(
+                        URL(upstream.url_for(call.ask.raw_path, query), encoded=True),
+                        headers=[
+                            pair
+                            for pair in headers.items()
+                            if not pair[0].lower().startswith("sec-websocket-")
+                        ],
+                        protocols=[name.strip() for name in offered.split(",") if name.strip()],
+                        autoping=False,
+                        autoclose=False,
+                        max_msg_size=self._limits.max_body,
+                    )
+            except aiohttp.WSServerHandshakeError as error:
+                this.status = error.status
+                message = f"The upstream {upstream.label} answered {error.status} to the WebSocket handshake."
+                raise ProxyError(
+                    error.status if error.status >= 400 else 502, "upstream_bad_reply", message
+                ) from error
+            except _FAILURES as error:
+                this.reached = not isinstance(error, aiohttp.ClientConnectorError)
+                raise self._failure(upstream, error) from error
+            this.status = 101
+            yield socket
 
     async def fetch(self, upstream: Upstream, path: str, key: str) -> bytes:
         """A small document that Toolweir itself needs."""
@@ -155,10 +204,9 @@ class UpstreamClient:
         ) or None
 
     async def _chunks(
-        self, call: Call, upstream: Upstream, response: aiohttp.ClientResponse
+        self, call: Call, upstream: Upstream, response: aiohttp.ClientResponse, stall: float | None
     ) -> AsyncGenerator[bytes]:
         """The socket's timer sees silence. Here we time a stream that has only keepalives to send."""
-        stall = self._stall_seconds(upstream)
         activity = sse.Activity() if stall and response.content_type == "text/event-stream" else None
         quiet, secrets = 0.0, call.grant.secrets if call.grant else ()
         try:

@@ -70,9 +70,7 @@ def _statements(entry: Entry) -> Iterator[Statement]:
     counts = {
         "calls": not call.denied,
         "denials": call.denied,
-        "errors": not call.denied
-        and call.outcome not in ("ok", "cancelled")
-        and call.operation != "discover",
+        "errors": not call.denied and call.outcome not in ("ok", "cancelled") and not call.is_probe,
         "bytes_that_left": call.sent_bytes * left,
         "tokens_that_left": (call.input_tokens or call.charged_tokens) * left,
     }

@@ -49,6 +49,8 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             output_tokens INTEGER NOT NULL,
             charged_tokens INTEGER NOT NULL,
             operation TEXT NOT NULL,
+            rpc_method TEXT NOT NULL,
+            tool TEXT NOT NULL,
             resolved_model TEXT NOT NULL,
             host TEXT NOT NULL,
             left_machine INTEGER NOT NULL,

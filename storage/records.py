@@ -23,6 +23,9 @@ class CallRecord:
     method: str = ""
     path: str = ""
     operation: str = ""
+    rpc_method: str = ""
+    tool: str = ""
+    """The one that an MCP request calls."""
     model: str = ""
     """As the caller named it."""
     resolved_model: str = ""
@@ -70,6 +73,12 @@ class CallRecord:
     digests: int = 0
     retrievals: int = 0
     prefix_breaks: int = 0
+
+    @property
+    def is_probe(self) -> bool:
+        """A client finding out what a server offers. A refusal is an answer to that, and no failure."""
+        listens = self.operation == "mcp" and self.status == 405
+        return self.operation == "discover" or self.rpc_method == "server/discover" or listens
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

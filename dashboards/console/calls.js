@@ -37,7 +37,7 @@ export function callsTable(rows, otherwise) {
   const columns = {
     Time: (call) => link(time(call.started), ["calls", call.id]),
     Route: (call) => `${call.caller || "unknown"} → ${call.upstream || "Toolweir"}`,
-    "Model or path": (call) => call.model || call.path,
+    "Model or path": (call) => call.model || call.tool || call.rpc_method || call.path,
     Outcome: (call) => [outcome(call), marks(call)],
     ">Input tokens": (call) => (call.input_tokens ? count(call.input_tokens) : "–"),
     ">Cached": (call) => percent(call.cached_tokens, call.input_tokens),

@@ -202,7 +202,13 @@ class ReplyReader(Protocol):
     def close(self) -> bytes: ...
 
 
-class Dialect(Protocol):
+class ErrorShape(Protocol):
+    def error_body(self, error: ProxyError) -> bytes: ...
+
+    def error_event(self, error: ProxyError) -> bytes: ...
+
+
+class Dialect(ErrorShape, Protocol):
     name: str
     keepalive: bytes
     """What keeps a silent stream open without meaning anything."""
@@ -213,10 +219,6 @@ class Dialect(Protocol):
         """From a body's members. Raises ValueError if they are not a request of this dialect."""
 
     def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader: ...
-
-    def error_body(self, error: ProxyError) -> bytes: ...
-
-    def error_event(self, error: ProxyError) -> bytes: ...
 
     def error_message(self, body: bytes) -> str:
         """What an upstream's error body says."""

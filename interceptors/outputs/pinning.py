@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
 from interceptors.digests.recognition import artifacts_named
 from interceptors.history import key
+from interceptors.outputs import wrapper
 from interceptors.outputs.protection import real_call
 from interceptors.outputs.settings import OutputSettings
 from interceptors.outputs.shortening import Output, Verdict, judge, original_of
@@ -58,6 +59,8 @@ class ResultPinner:
         self._store = store
         self._tally = tally
         self._originals: dict[str, Output] = {}
+        self.wrappers: dict[str, str] = {}
+        """The client's mark of untrusted text, for each artifact that a marked result names."""
 
     def apply(self, retrieval: ToolNames | None) -> None:
         occurrences = self._occurrences()
@@ -73,7 +76,12 @@ class ResultPinner:
                 by_artifact[artifact_id].append(occurrence)
                 if handler := verdicts[occurrence.key].handler:
                     self._tally.handlers[artifact_id] = handler
-        quoted = (id_ for o in occurrences for id_ in artifacts_named(o.output.text))
+        quoted = []
+        for occurrence in occurrences:
+            for artifact_id in artifacts_named(occurrence.output.text):
+                quoted.append(artifact_id)
+                if opening := wrapper.opening_of(occurrence.output.text[: wrapper.LONGEST_OPENING]):
+                    self.wrappers[artifact_id] = opening
         readable = self._store.artifacts.use(self._caller, [*by_artifact, *quoted])
 
         for artifact_id, uses in by_artifact.items():
@@ -128,7 +136,7 @@ class ResultPinner:
             started = time.time()
             verdicts[pin] = judge(occurrence.output, self._settings, retrieval, self._put)
             intervals[pin] = Interval(started, time.time())
-        lost = self._store.pins.claim([_encode(k, verdict) for k, verdict in verdicts.items()])
+        lost = self._store.pins.claim([pin_of(k, verdict) for k, verdict in verdicts.items()])
         for pin, occurrence in new.items():
             if pin not in lost:
                 self._count(occurrence, verdicts[pin], intervals[pin])
@@ -136,26 +144,31 @@ class ResultPinner:
 
     def _count(self, occurrence: _Occurrence, verdict: Verdict, judged: Interval) -> None:
         tool, result = occurrence.call.tool, occurrence.result
-        shown_size = result.size if verdict.shown is None else len(to_bytes(verdict.shown))
-        self._tally.results.append(
-            NewResult(
-                tool=tool,
-                call_id=result.call_id,
-                decision=verdict.decision,
-                size=result.size,
-                shown_size=shown_size,
-                possible_size=len(to_bytes(verdict.possible)) if verdict.possible else shown_size,
-                handler=verdict.handler,
-                artifact_id=verdict.artifact_id,
-                just_ran=not occurrence.answered,
-                judged=judged,
-            )
-        )
-        if is_retrieval_tool(tool):  # the client declared our tools, and ran one itself
+        # What was digested or retrieved over MCP was counted there.
+        if verdict.shown or is_retrieval_tool(tool) or not artifacts_named(result.text):
+            counted = new_result(tool, result.call_id, result.size, verdict, judged)
+            self._tally.results.append(replace(counted, just_ran=not occurrence.answered))
+        if is_retrieval_tool(tool) and not tool.startswith("mcp_"):  # the client declared it, and ran it
             named = next(iter(artifacts_named(result.text)), None)
             self._tally.retrieved_bytes += result.size
             name = READ if tool.endswith(READ) else SEARCH
             self._tally.retrievals.append(Retrieval(name, result.call_id, "by_client", named, None))
+
+
+def new_result(tool: str, call_id: str, size: int, verdict: Verdict, judged: Interval) -> NewResult:
+    shown_size = size if verdict.shown is None else len(to_bytes(verdict.shown))
+    return NewResult(
+        tool=tool,
+        call_id=call_id,
+        decision=verdict.decision,
+        size=size,
+        shown_size=shown_size,
+        possible_size=len(to_bytes(verdict.possible)) if verdict.possible else shown_size,
+        handler=verdict.handler,
+        artifact_id=verdict.artifact_id,
+        just_ran=False,
+        judged=judged,
+    )
 
 
 def digests_of(store: Store, artifact_id: str) -> list[Verdict]:
@@ -164,7 +177,7 @@ def digests_of(store: Store, artifact_id: str) -> list[Verdict]:
     return [_decode(value) for value in pinned if value.startswith(b"{")]  # the lists are hidden rounds
 
 
-def _encode(pin: bytes, verdict: Verdict) -> Pin:
+def pin_of(pin: bytes, verdict: Verdict) -> Pin:
     fields = {"decision": verdict.decision, "artifact": verdict.artifact_id, "shown": verdict.shown}
     fields["handler"] = verdict.handler
     value = exact_json.dump({name: field for name, field in fields.items() if field is not None})

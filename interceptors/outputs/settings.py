@@ -46,6 +46,10 @@ class OutputSettings:
     """Whether a result is working material. None leaves that to its call."""
     tools: Sequence[ToolSettings] = ()
 
+    @property
+    def least_threshold(self) -> int:
+        return min([self.threshold, *(tool.threshold for tool in self.tools if tool.threshold is not None)])
+
     def for_tool(self, name: str) -> "OutputSettings":
         for tool in self.tools:
             if name in tool.names:

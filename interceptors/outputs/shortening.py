@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from interceptors import digests
 from interceptors.dialects.base import ToolCall
-from interceptors.digests.recognition import is_ours
+from interceptors.digests.recognition import artifacts_named, is_ours
 from interceptors.digests.source import Frame, Source
 from interceptors.outputs.envelope import VIEW_VERSION, Envelope, open_envelope
 from interceptors.outputs.protection import is_working_material, real_call
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 _LARGEST_USEFUL_SHARE = 0.75
 # A digest's own heading and instructions, and a line or two.
 _SMALLEST_ROOM = 700
+# A digest from an MCP relay comes back escaped, and perhaps twice, so it may pass the threshold again.
+_RELAYED_BUDGETS = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,6 +98,10 @@ def _shorten(
     text = envelope.text
     protected = is_working_material(tool, arguments) if settings.protected is None else settings.protected
     if protected or is_ours(text) or is_retrieval_tool(tool):
+        return Verdict(Decision.PROTECTED, artifact_id)
+    if len(output.text) <= _RELAYED_BUDGETS * settings.budget and all(
+        artifacts_named(section.text) for section in envelope.sections
+    ):
         return Verdict(Decision.PROTECTED, artifact_id)
     if retrieval is None:
         return Verdict(Decision.NO_RETRIEVAL, artifact_id)

@@ -7,10 +7,11 @@ from urllib.parse import parse_qsl, unquote
 
 from interceptors.errors import DenialError, ProxyError, quoted
 from interceptors.exact_json import as_list
+from interceptors.mcp.rpc import Rpc, read_messages
 from interceptors.policy.lineage import Lineage, read_lineage
 from interceptors.policy.model import Alias, Policy
 from interceptors.policy.operations import Endpoint, Operation, endpoint_of
-from interceptors.policy.payload import Payload, read_object
+from interceptors.policy.payload import Payload
 from interceptors.routing import Kind, split_target
 
 _LONGEST_NAME = 500
@@ -35,8 +36,7 @@ class Ask:
     """The fields by which a run takes up an earlier history."""
     lineage: Lineage = field(default_factory=Lineage)
     choice: object = None
-    rpcs: Sequence[tuple[str, str]] = ()
-    """The method of each JSON-RPC request, and the name in its parameters."""
+    rpcs: Sequence[Rpc] = ()
     flaw: str | None = None
     """Why the body can't be trusted to mean to the upstream what it means to us."""
 
@@ -48,14 +48,24 @@ class Ask:
     def jobs(self) -> int:
         """How many pieces of work it starts. Only those are limited, so a caller can always stop its own."""
         working = self.endpoint.operation in (Operation.INFER, Operation.CHAT, Operation.START_RUN)
-        return working + sum(method == "tools/call" for method, _ in self.rpcs)
+        return working + sum(rpc.tool is not None and not rpc.is_retrieval for rpc in self.rpcs)
 
     @property
     def starts_work(self) -> bool:
         return self.jobs > 0
 
+    @property
+    def is_endless(self) -> bool:
+        """It waits for news, so silence is no stall and a drain need not wait for it."""
+        if self.endpoint.operation is Operation.MCP:
+            return self.method == "GET" or any(rpc.method == "subscriptions/listen" for rpc in self.rpcs)
+        return self.endpoint.operation is Operation.TUNNEL
 
-def read_ask(policy: Policy, method: str, raw_path: str, query: str, payload: Payload) -> Ask:
+
+def read_ask(
+    policy: Policy, method: str, raw_path: str, query: str, payload: Payload, *, upgrade: bool = False
+) -> Ask:
+    """`upgrade` says that it opens a WebSocket."""
     named, within = split_target(raw_path)
     if policy.callers and _AMBIGUOUS_PATH.search(raw_path):
         message = "The path has a doubled or encoded slash, or an encoded % or control code. Send it plain."
@@ -76,13 +86,18 @@ def read_ask(policy: Policy, method: str, raw_path: str, query: str, payload: Pa
     if (upstream := policy.upstreams.get(name)) is None:
         return Ask(name, method, path, within, models=models)
 
+    if upgrade and named is not None:
+        return Ask(name, method, path, within, Endpoint(Operation.TUNNEL), models)
+    if upstream.kind is Kind.MCP and path == upstream.endpoint_name:
+        path = within = ""
     endpoint = endpoint_of(upstream.kind, method, path)
     ask = Ask(name, method, path, within, endpoint, models, alias, flaw=payload.flaw or flaw)
+    if upstream.kind is Kind.MCP:
+        if endpoint.operation is Operation.MCP and (method == "POST" or payload.fields or payload.batch):
+            ask.rpcs = read_messages(payload)
+        return ask
     try:
-        if upstream.kind is Kind.MCP:
-            ask.rpcs, flaw = _rpcs(payload)
-            ask.flaw = ask.flaw or flaw
-        elif payload.batch is not None:
+        if payload.batch is not None:
             ask.flaw = "is not a JSON object"
         elif endpoint.operation is not Operation.INFER:
             _read_agents_fields(ask, payload)
@@ -117,15 +132,3 @@ def _models(payload: Payload, path: str, query: str) -> tuple[list[str], str | N
     if names and not given[0] and path != "/api/show" and payload.fields:
         return names, 'names a model, but not under "model"'
     return names, None
-
-
-def _rpcs(payload: Payload) -> tuple[list[tuple[str, str]], str | None]:
-    rpcs = []
-    for message in [payload] if payload.batch is None else payload.batch:
-        if "method" in message.fields:
-            method = message.text("method")
-            params = read_object(message.fields.get("params", b"{}")) if method == "tools/call" else Payload()
-            if params.flaw:
-                return [], params.flaw
-            rpcs.append((method, params.text("name")))
-    return rpcs, None

@@ -3,24 +3,32 @@
 from dataclasses import dataclass
 
 from interceptors.errors import DenialError, ProxyError, quoted
+from interceptors.mcp.rpc import Rpc
 from interceptors.patterns import Patterns
 from interceptors.policy.ask import Ask
-from interceptors.policy.model import Caller, Policy, Route
+from interceptors.policy.model import Caller, Capability, Policy, Route
 from interceptors.policy.operations import Operation
 from interceptors.routing import Kind, Upstream
 
 _DEFAULT_MODELS = ("", "hermes", "hermes-agent")
-_MCP_METHODS = Patterns(
+# The empty method is a client's reply to the server's own request.
+_MCP_UPKEEP = Patterns(
     [
+        "",
         "initialize",
         "server/discover",
         "ping",
         "notifications/*",
         "logging/setLevel",
-        "tools/list",
-        "tools/call",
+        "subscriptions/listen",
     ]
 )
+_MCP_METHODS = {
+    Capability.TOOLS: Patterns(["tools/list", "tools/call"]),
+    Capability.RESOURCES: Patterns(["resources/*", "completion/complete"]),
+    Capability.PROMPTS: Patterns(["prompts/*", "completion/complete"]),
+}
+_DAEMON_LINK = Patterns(["/agent"])
 _OPEN = Route()
 
 
@@ -54,10 +62,14 @@ def authorise(policy: Policy, caller: Caller, ask: Ask) -> Grant:
     else:
         route = caller.routes[upstream.name]
         check.lane_and_self(upstream, policy.upstreams.get(caller.name))
-        check.capability(route)
+        if ask.endpoint.operation is Operation.TUNNEL:
+            check.tunnel(upstream, route)
+        else:
+            check.capability(route)
         check.readable()
         check.models(upstream, route)
-        check.tools(route)
+        for rpc in ask.rpcs:
+            check.rpc(route, rpc)
     check.approval()
     check.hops()
     return Grant(upstream, route)
@@ -111,13 +123,35 @@ class _Check:
             if name not in route.models and not default:
                 raise self.denial("model", f"the model {quoted(name)} is not among {route.models}", *rule)
 
-    def tools(self, route: Route) -> None:
-        for method, tool in self.ask.rpcs:
-            if method not in _MCP_METHODS:
-                raise self.denial("mcp_method", f"no capability grants the method {quoted(method)}")
-            if method == "tools/call" and route.tools is not None and tool not in route.tools:
-                reason = f"the tool {quoted(tool)} is not among {route.tools}"
-                raise self.denial("tool", reason, "routes", self.ask.upstream, "tools")
+    def tunnel(self, upstream: Upstream, route: Route) -> None:
+        """We can't see into a tunnel, so a route that hides tools gets none by default."""
+        all_tools = (
+            upstream.kind is Kind.MCP and Capability.TOOLS in route.capabilities and not route.hides_tools
+        )
+        paths = (
+            route.websockets if route.websockets is not None else _DAEMON_LINK if all_tools else Patterns()
+        )
+        if (path := self.ask.path or "/") not in paths:
+            reason = f"the route allows no WebSocket at {quoted(path)}"
+            raise self.denial("websocket", reason, "routes", upstream.name, "websockets")
+
+    def rpc(self, route: Route, rpc: Rpc) -> None:
+        rule = ("routes", self.ask.upstream)
+        needed = [capability for capability, methods in _MCP_METHODS.items() if rpc.method in methods]
+        if route.capabilities.isdisjoint(needed) and not (
+            rpc.method in _MCP_UPKEEP or rpc.method in route.methods
+        ):
+            grant = f"the capability {' or '.join(needed)}" if needed else "a grant of its own"
+            reason = f"the method {quoted(rpc.method)} needs {grant}"
+            raise self.denial("mcp_method", reason, *rule, "capabilities" if needed else "methods")
+        if rpc.tool is None:
+            return
+        if rpc.tool in route.deny_tools:
+            raise self.denial("tool", f"the tool {quoted(rpc.tool)} is denied", *rule, "deny_tools")
+        if not (route.allows_tool(rpc.tool) or rpc.is_retrieval):
+            raise self.denial(
+                "tool", f"the tool {quoted(rpc.tool)} is not among {route.tools}", *rule, "tools"
+            )
 
     def approval(self) -> None:
         """Hermes settles approvals by their place in a queue, so a yes may reach another command."""

@@ -19,6 +19,8 @@ class Capability(enum.StrEnum):
     CHAT = "chat"
     DISPATCH = "dispatch"
     TOOLS = "tools"
+    RESOURCES = "resources"
+    PROMPTS = "prompts"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +37,18 @@ class Route:
     tools: Patterns | None = None
     api_key: str | None = field(default=None, repr=False)
     limits: RouteLimits = RouteLimits()
+    deny_tools: Patterns = field(default_factory=Patterns)
+    read_only: bool = False
+    methods: Patterns = field(default_factory=Patterns)
+    websockets: Patterns | None = None
+
+    @property
+    def hides_tools(self) -> bool:
+        return self.tools is not None or bool(self.deny_tools.texts) or self.read_only
+
+    def allows_tool(self, name: str) -> bool:
+        """By its name. Whether it only reads is for the server to say."""
+        return name not in self.deny_tools and (self.tools is None or name in self.tools)
 
 
 @dataclass(frozen=True, slots=True)

@@ -21,6 +21,7 @@ class Operation(enum.StrEnum):
     STOP_RUN = "stop_run"
     ANSWER_APPROVAL = "answer_approval"
     MCP = "mcp"
+    TUNNEL = "tunnel"
     OTHER = "other"
 
 
@@ -33,6 +34,7 @@ class Endpoint:
 
 
 _INFER, _CHAT, _DISPATCH = (Capability.INFER,), (Capability.CHAT,), (Capability.DISPATCH,)
+_MCP = (Capability.TOOLS, Capability.RESOURCES, Capability.PROMPTS)
 _RUN = r"/v1/runs/(?P<run>[\w.:-]{1,200})"
 _TABLE: dict[Kind, list[tuple[str, str, Operation, tuple[Capability, ...]]]] = {
     Kind.MODEL: [
@@ -60,7 +62,7 @@ _TABLE: dict[Kind, list[tuple[str, str, Operation, tuple[Capability, ...]]]] = {
         ("POST", rf"{_RUN}/approval", Operation.ANSWER_APPROVAL, _DISPATCH),
         ("GET", r"/v1/models|(?:/v1)?/health", Operation.DISCOVER, _CHAT + _DISPATCH),
     ],
-    Kind.MCP: [(method, "", Operation.MCP, (Capability.TOOLS,)) for method in ("POST", "GET", "DELETE")],
+    Kind.MCP: [(method, "", Operation.MCP, _MCP) for method in ("POST", "GET", "DELETE")],
 }
 _COMPILED = {
     kind: [

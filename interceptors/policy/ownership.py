@@ -1,4 +1,4 @@
-"""Which caller each run and session at an agent belongs to. The agent can't tell: all come with one key.
+"""Which caller each run and session at an upstream belongs to. To the upstream, all come with one key.
 
 These methods use the ledger, so they block.
 """
@@ -52,6 +52,20 @@ class Ownership:
         pin = Pin(self._key(thing, name), self._caller.encode())
         return self._pins.claim([pin]).get(pin.key, pin.value) == pin.value
 
+    def assign(self, thing: Thing, name: str) -> None:
+        """Whoever had it before."""
+        self._pins.replace([Pin(self._key(thing, name), self._caller.encode())])
+
+    def owns(self, thing: Thing, name: str) -> bool:
+        pin = self._key(thing, name)
+        owner = self._pins.get([pin]).get(pin)
+        if owner is None and not self._pins.complete:
+            message = (
+                f"Toolweir's ledger is failing, so it can't tell whose {thing} this is. Try again later."
+            )
+            raise ProxyError(503, "storage_failed", message)
+        return owner == self._caller.encode()
+
     def first_report_of_usage(self, run: str) -> bool:
         """A run's usage shows in its last event and in every later status, and must count once."""
         return not self._pins.claim([Pin(self._key(Thing.RUN_USAGE, run), b"")])
@@ -76,14 +90,7 @@ class Ownership:
         return exact_json.join_items([marked, *exact_json.items(payload.fields["messages"])])
 
     def _require(self, thing: Thing, name: str) -> None:
-        pin = self._key(thing, name)
-        owner = self._pins.get([pin]).get(pin)
-        if owner is None and not self._pins.complete:
-            message = (
-                f"Toolweir's ledger is failing, so it can't tell whose {thing} this is. Try again later."
-            )
-            raise ProxyError(503, "storage_failed", message)
-        if owner != self._caller.encode():
+        if not self.owns(thing, name):
             mend = ". Create a session with POST /api/sessions first" if thing is Thing.SESSION else ""
             raise self._denial(f"the {thing} {quoted(name)} is not one that it began through Toolweir{mend}")
 

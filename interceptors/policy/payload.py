@@ -12,7 +12,7 @@ from interceptors.exact_json import as_list, as_object, as_text
 _DECISIVE_KEYS = frozenset(
     [
         "model", "models", "name", "messages", "input", "choice", "id", "session_id", "previous_response_id",
-        "method", "params",
+        "method", "params", "uri",
     ]
 )  # fmt: skip
 _CHARSET = re.compile(r'charset\s*\*?=\s*"?([^";\s]*)', re.IGNORECASE)
@@ -25,6 +25,8 @@ class Payload:
     batch: list["Payload"] | None = None
     """The items of a JSON array."""
     flaw: str | None = None
+    unparsed: bool = False
+    """It is not JSON at all."""
 
     def get(self, name: str) -> Any:
         return exact_json.peek(self.fields[name]) if name in self.fields else None
@@ -52,9 +54,9 @@ def text_of(message: dict[str, Any]) -> str:
 def read_payload(body: bytes | None, content_type: str = "") -> Payload:
     """`body` is None under a content coding that we can't undo."""
     if body is None:
-        return Payload(flaw="has a Content-Encoding that Toolweir can't read")
+        return Payload(flaw="has a Content-Encoding that Toolweir can't read", unparsed=True)
     if not body:
-        return Payload()
+        return Payload(unparsed=True)
     try:
         body = body.removeprefix(codecs.BOM_UTF8)
         if body[:100].lstrip().startswith(b"["):
@@ -63,11 +65,19 @@ def read_payload(body: bytes | None, content_type: str = "") -> Payload:
         else:
             payload = read_object(body)
     except ValueError:
-        return Payload(flaw="is not a JSON object")
+        return Payload(flaw="is not a JSON object", unparsed=not _is_json(body))
     charsets = {name.lower() for name in _CHARSET.findall(content_type)}
     if charsets - {"utf-8", "utf8"} or "multipart/" in content_type.lower():
         return Payload(payload.fields, payload.batch, "is labelled as something other than JSON in UTF-8")
     return payload
+
+
+def _is_json(body: bytes) -> bool:
+    try:
+        exact_json.peek(body)
+    except ValueError:
+        return False
+    return True
 
 
 def read_object(raw: bytes) -> Payload:

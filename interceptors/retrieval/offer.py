@@ -6,7 +6,7 @@ from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, ToolDefinition
 from interceptors.history import History, key
 from interceptors.outputs.settings import Mode
-from interceptors.retrieval.definitions import DEFINITIONS, ToolNames, declared_names
+from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH, ToolNames, declared_names
 from interceptors.tally import Tally
 from storage.pins import Pin, Pins
 
@@ -37,6 +37,8 @@ class ToolOffer:
         request = self._request
         if declared := declared_names(request.tool_names or ()):
             self.retrieval = declared
+            if request.allows_hidden_rounds:  # a relay's digest can't know the prefix that the client adds
+                self.hidden_tools = frozenset([READ, SEARCH]).difference(request.tool_names or ())
             return
         if not request.allows_hidden_rounds:
             self.retrieval = None

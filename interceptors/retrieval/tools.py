@@ -1,7 +1,7 @@
 """Answers a call to a retrieval tool. Whatever the model sent, the answer says what to do next."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,9 +35,17 @@ class Answer:
 
 class Retriever:
     def __init__(
-        self, artifacts: Artifacts, caller: str, revive: Callable[[str], bool] = lambda _: False
+        self,
+        artifacts: Artifacts,
+        caller: str | None,
+        revive: Callable[[str], bool] = lambda _: False,
+        wrappers: Mapping[str, str] = {},
     ) -> None:
-        """`revive` stores an artifact again if its original is at hand, and says whether it did."""
+        """`revive` stores an artifact again if its original is at hand, and says whether it did.
+
+        `wrappers` marks as untrusted what was stored at a relay, before the client could mark it.
+        """
+        self._wrappers = wrappers
         self._artifacts = artifacts
         self._caller = caller
         self._revive = revive
@@ -69,6 +77,7 @@ class Retriever:
         artifact = self._artifacts.find(self._caller, artifact_id)
         with self._artifacts.open(artifact, raw=True) as raw:
             opening = wrapper.opening_of(to_text(raw.read(0, wrapper.LONGEST_OPENING)))
+        opening = opening or self._wrappers.get(artifact.id, "")
         room -= len(wrapper.rewrap(opening, ""))
         start = Place(max(_number(arguments, "start_line", 1), 1), _number(arguments, "offset", 0))
         with self._artifacts.open(artifact) as text:

@@ -125,14 +125,22 @@ def _caller(policy: Policy, caller: Caller) -> Advice:
 
 def _route(caller: Caller, upstream: Upstream) -> Advice:
     route, fitting = caller.routes[upstream.name], capabilities_for(upstream.kind)
-    if not route.capabilities or route.capabilities - fitting:
+    if not (route.capabilities or route.websockets) or route.capabilities - fitting:
         yield ("capabilities",), f"only {' and '.join(sorted(fitting))} can open an upstream of this kind"
     if upstream.lane not in caller.lanes:
         yield (), f"this route is closed, as the caller lacks the {upstream.lane} lane"
     if upstream.name == caller.name and not caller.allow_self:
         yield (), "this route is closed, as it leads to the caller itself; add allow_self: true"
-    if route.tools is not None and upstream.kind is not Kind.MCP:
-        yield ("tools",), "it only applies to MCP servers, and restricts nothing here"
+    of_mcp = {
+        "tools": route.tools is not None,
+        "deny_tools": route.deny_tools.texts,
+        "read_only": route.read_only,
+        "methods": route.methods.texts,
+    }
+    for name in (name for name, given in of_mcp.items() if given and upstream.kind is not Kind.MCP):
+        yield (name,), "it only applies to MCP servers, and restricts nothing here"
+    if route.hides_tools and route.websockets and route.websockets.texts:
+        yield ("websockets",), "Toolweir can't see into a WebSocket, so no tool is hidden there"
     if route.models is not None and upstream.kind is Kind.MCP:
         yield ("models",), "it restricts nothing at an MCP server"
     if upstream.kind is Kind.AGENT and not (route.api_key or upstream.api_key):

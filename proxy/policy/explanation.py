@@ -1,6 +1,6 @@
 """Why a call would be allowed or refused. It asks the same function as a real call does."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from interceptors import exact_json
 from interceptors.errors import DenialError, ProxyError
@@ -26,7 +26,7 @@ class Question:
         """Raises ValueError."""
         fields: dict[str, object] = {"model": self.model} if self.model else {}
         if self.tool:
-            fields |= {"method": "tools/call", "params": {"name": self.tool}}
+            fields |= {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": self.tool}}
         if self.hop is not None:
             task = f"[HERALD ROUTING CONTEXT]\nhop_count: {self.hop}\n[/HERALD ROUTING CONTEXT]"
             fields |= {"input": task, "messages": [{"role": "user", "content": task}]}
@@ -38,6 +38,8 @@ def explain_call(loaded: Loaded, caller: Caller, question: Question) -> tuple[bo
     policy, target = loaded.policy, loaded.policy.upstreams.get(question.to or "")
     path = question.path or ("" if target and target.kind is Kind.MCP else "/v1/chat/completions")
     path, _, query = f"{f'/to/{question.to}' if question.to else ''}/{path.lstrip('/')}".partition("?")
+    if target and target.kind is Kind.MCP and not question.tool and question.body.strip() == "{}":
+        question = replace(question, body='{"jsonrpc": "2.0", "id": 1, "method": "tools/list"}')
     try:
         ask = read_ask(policy, question.method.upper(), path, query, question.payload())
         grant = authorise(policy, caller, ask)
@@ -72,6 +74,7 @@ def _conditions(loaded: Loaded, ask: Ask, grant: Grant) -> list[str]:
         f"The agent's /v1/models must list {model}.": upstream.kind is Kind.AGENT
         and not means_default(upstream, model),
         "The run must be one that this caller began.": bool(ask.endpoint.run and loaded.policy.callers),
+        "The server must list the tool with readOnlyHint.": grant.route.read_only and ask.starts_work,
         "The call leaves this machine.": upstream.remote,
     }
     return [f"  {note}" for note, applies in notes.items() if applies]

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from interceptors.outputs.settings import OutputSettings, ToolSettings
 from interceptors.patterns import Patterns
@@ -74,7 +74,14 @@ def _caller(name: str, entry: schema.CallerEntry) -> Caller:
 
 
 def _route(entry: schema.RouteEntry) -> Route:
-    models, tools = (None if names is None else Patterns(names) for names in (entry.models, entry.tools))
+    lists = ("models", "tools", "deny_tools", "methods", "websockets")
+    patterns: dict[str, Any] = {
+        name: Patterns(texts) for name in lists if (texts := getattr(entry, name)) is not None
+    }
     return Route(
-        frozenset(entry.capabilities), models, tools, entry.api_key, RouteLimits(**dict(entry.limits))
+        frozenset(entry.capabilities),
+        api_key=entry.api_key,
+        limits=RouteLimits(**dict(entry.limits)),
+        read_only=entry.read_only,
+        **patterns,
     )

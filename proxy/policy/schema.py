@@ -101,11 +101,19 @@ class LimitsEntry(Section):
 
 class RouteEntry(Section):
     capabilities: list[Capability]
-    """infer for a model; chat and dispatch for an agent; tools for an MCP server."""
+    """infer for a model; chat and dispatch for an agent; tools, resources and prompts for an MCP server."""
     models: list[Text] | None = None
     """The model names that the caller may send, with * and ? as wildcards. By default, any."""
     tools: list[Text] | None = None
     """The MCP tools that the caller may call, with the same wildcards. By default, any."""
+    deny_tools: list[Text] = []
+    """MCP tools that are hidden, whatever `tools` says."""
+    read_only: bool = False
+    """Hides every MCP tool that its server does not mark with readOnlyHint."""
+    methods: list[Text] = []
+    """Further MCP methods that the caller may use, such as tasks/*."""
+    websockets: list[Text] | None = None
+    """Paths at which it may open a WebSocket. By default /agent, if it has all of an MCP server's tools."""
     api_key: Secret | None = None
     """Sent on this route instead of the upstream's."""
     limits: LimitsEntry = Field(default_factory=LimitsEntry)

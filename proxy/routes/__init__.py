@@ -11,7 +11,6 @@ from proxy import cors, credentials, downstream, units
 from proxy.admission import check_page, identify
 from proxy.call import Call
 from proxy.services import Services
-from proxy.telemetry.trace_context import TraceContext
 from storage.errors import LedgerError
 
 Handler = Callable[[Call], Awaitable[web.StreamResponse]]
@@ -44,7 +43,7 @@ class _Guard:
         self._handlers = handlers
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        call = Call(request, self._services.policy.current, trace=TraceContext.taken_from(request.headers))
+        call = Call.begin(request, self._services.policy.current)
         try:
             if cors.is_preflight(request):
                 check_page(call)
@@ -52,12 +51,12 @@ class _Guard:
             self._admit(call)
             return await self._handler(call)(call)
         except LedgerError as error:
-            return downstream.error_response(ProxyError(503, "storage_failed", f"Storage failed: {error}"))
+            return await downstream.fail(call, ProxyError(503, "storage_failed", f"Storage failed: {error}"))
         except ProxyError as error:
-            response = await downstream.fail(call, error)
-            if isinstance(error, DenialError):
+            return await downstream.fail(call, error)
+        finally:
+            if call.ask or isinstance(call.error, DenialError):
                 self._services.recorder.record(call)
-            return response
 
     def _admit(self, call: Call) -> None:
         if self._access is Access.KEYLESS_OR_ADMIN and not credentials.presented(call.request.headers):
@@ -75,6 +74,11 @@ class _Guard:
         error = ProxyError(405, "no_such_route", f"This route takes {' or '.join(self._handlers)}.")
         error.headers["Allow"] = ", ".join(self._handlers)
         raise error
+
+
+def grantee(call: Call) -> str | None:
+    """Whose artifacts a call may read. None for an admin, for whom any grant will do."""
+    return None if call.policy.callers and call.caller and call.caller.admin else call.caller_name
 
 
 def number_parameter(request: web.Request, name: str, default: int, allowed: range) -> int:

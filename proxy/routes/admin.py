@@ -97,10 +97,17 @@ def _graph(policy: Policy, traffic: list[Facts]) -> dict[str, Any]:
         edges = {(LOCAL_USER.name, name): {"configured": {}} for name in policy.upstreams}
     for caller in policy.callers.values():
         for name, route in caller.routes.items():
-            lists = {"models": route.models, "tools": route.tools}
+            lists = {"models": route.models, "tools": route.tools, "websockets": route.websockets}
+            lists |= {
+                key: names
+                for key, names in (("deny_tools", route.deny_tools), ("methods", route.methods))
+                if names.texts
+            }
             granted = {"capabilities": sorted(route.capabilities), "limits": asdict(route.limits)}
             granted |= {key: list(names.texts) for key, names in lists.items() if names is not None}
-            edges[caller.name, name] = {"configured": granted}
+            edges[caller.name, name] = {
+                "configured": granted | ({"read_only": True} if route.read_only else {})
+            }
     for seen in traffic:
         if seen["upstream"]:
             totals = with_timestamps({name: seen[name] for name in _OBSERVED})

@@ -15,7 +15,7 @@ from proxy.bodies import read_body
 from proxy.call import Call
 from proxy.descriptions import describe_artifact, describe_hit
 from proxy.downstream import abort, error_response, json_response
-from proxy.routes import ANY_COUNT, PAGE_SIZES, Access, guarded, number_parameter
+from proxy.routes import ANY_COUNT, PAGE_SIZES, Access, grantee, guarded, number_parameter
 from proxy.services import Services
 from storage import errors, search
 from storage.catalogue import Artifact
@@ -63,7 +63,7 @@ class ArtifactRoutes:
         )
 
     async def _list(self, call: Call) -> web.Response:
-        request, caller = call.request, _grantee(call)
+        request, caller = call.request, grantee(call)
         limit = number_parameter(request, "limit", 100, PAGE_SIZES)
         skip = number_parameter(request, "offset", 0, ANY_COUNT)
         page = await self._stored(lambda: self._store.catalogue.newest(caller, limit + 1, skip))
@@ -163,7 +163,7 @@ class ArtifactRoutes:
 
     async def _find(self, call: Call) -> Artifact:
         return await self._stored(
-            lambda: self._store.artifacts.find(_grantee(call), call.request.match_info["id"])
+            lambda: self._store.artifacts.find(grantee(call), call.request.match_info["id"])
         )
 
     async def _stored(self, work: Callable[[], T]) -> T:
@@ -173,11 +173,6 @@ class ArtifactRoutes:
             raise ProxyError(_STATUSES[type(error)], error.code, str(error), retryable=False) from error
         except (errors.StoreError, errors.LedgerError, OSError) as error:
             raise ProxyError(503, "storage_failed", f"Storage failed: {error}") from error
-
-
-def _grantee(call: Call) -> str | None:
-    """None for an admin, for whom any grant will do. The trusted user has only its own."""
-    return None if call.policy.callers and call.caller and call.caller.admin else call.caller_name
 
 
 def _unsatisfiable(size: int) -> web.Response:

@@ -22,7 +22,7 @@ def keyless(call: Call, text: str) -> str:
 def record_of(call: Call, scale: Scale) -> CallRecord:
     request, usage, reached = call.request, call.usage, sum(each.reached for each in call.rounds)
     ask, upstream = call.ask or Ask("", "", ""), call.policy.upstreams.get(call.upstream_name)
-    worked = ask.starts_work and call.status < 400
+    worked = ask.starts_work and call.status < 400 and not ask.rpcs
     said = sum(len(each.reply.delivered_text) for each in call.rounds[-1:] if each.reply)
     return CallRecord(
         started=call.started,
@@ -60,13 +60,26 @@ def record_of(call: Call, scale: Scale) -> CallRecord:
         first_chunk_seconds=call.first_chunk_seconds,
         proxy_seconds=call.proxy_seconds,
         tool_seconds=tool_seconds(call),
-        **(_context(call, call.turn.tally, scale) if call.turn and call.conversation else {}),
+        **(_context(call, call.tally, scale) if call.conversation else _relayed(call, ask, scale)),
     )
+
+
+def _relayed(call: Call, ask: Ask, scale: Scale) -> dict[str, Any]:
+    if not ask.rpcs:
+        return {}
+    first, tally = ask.rpcs[0], call.tally
+    return {
+        "rpc_method": "batch" if len(ask.rpcs) > 1 else keyless(call, first.method) or "reply",
+        "tool": keyless(call, first.tool or "") if len(ask.rpcs) == 1 else "",
+        "saved_tokens": scale.of_tool_output(tally.net_saved_bytes),
+        "digests": len(tally.results),
+        "retrievals": len(tally.retrievals),
+    }
 
 
 def tool_seconds(call: Call) -> float | None:
     """The gap between the reply that called tools and this request, which has their results."""
-    if call.previous and call.turn and any(result.just_ran for result in call.turn.tally.results):
+    if call.previous and any(result.just_ran for result in call.tally.results):
         return max(call.started - call.previous.replied, 0)
     return None
 

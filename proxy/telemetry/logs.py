@@ -36,14 +36,14 @@ def log_call(call: Call, entry: Entry) -> None:
     if not log.isEnabledFor(level):
         return
     notes = [f"{record.caller} -> {record.upstream}"] if call.policy.callers and record.upstream else []
+    notes += [f"{record.rpc_method} {record.tool}"[:200].strip()] if record.rpc_method else []
     notes += [record.outcome] if record.outcome != Outcome.OK else []
     if record.input_tokens:
         read = f"{record.input_tokens:,} tokens in ({record.cached_tokens:,} cached)"
         notes.append(f"{read}, {record.output_tokens:,} out")
     notes += [f"digest {each.size:,} -> {each.shown_size:,} bytes" for each in entry.results if each.handler]
-    if call.turn is not None:
-        notes += [f"{each.tool} {each.outcome}" for each in call.turn.tally.retrievals]
-        notes += [f"prefix break ({reason})" for reason in call.turn.tally.prefix_breaks]
+    notes += [f"{each.tool} {each.outcome}" for each in call.tally.retrievals]
+    notes += [f"prefix break ({reason})" for reason in call.tally.prefix_breaks]
     line = f"{record.method} {record.path[:200]} {record.status} in {record.seconds:.2f} s"
     line = ", ".join([line, *notes, f"trace {record.trace_id}"]) + f": {record.error}" * record.denied
     log.log(

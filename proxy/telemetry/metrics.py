@@ -25,9 +25,9 @@ class BoundedLabel:
         self._most = most
         self._seen: set[str] = set()
 
-    def __call__(self, name: str) -> str:
+    def __call__(self, name: str, *, new: bool = True) -> str:
         if name not in self._seen:
-            if len(self._seen) >= self._most or not _PLAIN_NAME.fullmatch(name):
+            if not new or len(self._seen) >= self._most or not _PLAIN_NAME.fullmatch(name):
                 return "other"
             self._seen.add(name)
         return name
@@ -82,6 +82,10 @@ class Metrics:
         )
         self.prefix_breaks = counter("prefix_breaks", "Known or possible changes to a seen prefix.", "reason")
 
+        rpc = ("upstream", "method", "tool")
+        self.mcp_requests = counter("mcp_requests", "MCP messages, by how they ended.", *rpc, "outcome")
+        self.mcp_duration = histogram("mcp_duration_seconds", "Length of an MCP request.", _SECONDS, *rpc)
+
         self.denials = counter("policy_denials", "Calls that policy refused.", *edge, "reason")
         self.reloads = counter("policy_reloads", "Attempts to reload the policy.", "result")
         self.policy_valid = gauge(
@@ -101,12 +105,13 @@ class Metrics:
         for reason in ("artifact_lost", "ledger_failed", "tools_withdrawn", "rewrite_failed"):
             self.prefix_breaks.labels(reason)
         self._tool_label, self._model_label = BoundedLabel(100), BoundedLabel(50)
+        self._method_label = BoundedLabel(50)
 
     def count(self, call: Call, entry: Entry) -> None:
         record = entry.call
         caller, upstream = record.caller or "none", record.upstream or "none"
         exemplar = {"trace_id": record.trace_id} if call.trace.sampled else None
-        dialect = call.dialect.name if call.dialect else "none"
+        dialect = call.dialect.name if call.dialect else "mcp" if record.operation == "mcp" else "none"
         self.requests.labels(caller, upstream, dialect, record.status, record.outcome).inc()
         if record.denied:
             self.denials.labels(caller, upstream, record.outcome).inc(1, exemplar)
@@ -123,7 +128,24 @@ class Metrics:
                 self.tokens.labels(caller, upstream, model, kind).inc(getattr(call.usage, kind))
         if call.turn and call.conversation:
             self._count_context(call, record)
-            self._count_tools(call.turn.tally, entry, exemplar)
+        if record.rpc_method:
+            self._count_rpc(call, record, exemplar)
+        if call.conversation or record.rpc_method:
+            self._count_tools(call.tally, entry, exemplar)
+
+    def _count_rpc(self, call: Call, record: CallRecord, exemplar: dict[str, str] | None) -> None:
+        """Names that nobody answered to don't use up the labels."""
+        failure = call.tally.rpc_failure
+        known = record.status < 400 and failure in ("", "tool_error")
+        method, tool = (
+            self._method_label(record.rpc_method, new=known),
+            record.tool and self._tool_label(record.tool, new=known),
+        )
+        labels = (record.upstream or "toolweir", method, tool)
+        outcome = record.outcome if not failure else "tool_error" if failure == "tool_error" else "rpc_error"
+        self.mcp_requests.labels(*labels, outcome).inc()
+        if call.ask and not call.ask.is_endless:
+            self.mcp_duration.labels(*labels).observe(record.seconds, exemplar)
 
     def _count_context(self, call: Call, record: CallRecord) -> None:
         self.hidden_rounds.labels(record.upstream).inc(max(record.rounds - 1, 0))

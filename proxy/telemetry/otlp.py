@@ -58,6 +58,9 @@ class Collector:
                     else None,
                     self._resource,
                     span.attributes,
+                    links=[trace.Link(_span_context(*context.link, remote=True))]
+                    if context.link and span.id == context.span_id
+                    else (),
                     kind=trace.SpanKind[span.kind],
                     status=trace.Status(trace.StatusCode.ERROR if span.failed else trace.StatusCode.UNSET),
                     start_time=int(span.started * 1e9),

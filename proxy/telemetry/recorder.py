@@ -38,8 +38,7 @@ class Recorder:
         try:
             scale = self._calibration.scale_after(call)
             record = entries.record_of(call, scale)
-            new = call.turn.tally.results if call.turn else ()
-            results = [entries.result_record(call, result, scale) for result in new]
+            results = [entries.result_record(call, result, scale) for result in call.tally.results]
             entry = Entry(record, results, call.thread, self._offered_tools(call))
             self._waiting.append(entry)
             if record.charged_tokens:

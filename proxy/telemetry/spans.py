@@ -1,4 +1,4 @@
-"""A finished call as spans, by OpenTelemetry's GenAI conventions. Their names are unstable, so all are here.
+"""A finished call as spans, by OpenTelemetry's GenAI and MCP conventions, whose names are unstable.
 
 They are made afterwards from what the pipeline noted, so a route needs no tracing code of its own.
 """
@@ -10,6 +10,8 @@ from urllib.parse import urlsplit
 
 from interceptors import exact_json
 from interceptors.dialects.base import Message, Role, Usage
+from interceptors.mcp import rpc
+from interceptors.policy.model import hash_key
 from interceptors.policy.operations import Operation
 from interceptors.routing import Kind, Upstream
 from interceptors.tally import Decision, Interval
@@ -51,16 +53,15 @@ def spans_of(call: Call, entry: Entry, *, with_content: bool) -> Iterator[Span]:
     for number, each in enumerate(call.rounds, 1):
         content = _content(call, each) if with_content and number == len(call.rounds) else {}
         yield _round_span(call, entry.call, number, content)
-    if call.turn:
-        yield from _result_spans(call, entry)
-        for read in call.turn.tally.retrievals:
-            if read.answered:
-                attributes = _tool_attributes(read.tool, read.call_id) | {
-                    "toolweir.artifact.id": read.artifact_id,
-                    "toolweir.digest.handler": call.turn.tally.handlers.get(read.artifact_id or ""),
-                    "error.type": None if read.outcome == "ok" else read.outcome,
-                }
-                yield _span(call, f"execute_tool {read.tool}", read.answered, attributes)
+    yield from _result_spans(call, entry)
+    for read in call.tally.retrievals:
+        if read.answered:
+            attributes = _tool_attributes(read.tool, read.call_id) | {
+                "toolweir.artifact.id": read.artifact_id,
+                "toolweir.digest.handler": call.tally.handlers.get(read.artifact_id or ""),
+                "error.type": None if read.outcome == "ok" else read.outcome,
+            }
+            yield _span(call, f"execute_tool {read.tool}", read.answered, attributes)
 
 
 def _span(
@@ -90,7 +91,7 @@ def _server_span(call: Call, record: CallRecord) -> Span:
     listed = call.ask and call.ask.endpoint.capabilities and record.upstream and "/models/" not in record.path
     route = call.ask.path.replace(call.ask.endpoint.run or "\0", "{run}") if call.ask and listed else ""
     route = f"/to/{record.upstream}{route}" if listed and record.path.startswith("/to/") else route
-    failed = record.outcome not in (Outcome.OK, Outcome.CANCELLED) and record.operation != Operation.DISCOVER
+    failed = record.outcome not in (Outcome.OK, Outcome.CANCELLED) and not record.is_probe
     attributes = {
         "http.request.method": record.method,
         "http.route": route,
@@ -114,9 +115,9 @@ def _server_span(call: Call, record: CallRecord) -> Span:
     interval = Interval(record.started, record.started + record.seconds)
     return _span(
         call,
-        f"{record.method} {route}",
+        _mcp_name(record) or f"{record.method} {route}",
         interval,
-        attributes,
+        attributes | _mcp_attributes(call, record),
         "SERVER",
         (call.trace.span_id, call.trace.parent_id),
     )
@@ -137,7 +138,8 @@ def _round_span(call: Call, record: CallRecord, number: int, content: Mapping[st
         "error.type": error,
         "toolweir.round": number,
     }
-    name = record.method
+    name = _mcp_name(record) or record.method
+    attributes |= _mcp_attributes(call, record)
     if operation := _operation(call, upstream):
         name = f"{operation} {upstream.name if upstream.kind is Kind.AGENT else record.resolved_model}"
         attributes |= (
@@ -149,6 +151,28 @@ def _round_span(call: Call, record: CallRecord, number: int, content: Mapping[st
         )
     interval = Interval(record.started + this.started, record.started + (this.ended or record.seconds))
     return _span(call, name, interval, attributes, "CLIENT", (this.span_id, call.trace.span_id))
+
+
+def _mcp_name(record: CallRecord) -> str:
+    return f"{record.rpc_method} {record.tool}".strip()
+
+
+def _mcp_attributes(call: Call, record: CallRecord) -> dict[str, Any]:
+    if not (call.ask and call.ask.rpcs):
+        return {}
+    first, headers, failure = call.ask.rpcs[0], call.request.headers, call.tally.rpc_failure
+    session = headers.get(rpc.SESSION_HEADER)
+    attributes = {
+        "mcp.method.name": record.rpc_method,
+        "mcp.protocol.version": headers.get(rpc.VERSION_HEADER),
+        "mcp.session.id": session and hash_key(session).hex()[:16],  # the id itself is enough to use it
+        "jsonrpc.request.id": first.id and to_text(first.id).strip('"'),
+        "gen_ai.operation.name": "execute_tool" if record.tool else None,
+        "gen_ai.tool.name": record.tool,
+        "gen_ai.prompt.name": first.name if first.method == "prompts/get" else None,
+        "rpc.response.status_code": failure if failure != "tool_error" else None,
+    }
+    return attributes | ({"error.type": failure} if failure and not record.is_probe else {})
 
 
 def _operation(call: Call, upstream: Upstream) -> str | None:
@@ -198,8 +222,7 @@ def _usage_attributes(usage: Usage) -> dict[str, Any]:
 
 
 def _result_spans(call: Call, entry: Entry) -> Iterator[Span]:
-    assert call.turn is not None
-    for result, record in list(zip(call.turn.tally.results, entry.results, strict=True))[-_MAX_RESULT_SPANS:]:
+    for result, record in list(zip(call.tally.results, entry.results, strict=True))[-_MAX_RESULT_SPANS:]:
         sizes = {
             "toolweir.result.bytes": result.size,
             "toolweir.result.shown_bytes": result.shown_size,

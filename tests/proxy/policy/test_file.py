@@ -135,7 +135,7 @@ def test_unsafe_and_useless_settings_are_warned_of(old, new, words):
 
 def test_the_examples_are_sound_and_match_the_schema():
     schema = json.loads(toolweir("policy", "schema").out)
-    assert len(EXAMPLES) == 3
+    assert len(EXAMPLES) == 4
     for path in EXAMPLES:
         assert not loaded(path.read_bytes(), any_variable).warnings
         jsonschema.validate(yaml.safe_load(path.read_text()), schema)

@@ -1,5 +1,4 @@
 import gzip
-import json
 
 import openai
 import pytest
@@ -280,22 +279,6 @@ async def test_listed_hosts_and_origins_get_in_and_origins_get_cors(network):
     assert (await network.call(None, CHAT, chat(), Origin=page)).headers[
         "Access-Control-Allow-Origin"
     ] == page
-
-
-async def test_mcp_tools_are_allowed_by_the_body_in_batches_too(network):
-    network.document["upstreams"]["ego"] = {"kind": "mcp", "url": f"{network.model.root}/mcp"}
-    network.document["callers"] |= caller("lea", {"ego": {"capabilities": ["tools"], "tools": ["get_*"]}})
-    network.model.routes["/mcp"] = responding(200, {"result": {}})
-    await network.start()
-
-    def rpc(tool):
-        return {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool}}
-
-    assert (await network.call("lea", "/to/ego", rpc("get_page"))).status == 200
-    await network.denied("tool", "lea", "/to/ego", json.dumps([rpc("get_page"), rpc("click")]).encode())
-    await network.denied("mcp_method", "lea", "/to/ego", {"id": 1, "method": "resources/read"})
-    twice = b'{"method": "tools/call", "params": {"name": "click", "name": "get_page"}}'
-    await network.denied("unreadable_body", "lea", "/to/ego", twice, status=400)
 
 
 async def test_outputs_are_set_by_tool_and_an_option_beats_the_file(network, spawn):

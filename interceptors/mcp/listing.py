@@ -1,0 +1,67 @@
+"""A relay's list of tools as one caller may see it, and what it has taught us of which ones only read."""
+
+from collections.abc import Mapping
+
+from interceptors import exact_json
+from interceptors.exact_json import as_object
+from interceptors.history import key
+from interceptors.mcp import own_tools, structured
+from interceptors.policy.authorise import Grant
+from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH
+from storage.pins import Pin, Pins
+
+_YES, _NO = b"1", b""
+
+
+class ReadOnlyHints:
+    """Kept in the ledger, since a client does not list the tools again when we restart. This blocks."""
+
+    def __init__(self, pins: Pins, caller: str, upstream: str) -> None:
+        self._pins = pins
+        self._scope = (caller, upstream)
+
+    def allows(self, tool: str) -> bool:
+        return _YES in self._pins.get([self._key(tool)]).values()
+
+    def learn(self, hints: Mapping[str, bool]) -> None:
+        values = {self._key(tool): _YES if read_only else _NO for tool, read_only in hints.items()}
+        known = self._pins.get(list(values))
+        self._pins.replace(
+            [Pin(name, value) for name, value in values.items() if known.get(name, _NO) != value]
+        )
+
+    def _key(self, tool: str) -> bytes:
+        return key("read-only", *self._scope, tool)
+
+
+def edit_list(
+    result: dict[str, bytes], grant: Grant, hints: ReadOnlyHints, *, digesting: bool
+) -> dict[str, bytes]:
+    """Raises ValueError if the list can't be read."""
+    route, kept, read_only = grant.route, [], {}
+    listed = exact_json.items(result["tools"])
+    for raw in listed:
+        fields = exact_json.members(raw)
+        name = exact_json.peek(fields.get("name", b"null"))
+        if not isinstance(name, str):
+            raise ValueError("a tool has no name")
+        read_only[name] = (
+            as_object(exact_json.peek(fields.get("annotations", b"null"))).get("readOnlyHint") is True
+        )
+        if name in (READ, SEARCH) or not route.allows_tool(name) or (route.read_only and not read_only[name]):
+            continue
+        if digesting and not structured.survives_shortening(fields.get("outputSchema", b"{}")):
+            del fields["outputSchema"]
+            raw = exact_json.join_members(fields)
+        kept.append(exact_json.join_members(fields) if route.hides_tools else raw)
+    hints.learn(read_only)
+    if digesting and result.get("nextCursor", b"null") == b"null":  # on one page alone, the last
+        kept += [
+            exact_json.dump(own_tools.describe(tool))
+            for tool in DEFINITIONS
+            if tool.name not in route.deny_tools
+        ]
+    if kept == listed:
+        return result
+    private = {"cacheScope": b'"private"'} if "cacheScope" in result and route.hides_tools else {}
+    return result | {"tools": exact_json.join_items(kept)} | private

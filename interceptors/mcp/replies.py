@@ -1,0 +1,115 @@
+"""A relay's messages on their way to one caller.
+
+A result is told by its shape as well as by its request. After a resumption or a restart we may not know the
+request, and a hidden tool must not slip through then.
+"""
+
+import logging
+from collections.abc import Callable
+
+from interceptors import exact_json
+from interceptors.dialects.base import ToolCall
+from interceptors.errors import ProxyError
+from interceptors.mcp import listing, rpc
+from interceptors.mcp.results import ResultShortener
+from interceptors.mcp.rpc import Rpc, Unanswered
+from interceptors.outputs.settings import OutputSettings
+from interceptors.policy.authorise import Grant
+from interceptors.tally import Tally
+from storage.store import Store
+
+log = logging.getLogger(__name__)
+
+_RESULT_KEYS = frozenset(["content", "contents", "structuredContent"])
+
+
+class Replies:
+    def __init__(
+        self,
+        caller: str,
+        grant: Grant,
+        settings: OutputSettings,
+        store: Store,
+        tally: Tally,
+        unanswered: Unanswered,
+        earlier: Callable[[str], ToolCall | None],
+    ) -> None:
+        """`earlier` finds a request of this session that another call carried, by its id."""
+        self._caller = caller
+        self._grant = grant
+        self._settings = settings
+        self._store = store
+        self._tally = tally
+        self._unanswered = unanswered
+        self._earlier = earlier
+
+    def may_block(self, data: bytes) -> bool:
+        """False for most messages, which then cost no thread."""
+        return len(data) > self._settings.least_threshold or b'"tools"' in data or b"\\u00" in data
+
+    def edit(self, data: bytes) -> bytes:
+        """One message or a batch. Raises ProxyError if it can't be read and might name a hidden tool."""
+        try:
+            if not data.lstrip().startswith(b"["):
+                return self._edit(data)
+            messages = exact_json.items(data)
+            edited = [self._edit(message) for message in messages]
+            return data if edited == messages else exact_json.join_items(edited)
+        except ValueError:
+            if self._grant.route.hides_tools:
+                raise unreadable(self._grant) from None
+            return data
+
+    def _edit(self, raw: bytes) -> bytes:
+        message = exact_json.members(raw)
+        if "result" not in message and "error" not in message:
+            return raw
+        request_id = rpc.id_key(message.get("id", b"null"))
+        request = self._unanswered.requests.get(request_id)
+        result = exact_json.members(message["result"]) if "result" in message else {}
+        edited = result
+        if "tools" in result:
+            hints = listing.ReadOnlyHints(self._store.pins, self._caller, self._grant.upstream.name)
+            edited = listing.edit_list(result, self._grant, hints, digesting=self._settings.mode.digests)
+        elif len(raw) > self._settings.least_threshold and not _RESULT_KEYS.isdisjoint(result):
+            edited = self._shortened(result, call_of(request) if request else self._earlier(request_id))
+        self._unanswered.requests.pop(request_id, None)
+        self._note_failure(message, result)
+        # Written afresh, a list has no second "tools" key that only the client would read.
+        lists = "tools" in result or (request and request.method == "tools/list")
+        if edited is result and not (lists and result and self._grant.route.hides_tools):
+            return raw
+        return exact_json.join_members(message | {"result": exact_json.join_members(edited)})
+
+    def _shortened(self, result: dict[str, bytes], call: ToolCall | None) -> dict[str, bytes]:
+        if result.get("resultType", b'"complete"') != b'"complete"':
+            return result
+        call = call or ToolCall("", self._grant.upstream.name, "")
+        try:
+            return ResultShortener(call, self._caller, self._settings, self._store, self._tally).shorten(
+                result
+            )
+        except Exception as error:
+            log.warning("a relayed result goes whole, since shortening it failed (%s)", type(error).__name__)
+            return result
+
+    def _note_failure(self, message: dict[str, bytes], result: dict[str, bytes]) -> None:
+        if "error" in message:
+            number = exact_json.load_object(message["error"]).get("code")
+            self._tally.rpc_failure = str(number) if isinstance(number, int) else "error"
+        elif result.get("isError") == b"true":
+            self._tally.rpc_failure = "tool_error"
+
+
+def call_of(request: Rpc) -> ToolCall:
+    """A resource is read as if by a tool named after the method."""
+    if request.tool is not None:
+        return ToolCall("", request.tool, request.arguments)
+    return ToolCall("", request.method.replace("/", "_"), exact_json.dump({"uri": request.name}).decode())
+
+
+def unreadable(grant: Grant) -> ProxyError:
+    message = (
+        f"The upstream {grant.upstream.label} sent a reply that is not MCP, so Toolweir could not filter it."
+    )
+    return ProxyError(502, "upstream_bad_reply", message)

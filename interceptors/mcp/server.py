@@ -1,0 +1,72 @@
+"""Toolweir's own MCP server. It keeps no session in either era, so a restart disturbs no client."""
+
+from importlib.metadata import version
+
+from interceptors.errors import quoted
+from interceptors.mcp import own_tools, rpc
+from interceptors.mcp.rpc import Rpc, RpcError
+from interceptors.retrieval.definitions import DEFINITIONS
+from interceptors.tally import Tally
+from storage.store import Store
+
+_HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")
+_STATELESS_VERSIONS = ["2026-07-28"]
+_CAPABILITIES = {"tools": {"listChanged": False}}
+_CACHING = {"ttlMs": 3_600_000, "cacheScope": "private"}
+
+
+def check(message: Rpc, headers: frozenset[str], version_header: str | None) -> None:
+    """`headers` has the request's header names in lower case. Raises RpcError."""
+    asked = message.meta.get(rpc.VERSION_KEY, version_header)
+    if message.is_stateless:
+        needed = {"mcp-protocol-version", "mcp-method", *(["mcp-name"] if message.name else [])}
+        if missing := sorted(needed - headers):
+            raise RpcError(
+                400, "header_mismatch", rpc.HEADER_MISMATCH, f"The header {missing[0]} is missing."
+            )
+    elif asked in _STATELESS_VERSIONS and message.id:
+        raise RpcError(400, "malformed_rpc", rpc.INVALID_PARAMS, f"params._meta lacks {rpc.VERSION_KEY}.")
+    known = (
+        _STATELESS_VERSIONS if message.is_stateless else [None, *_HANDSHAKE_VERSIONS, *_STATELESS_VERSIONS]
+    )
+    if asked not in known and message.method != "initialize":
+        data = {"supported": _STATELESS_VERSIONS, "requested": str(asked)[:50]}
+        raise RpcError(
+            400, "unsupported_version", rpc.UNSUPPORTED_VERSION, "Unsupported protocol version.", data
+        )
+
+
+def answer(request: Rpc, store: Store, grantee: str | None, tally: Tally) -> bytes:
+    """This blocks. Raises RpcError."""
+    if request.is_retrieval:
+        return own_tools.retrieve(request, store, grantee, tally, flag_errors=True)
+    if request.tool == own_tools.LIST.name:
+        return own_tools.list_artifacts(request, store, grantee)
+    if request.tool is not None:
+        status = 400 if request.is_stateless else 200
+        raise RpcError(
+            status, "unknown_tool", rpc.INVALID_PARAMS, f"There is no tool {quoted(request.tool)}."
+        )
+    if request.method == "tools/list":
+        tools = [own_tools.describe(tool) for tool in (*DEFINITIONS, own_tools.LIST)]
+        return request.reply({"tools": tools} | (_CACHING if request.is_stateless else {}))
+    identity = {"name": "toolweir", "version": version("toolweir")}
+    if request.is_stateless and request.method == "server/discover":
+        meta = {"io.modelcontextprotocol/serverInfo": identity}
+        return request.reply(
+            {"supportedVersions": _STATELESS_VERSIONS, "capabilities": _CAPABILITIES, "_meta": meta}
+            | _CACHING
+        )
+    if not request.is_stateless and request.method == "initialize":
+        asked = request.params.text("protocolVersion")
+        agreed = asked if asked in _HANDSHAKE_VERSIONS else _HANDSHAKE_VERSIONS[0]
+        return request.reply(
+            {"protocolVersion": agreed, "capabilities": _CAPABILITIES, "serverInfo": identity}
+        )
+    if not request.is_stateless and request.method == "ping":
+        return request.reply({})
+    # With sessions, a 404 would tell the client that its session has ended.
+    status = 404 if request.is_stateless else 200
+    raise RpcError(
+        status, "unknown_method", rpc.METHOD_NOT_FOUND, f"There is no method {quoted(request.method)}."
+    )

@@ -1,0 +1,240 @@
+"""A call to an MCP server: whose session it is, what we answer ourselves, and the relaying of the rest."""
+
+import asyncio
+import codecs
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+from aiohttp import hdrs, web
+
+from interceptors import exact_json, sse
+from interceptors.dialects.base import ToolCall
+from interceptors.errors import DenialError, ProxyError, quoted
+from interceptors.history import key
+from interceptors.mcp import own_tools, replies, rpc
+from interceptors.mcp.listing import ReadOnlyHints
+from interceptors.mcp.rpc import SESSION_HEADER, Rpc, Unanswered
+from interceptors.policy.ownership import Ownership, Thing
+from proxy import downstream
+from proxy.call import Call, Outcome
+from proxy.services import Services
+from proxy.upstream import UpstreamResponse, read_whole
+from storage.recent import Recent
+
+_REMEMBERED_SESSIONS, _REMEMBERED_REQUEST_BYTES = 4096, 4 * 2**20
+_REMEMBERED_ARGUMENTS = 4000
+# A server of the old transport names its endpoint at once. One of the new may have nothing to say for hours.
+_ENDPOINT_SECONDS = 0.5
+
+
+class Sessions:
+    """What outlasts one call."""
+
+    def __init__(self) -> None:
+        self.owners: Recent[tuple[str, str], str] = Recent(_REMEMBERED_SESSIONS)
+        self.requests: Recent[bytes, ToolCall] = Recent(
+            _REMEMBERED_REQUEST_BYTES, lambda call: 500 + len(call.arguments)
+        )
+        """A result can come on a resumed stream, which says nothing of its request."""
+
+
+class McpRelay:
+    def __init__(self, call: Call, services: Services, sessions: Sessions) -> None:
+        assert call.ask is not None
+        assert call.grant is not None
+        assert isinstance(call.errors, Unanswered)
+        self._call, self._ask, self._grant, self._unanswered = call, call.ask, call.grant, call.errors
+        self._services, self._sessions = services, sessions
+        self._threads = services.pools.calls
+        self._ownership = Ownership(services.store.pins, call.caller_name, call.ask.upstream)
+        self._replies = replies.Replies(
+            call.caller_name,
+            call.grant,
+            call.policy.outputs,
+            services.store,
+            call.tally,
+            call.errors,
+            lambda request_id: sessions.requests.get(self._request_key(request_id)),
+        )
+
+    async def check(self) -> None:
+        call = self._call
+        for session in call.request.headers.getall(SESSION_HEADER, ()) if call.policy.callers else ():
+            if self._sessions.owners.get((self._ask.upstream, session)) != call.caller_name:
+                if not await self._threads.run(self._ownership.owns, Thing.SESSION, session):
+                    # As for an expired one, so that a client starts over and a stranger learns nothing.
+                    reason = f"Session not found among those of {call.caller_name}. Initialise a new one."
+                    raise DenialError("unknown_session", reason, status=404)
+                self._sessions.owners.put((self._ask.upstream, session), call.caller_name)
+        hints = ReadOnlyHints(self._services.store.pins, call.caller_name, self._ask.upstream)
+        for message in self._ask.rpcs if self._grant.route.read_only else ():
+            if (
+                message.tool is not None
+                and not message.is_retrieval
+                and not await self._threads.run(hints.allows, message.tool)
+            ):
+                rule = ("callers", call.caller_name, "routes", self._ask.upstream, "read_only")
+                raise DenialError(
+                    "not_read_only",
+                    f"Toolweir refused a call from {call.caller_name} to '{self._ask.upstream}': "
+                    f"tools/list has not shown {quoted(message.tool)} with readOnlyHint. "
+                    f"See {'.'.join(rule)} in the policy.",
+                    rule=rule,
+                )
+
+    async def relay(self) -> None:
+        call = self._call
+        ours = [
+            await self._retrieve(message) for message in self._ask.rpcs if message.is_retrieval and message.id
+        ]
+        theirs = [message for message in self._ask.rpcs if not message.is_retrieval]
+        if self._ask.rpcs and not theirs:
+            call.response = downstream.answer(call, reply_with(ours, is_batch=self._unanswered.is_batch))
+            return
+        self._prepare(theirs)
+        async with self._services.client.send(call) as upstream:
+            await self._note_session(upstream)
+            if upstream.content_type == "text/event-stream" and call.request.method != hdrs.METH_HEAD:
+                await self._relay_stream(upstream, ours)
+            elif call.request.method in (hdrs.METH_POST, hdrs.METH_GET):
+                await self._relay_whole(upstream, ours)
+            else:
+                await downstream.relay_untouched(call, upstream)
+
+    async def _retrieve(self, request: Rpc) -> bytes:
+        """Never as an error: after three, Hermes would shut out the relay's own tools for a minute."""
+        call, store = self._call, self._services.store
+        return await self._services.pools.retrieval.run(
+            lambda: own_tools.retrieve(request, store, call.caller_name, call.tally, flag_errors=False)
+        )
+
+    def _prepare(self, messages: Sequence[Rpc]) -> None:
+        call = self._call
+        self._unanswered.expect(messages, is_batch=self._unanswered.is_batch)
+        for request_id, request in self._unanswered.requests.items():
+            if request.name and SESSION_HEADER in call.request.headers:
+                made = replies.call_of(request)
+                arguments = made.arguments if len(made.arguments) <= _REMEMBERED_ARGUMENTS else ""
+                self._sessions.requests.put(
+                    self._request_key(request_id), ToolCall("", made.name[:200], arguments)
+                )
+        parent = call.trace.traceparent(call.first_round_span)
+        if messages and (parent or len(messages) < len(self._ask.rpcs)):
+            encoded = [
+                each.with_meta({"traceparent": parent})
+                if parent and each.method
+                else exact_json.join_members(each.fields)
+                for each in messages
+            ]
+            call.edited_body = exact_json.join_items(encoded) if self._unanswered.is_batch else encoded[0]
+
+    def _request_key(self, request_id: str) -> bytes:
+        session = self._call.request.headers.get(SESSION_HEADER, "")
+        return key(self._call.caller_name, self._ask.upstream, session, request_id)
+
+    async def _note_session(self, upstream: UpstreamResponse) -> None:
+        """Before the caller learns of it. A relay that has restarted may hand an id out again."""
+        session, call = upstream.headers.get(SESSION_HEADER), self._call
+        if session and upstream.status < 300 and session != call.request.headers.get(SESSION_HEADER):
+            await self._threads.run(self._ownership.assign, Thing.SESSION, session)
+            self._sessions.owners.put((self._ask.upstream, session), call.caller_name)
+
+    async def _edit(self, data: bytes) -> bytes:
+        return (
+            await self._threads.run(self._replies.edit, data)
+            if self._replies.may_block(data)
+            else self._replies.edit(data)
+        )
+
+    async def _relay_whole(self, upstream: UpstreamResponse, ours: list[bytes]) -> None:
+        call = self._call
+        body = sent = await read_whole(upstream.chunks, self._services.limits.max_body)
+        call.rounds[-1].ended = call.elapsed
+        if body.strip():
+            try:
+                sent = await self._edit(body)
+            except ProxyError:
+                if upstream.status < 400:  # a client takes no tools from an error page
+                    raise
+        if ours and upstream.status < 300:
+            theirs = exact_json.items(sent) if sent.lstrip().startswith(b"[") else [sent] * bool(sent.strip())
+            call.response = downstream.answer(call, reply_with([*ours, *theirs], is_batch=True))
+            return
+        if sent is not body:
+            upstream.headers.popall(hdrs.ETAG, None)
+        upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
+        call.response = web.Response(
+            status=upstream.status, reason=upstream.reason, headers=upstream.headers, body=sent
+        )
+        call.status, call.outcome = (
+            upstream.status,
+            Outcome.OK if upstream.status < 400 else Outcome.UPSTREAM_ERROR,
+        )
+
+    async def _relay_stream(self, upstream: UpstreamResponse, ours: list[bytes]) -> None:
+        call, events = self._call, self._events(upstream)
+        first = asyncio.ensure_future(anext(events, None))
+        try:
+            if call.request.method == hdrs.METH_GET and SESSION_HEADER not in call.request.headers:
+                await asyncio.wait([first], timeout=_ENDPOINT_SECONDS)
+                if first.done():
+                    first.result()  # raises while a status can still be sent
+            upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
+            response = await downstream.begin(call, upstream)
+            call.framed = bool(self._unanswered.requests)
+            await response.write(b"".join(map(rpc.as_event, ours)))
+            event = await first
+            while event is not None:
+                await self._relay_event(response, event)
+                event = await anext(events, None)
+        finally:
+            first.cancel()
+        if self._unanswered.requests and call.framed:
+            message = (
+                f"The upstream {self._grant.upstream.label} ended its stream without a reply. See its log."
+            )
+            raise ProxyError(502, "upstream_cut_stream", message)
+        call.outcome = Outcome.OK
+
+    async def _relay_event(self, response: web.StreamResponse, event: sse.Event) -> None:
+        call, data = self._call, event.data
+        if event.has_id:
+            call.framed = False  # the client can resume, so a broken stream must not become an error reply
+        try:
+            edited = await self._edit(data) if data and data.strip() else data
+        except ProxyError:
+            call.framed = bool(self._unanswered.requests)
+            raise
+        if self._ask.rpcs and not self._unanswered.requests:
+            call.outcome = Outcome.OK  # set now, because clients hang up as soon as they have their reply
+            call.rounds[-1].ended = call.rounds[-1].ended or call.elapsed
+        await response.write(event.raw if edited is data or edited is None else event.with_data(edited))
+
+    async def _events(self, upstream: UpstreamResponse) -> AsyncIterator[sse.Event]:
+        splitter = sse.Splitter(self._services.limits.max_body)
+        async for chunk in upstream.chunks:
+            for each in splitter.feed(chunk):
+                yield self._checked(each)
+        with contextlib.suppress(ValueError):  # some servers leave out the last blank line
+            if (rest := splitter.rest()).data and exact_json.members(rest.data):
+                yield self._checked(sse.Event(rest.raw + b"\n\n"))
+
+    def _checked(self, event: sse.Event) -> sse.Event:
+        event = sse.Event(event.raw.removeprefix(codecs.BOM_UTF8))
+        if event.name == b"endpoint":
+            raise ProxyError(
+                501,
+                "deprecated_transport",
+                f"The upstream {self._grant.upstream.label} speaks MCP's deprecated HTTP+SSE transport. "
+                "Toolweir does not relay that. Give it the Streamable HTTP URL, which often ends in /mcp.",
+                retryable=False,
+            )
+        return event
+
+
+def reply_with(messages: Sequence[bytes], *, is_batch: bool) -> web.Response:
+    if not messages:
+        return web.Response(status=202)
+    return web.Response(
+        body=exact_json.join_items(messages) if is_batch else messages[0], content_type="application/json"
+    )
