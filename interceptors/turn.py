@@ -9,6 +9,7 @@ from interceptors.dialects.base import Message, ModelRequest, Reply, ReplyOption
 from interceptors.history import History, reply_key
 from interceptors.outputs.pinning import ResultPinner
 from interceptors.outputs.settings import OutputSettings
+from interceptors.patterns import Patterns
 from interceptors.retrieval.offer import ToolOffer
 from interceptors.retrieval.rounds import HiddenRounds
 from interceptors.retrieval.tools import Retriever
@@ -18,20 +19,29 @@ from storage.text import to_bytes
 
 
 class Turn:
-    def __init__(self, request: ModelRequest, caller: str, settings: OutputSettings, store: Store) -> None:
+    def __init__(
+        self,
+        request: ModelRequest,
+        caller: str,
+        settings: OutputSettings,
+        store: Store,
+        lazy_keep: Patterns | None = None,
+    ) -> None:
+        """`lazy_keep` names the tools that stay whole. With None, all do."""
+        self._lazy_keep = lazy_keep
         self.request = request
         self.tally = Tally(_measure(request))
-        self._history = History(caller, request.messages)
-        self._offer = ToolOffer(request, self._history, store.pins, self.tally)
+        self.history = History(caller, request.messages)
+        self._offer = ToolOffer(request, self.history, store.pins, self.tally)
         self._results = ResultPinner(request, caller, settings, store, self.tally)
         retriever = Retriever(store.artifacts, caller, self._results.revive, self._results.wrappers)
-        self._rounds = HiddenRounds(request, self._history, store.pins, retriever, self.tally)
+        self._rounds = HiddenRounds(request, self.history, store.pins, retriever, self.tally)
         self._settings = settings
 
     @property
     def last_reply(self) -> bytes | None:
         """The key of the reply that this request continues from."""
-        return next(reversed(self._history.replies.values()), None)
+        return next(reversed(self.history.replies.values()), None)
 
     @property
     def opens_turn(self) -> bool:
@@ -40,16 +50,19 @@ class Turn:
         return not any(message.results for message in since)
 
     def key_of(self, reply: Reply) -> bytes:
-        return reply_key(self._history.tip, Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
+        return reply_key(self.history.tip, Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
 
     def rewrite(self) -> None:
-        self._offer.decide(self._settings.mode)
+        self._offer.decide(self._settings.mode, self._lazy_keep)
         self._results.apply(self._offer.retrieval)
-        self._rounds.put_back()
+        self._rounds.put_back(self._offer.lazy)
 
     def reply_options(self, max_bytes: int) -> ReplyOptions:
-        client_tools = frozenset(self.request.tool_names or ())
-        return ReplyOptions(max_bytes, self._offer.hidden_tools, client_tools, self._rounds.regenerating)
+        lazy = self._offer.lazy
+        client_tools = lazy.usable if lazy else frozenset(self.request.tool_names or ())
+        return ReplyOptions(
+            max_bytes, self._offer.hidden_tools, client_tools, self._rounds.regenerating, bool(lazy)
+        )
 
     def must_settle(self, reply: Reply) -> bool:
         """False for most replies, which then cost no storage work."""

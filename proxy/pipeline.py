@@ -1,12 +1,13 @@
 """The phases of a proxied call, in order."""
 
 import contextlib
+import functools
 import logging
 from collections.abc import AsyncIterator
 
 from aiohttp import hdrs, web
 
-from interceptors import exact_json
+from interceptors import exact_json, tiers
 from interceptors.errors import ProxyError
 from interceptors.mcp import rpc
 from interceptors.policy import discovery
@@ -15,7 +16,6 @@ from interceptors.policy.authorise import authorise
 from interceptors.policy.operations import Operation
 from interceptors.policy.payload import read_payload
 from interceptors.routing import Kind
-from interceptors.turn import Turn
 from proxy import cors, credentials, downstream, tunnel
 from proxy.admission import check_page, identify
 from proxy.agent_link import AgentLink
@@ -25,7 +25,10 @@ from proxy.call import Call
 from proxy.exchange import Exchange
 from proxy.mcp_relay import McpRelay, Sessions
 from proxy.revocation import Revocations
+from proxy.rewriting import Rewriting
 from proxy.services import Services
+from proxy.tiering import Tiering
+from proxy.upstream import Send
 
 log = logging.getLogger(__name__)
 
@@ -57,8 +60,16 @@ class Pipeline:
                 if (answered := await self._route(call)) is not None:
                     return answered
                 async with self._authorised(call) as link:
-                    await self._rewrite(call)
-                    await self._forward_and_relay(call, link)
+                    rewritten = await self._rewrite(call)
+                    if own := rewritten.answer:
+                        return downstream.answer(
+                            call, web.Response(body=own.body, content_type=own.content_type)
+                        )
+                    with contextlib.ExitStack() as place:
+                        await self._admit(call, place)
+                        await self._forward_and_relay(
+                            call, link, self._sender(link, rewritten.tiering, call, place)
+                        )
         except ProxyError as error:
             return await downstream.fail(call, error)
         except ConnectionError:
@@ -112,8 +123,8 @@ class Pipeline:
         assert call.caller is not None
         call.grant = grant = authorise(call.policy, call.caller, ask)
         call.resolved_model = ask.alias.model if ask.alias else ask.model
-        if call.resolved_model != ask.model and call.payload.text("model") == ask.model:
-            call.edits["model"] = exact_json.dump(call.resolved_model)
+        if ask.alias and call.payload.text("model") == ask.model:
+            call.edits = tiers.fields_for(ask.alias, call.payload.fields)
         link: Link = None
         if ask.endpoint.operation is Operation.MCP:
             link = McpRelay(call, services, self._mcp_sessions)
@@ -121,51 +132,47 @@ class Pipeline:
             link = AgentLink(
                 call, services.client, services.store.pins, services.pools.calls, services.limits.max_body
             )
-        async with self._revocations.watching(call), contextlib.AsyncExitStack() as stack:
+        async with self._revocations.watching(call):
             if link:
                 await link.check()
-            if ask.starts_work:
-                stack.enter_context(
-                    services.brakes.hold((call.caller.name, ask.upstream), grant.route.limits, ask.jobs)
-                )
-            if link and ask.endpoint.operation in _RUNS_A_MODEL:
-                key = grant.api_key or ("" if call.key else credentials.presented(call.request.headers))
-                wanted, call.resolved_model = call.resolved_model, ""
-                call.resolved_model = await self._agent_models.resolve(call.caller.name, grant, key, wanted)
             yield link
 
-    async def _rewrite(self, call: Call) -> None:
+    async def _rewrite(self, call: Call) -> Rewriting:
+        rewriting = Rewriting(call, self._services)
         if call.dialect is not None and call.payload.fields:
-            await self._services.pools.calls.run(self._rewrite_turn, call)
+            await self._services.pools.calls.run(rewriting.run)
         if call.edits and call.edited_body is None:
             call.edited_body = exact_json.join_members(call.payload.fields | call.edits)
+        return rewriting
 
-    def _rewrite_turn(self, call: Call) -> None:
-        assert call.dialect is not None
+    async def _admit(self, call: Call, place: contextlib.ExitStack) -> None:
+        """After the rewrite, since only that tells which tier's route the call takes."""
+        assert call.ask is not None
         assert call.grant is not None
-        try:
-            request = call.dialect.parse_request(call.payload.fields | call.edits)
-        except (ValueError, RecursionError):
-            return  # the upstream will say what is wrong with it
-        try:
-            turn = Turn(request, call.caller_name, call.policy.outputs, self._services.store)
-            if call.grant.upstream.kind is Kind.MODEL:  # an agent has its own tools, and drops ours
-                turn.rewrite()
-            call.turn, call.tally, call.edited_body = turn, turn.tally, request.edited_body()
-            if call.grant.upstream.kind is Kind.MODEL:
-                self._services.conversations.join(call)
-        except Exception:
-            log.exception("rewriting failed, so the request goes upstream as it came")
-            self._services.metrics.prefix_breaks.labels("rewrite_failed").inc()
+        self._take_place(call, place)
+        if call.grant.upstream.kind is Kind.AGENT and call.ask.endpoint.operation in _RUNS_A_MODEL:
+            key = call.grant.api_key or ("" if call.key else credentials.presented(call.request.headers))
+            wanted, call.resolved_model = call.resolved_model, ""
+            call.resolved_model = await self._agent_models.resolve(call.caller_name, call.grant, key, wanted)
 
-    async def _forward_and_relay(self, call: Call, link: Link) -> None:
+    def _take_place(self, call: Call, place: contextlib.ExitStack) -> None:
+        """Within the limits of the call's route, giving up any place that it had on another."""
+        place.close()
+        if call.ask and call.grant and call.ask.starts_work:
+            route = (call.caller_name, call.ask.upstream)
+            place.enter_context(self._services.brakes.hold(route, call.grant.route.limits, call.ask.jobs))
+
+    def _sender(self, link: Link, tiering: Tiering | None, call: Call, place: contextlib.ExitStack) -> Send:
+        if tiering:
+            return functools.partial(tiering.send, take_place=lambda: self._take_place(call, place))
+        return link.send if isinstance(link, AgentLink) else self._services.client.send
+
+    async def _forward_and_relay(self, call: Call, link: Link, send: Send) -> None:
         services = self._services
         services.tracing.sample(call)
         if isinstance(link, McpRelay):
             await link.relay()
-            return
-        send = link.send if link else services.client.send
-        if call.ask and call.ask.endpoint.operation is Operation.TUNNEL:
+        elif call.ask and call.ask.endpoint.operation is Operation.TUNNEL:
             await tunnel.run(call, services.client, services.limits.max_body)
         elif call.turn is not None:
             await Exchange(

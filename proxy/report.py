@@ -10,6 +10,7 @@ from storage.records import DAY, day_of
 PERCENTS = (50, 75, 90, 95)
 PROMPT_PARTS = ("system_tokens", "schema_tokens", "tool_output_tokens", "dialogue_tokens")
 _MAX_TOOLS = 200
+_KEPT_SHARE = 0.9
 
 
 def build(history: History, since: float | None, caller: str | None) -> dict[str, Any]:
@@ -28,6 +29,7 @@ def build(history: History, since: float | None, caller: str | None) -> dict[str
         "prompts": [split for split in prompts if any(split[part] for part in PROMPT_PARTS)],
         "tools": history.tools(start, caller, _MAX_TOOLS),
         "unused_tools": history.unused_tools(start, caller, _MAX_TOOLS),
+        "suggested_keep": _worth_keeping(history.uses_of_offered_tools(start, caller)),
         "left_machine": [
             {
                 "caller": edge["caller"],
@@ -39,6 +41,16 @@ def build(history: History, since: float | None, caller: str | None) -> dict[str
             if (size := edge["bytes_that_left"])
         ],
     }
+
+
+def _worth_keeping(uses: dict[str, int]) -> list[str]:
+    """The fewest tools that account for most calls. Loading any other costs a round, once a conversation."""
+    kept, missing = [], _KEPT_SHARE * sum(uses.values())
+    for tool, count in uses.items():
+        if missing > 0:
+            kept.append(tool)
+            missing -= count
+    return kept
 
 
 def _summed(rows: Sequence[Facts], columns: Sequence[str]) -> Facts:

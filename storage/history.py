@@ -68,6 +68,14 @@ class History:
         sql = f"SELECT caller, tool, size FROM offered_tools {where} AND (caller, tool) NOT IN ({used})"
         return self._ledger.survey(f"{sql} ORDER BY size DESC, 1, 2 LIMIT ?", [*values, day_of(since), limit])
 
+    def uses_of_offered_tools(self, since: float, caller: str | None) -> dict[str, int]:
+        """The most used first."""
+        where, values = _where({"day >= ?": day_of(since), "caller = ?": caller})
+        offered = "(caller, tool) IN (SELECT caller, tool FROM offered_tools)"
+        sql = f"SELECT tool, sum(results) AS uses FROM tool_totals {where} AND {offered}"
+        rows = self._ledger.survey(f"{sql} GROUP BY 1 ORDER BY 2 DESC, 1", values)
+        return {row["tool"]: row["uses"] for row in rows}
+
     def conversations(
         self, limit: int, caller: str | None = None, before: float | None = None
     ) -> list[Facts]:

@@ -181,5 +181,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             seen REAL NOT NULL,
             PRIMARY KEY (caller, tool)
         ) WITHOUT ROWID""",
+        """CREATE TABLE evals (
+            id TEXT PRIMARY KEY,
+            created REAL NOT NULL,
+            caller TEXT NOT NULL,
+            record TEXT NOT NULL
+        )""",
+        "CREATE INDEX evals_by_age ON evals (created)",
     ),
 )

@@ -9,6 +9,7 @@ from storage.artifacts import Artifacts
 from storage.calls import Calls
 from storage.catalogue import Catalogue
 from storage.errors import LedgerError, NewerLedgerError
+from storage.evals import Evals
 from storage.files import Files
 from storage.history import History
 from storage.ledger import Ledger
@@ -30,6 +31,7 @@ class Store:
         self.artifacts = Artifacts(files, self.catalogue, self.pruner, retention or Retention(), clock)
         self.pins = Pins(self.ledger)
         self.calls = Calls(self.ledger)
+        self.evals = Evals(self.ledger)
         self.history = History(self.ledger)
 
     @property

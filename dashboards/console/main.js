@@ -5,6 +5,7 @@ import { artifacts } from "./artifacts.js";
 import { calls } from "./calls.js";
 import { conversations } from "./conversations.js";
 import { empty, h, link } from "./dom.js";
+import { evals } from "./evals.js";
 import { overview } from "./overview.js";
 import { routes } from "./routes.js";
 import { tools } from "./tools.js";
@@ -15,6 +16,7 @@ const PAGES = new Map([
   ["conversations", ["Conversations", conversations]],
   ["tools", ["Tools", tools]],
   ["artifacts", ["Artifacts", artifacts]],
+  ["evals", ["Evals", evals]],
   ["routes", ["Routes", routes]],
 ]);
 const THEMES = ["system", "light", "dark"];

@@ -3,7 +3,7 @@
 import enum
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
@@ -113,16 +113,27 @@ class ReplyOptions:
     max_bytes: int
     """The most that a reader may hold of one event or one reply."""
     hidden_tools: frozenset[str] = frozenset()
-    client_tools: frozenset[str] = frozenset()
+    client_tools: Collection[str] = frozenset()
     hold_ending: bool = False
     """Keep the reply's finish back until `close`, even if no hidden tool is called."""
+    hide_others: bool = False
+    """A call to anything but `client_tools` is ours to answer, under the name that it has."""
 
     def hidden_tool(self, name: str) -> str | None:
         """The hidden tool that a call means. Models add prefixes, capitals and stray control tokens."""
         if name not in self.client_tools:
             plain = "_" + _NOT_IN_A_NAME.sub("_", name.partition("<|")[0].lower()).strip("_")
-            return next((tool for tool in self.hidden_tools if plain.endswith(f"_{tool}")), None)
+            otherwise = (name or "?") if self.hide_others else None
+            return next((tool for tool in self.hidden_tools if plain.endswith(f"_{tool}")), otherwise)
         return None
+
+
+@dataclass(frozen=True, slots=True)
+class OwnReply:
+    """A whole reply that no model wrote."""
+
+    content_type: str
+    body: bytes
 
 
 class ModelRequest(Protocol):
@@ -143,6 +154,10 @@ class ModelRequest(Protocol):
         """The client's tools, or None if the request has none at all."""
 
     @property
+    def tools(self) -> Sequence[ToolDefinition]:
+        """Those of them that a JSON Schema describes."""
+
+    @property
     def tool_sizes(self) -> Sequence[int]:
         """The bytes in each one's definition."""
 
@@ -155,6 +170,20 @@ class ModelRequest(Protocol):
     def replace_result(self, result: ToolResult, text: str) -> None: ...
 
     def add_tools(self, tools: Sequence[ToolDefinition]) -> None: ...
+
+    def replace_tools(self, tools: Mapping[str, ToolDefinition]) -> None: ...
+
+    def set_fields(self, fields: Mapping[str, bytes | None]) -> None:
+        """Members of the body. None removes one."""
+
+    def lift_output_cap(self) -> None:
+        """Leave the reply's length to the server."""
+
+    def without(self, indices: Collection[int]) -> "ModelRequest":
+        """The request as if these messages had never been in it. Call it before any edit."""
+
+    def own_reply(self, text: str) -> OwnReply:
+        """Streamed if the request asks for that."""
 
     def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
         """The history entries for a reply, and for the answers to its hidden calls."""

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from interceptors.errors import DenialError, ProxyError, quoted
+from interceptors.exact_json import as_object
 from interceptors.mcp.rpc import Rpc
 from interceptors.patterns import Patterns
 from interceptors.policy.ask import Ask
@@ -138,9 +139,10 @@ class _Check:
     def rpc(self, route: Route, rpc: Rpc) -> None:
         rule = ("routes", self.ask.upstream)
         needed = [capability for capability, methods in _MCP_METHODS.items() if rpc.method in methods]
-        if route.capabilities.isdisjoint(needed) and not (
-            rpc.method in _MCP_UPKEEP or rpc.method in route.methods
-        ):
+        if as_object(rpc.params.get("notifications")).get("resourceSubscriptions"):
+            needed = needed or [Capability.RESOURCES]
+        upkeep = not needed and rpc.method in _MCP_UPKEEP
+        if route.capabilities.isdisjoint(needed) and not (upkeep or rpc.method in route.methods):
             grant = f"the capability {' or '.join(needed)}" if needed else "a grant of its own"
             reason = f"the method {quoted(rpc.method)} needs {grant}"
             raise self.denial("mcp_method", reason, *rule, "capabilities" if needed else "methods")

@@ -73,6 +73,8 @@ class Alias:
     model: str
     context: int | None = None
     promote_to: str | None = None
+    reasoning: str | None = None
+    fields: Mapping[str, bytes] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Policy:
     outputs: OutputSettings = field(default_factory=OutputSettings)
     retention: Retention = field(default_factory=Retention)
     record_tasks: bool = False
+    lazy_keep: Patterns | None = None
+    """The tools whose schemas stay whole. None while lazy tools are off."""
 
     @cached_property
     def _by_key(self) -> dict[bytes, Caller]:

@@ -5,7 +5,9 @@ from dataclasses import asdict
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, ToolDefinition
 from interceptors.history import History, key
+from interceptors.lazy_tools import LOAD, LazyTools
 from interceptors.outputs.settings import Mode
+from interceptors.patterns import Patterns
 from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH, ToolNames, declared_names
 from interceptors.tally import Tally
 from storage.pins import Pin, Pins
@@ -28,34 +30,49 @@ class ToolOffer:
         """How a digest says to read more. None where the model would have no way to."""
         self.unbound: bytes | None = None
         """A new conversation's decision, which waits for `bind`."""
+        self.lazy: LazyTools | None = None
+        self._adds_retrieval = True
         self._request = request
         self._history = history
         self._pins = pins
         self._tally = tally
 
-    def decide(self, mode: Mode) -> None:
+    def decide(self, mode: Mode, lazy_keep: Patterns | None) -> None:
         request = self._request
-        if declared := declared_names(request.tool_names or ()):
-            self.retrieval = declared
-            if request.allows_hidden_rounds:  # a relay's digest can't know the prefix that the client adds
-                self.hidden_tools = frozenset([READ, SEARCH]).difference(request.tool_names or ())
-            return
-        if not request.allows_hidden_rounds:
-            self.retrieval = None
+        names, possible = request.tool_names or (), request.allows_hidden_rounds
+        declared = declared_names(names)
+        self.retrieval = declared or (ToolNames() if possible else None)
         if request.tool_names is None:
             return
-
-        pinned = self._pinned(_OUR_TOOLS if mode.digests and request.allows_hidden_rounds else _NO_TOOLS)
-        tools = [ToolDefinition(**fields) for fields in exact_json.load(pinned)]
-        if not tools:
+        self._adds_retrieval = not declared
+        fresh = _OUR_TOOLS if mode.digests and possible else _NO_TOOLS
+        if lazy_keep is not None and fresh != _NO_TOOLS:
+            fresh = exact_json.dump([*map(asdict, DEFINITIONS), asdict(LOAD) | {"keep": lazy_keep.texts}])
+        offered = {fields["name"]: fields for fields in exact_json.load(self._pinned(fresh))}
+        if not (offered or declared):
             self.retrieval = None
-        elif request.allows_hidden_rounds:
-            request.add_tools(tools)
-            self._tally.prompt.schemas += len(pinned)
-            self.hidden_tools = frozenset(tool.name for tool in tools)
-        else:
+        if not possible:
             # A call that we can't answer would reach the client, which is worse than a slow turn.
-            self._tally.prefix_breaks.append("tools_withdrawn")
+            self._tally.prefix_breaks += ["tools_withdrawn"] * (len(offered) > 2 * bool(declared))
+            return
+
+        loader = offered.pop(LOAD.name, None)
+        tools = [] if declared else [ToolDefinition(**fields) for fields in offered.values()]
+        if (
+            loader
+            and LOAD.name not in names
+            and (lazy := LazyTools(request, Patterns(loader.pop("keep")))).outlines
+        ):
+            self.lazy = lazy
+            request.replace_tools(lazy.outlines)
+            self._tally.prompt.schemas -= lazy.saved_bytes
+            tools.append(ToolDefinition(**loader))
+        if tools:
+            request.add_tools(tools)
+            self._tally.prompt.schemas += len(exact_json.dump([*map(asdict, tools)]))
+        # A relay's digest gives the bare names, as it can't know the prefix that the client adds.
+        bare = (READ, SEARCH) if declared else ()
+        self.hidden_tools = frozenset([*bare, *(tool.name for tool in tools)]).difference(names)
 
     def bind(self, first_reply: bytes) -> None:
         if self.unbound is not None:
@@ -79,6 +96,6 @@ class ToolOffer:
         return decision if own in found else self._pins.claim([Pin(own, decision)]).get(own, decision)
 
     def _counted(self, decision: bytes) -> bytes:
-        if decision != _NO_TOOLS:
-            self._tally.injected_bytes += len(decision)
+        if decision != _NO_TOOLS and self._adds_retrieval:
+            self._tally.injected_bytes += OUR_TOOLS_BYTES
         return decision

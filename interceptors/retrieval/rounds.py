@@ -6,6 +6,8 @@ from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Reply, ToolCall
 from interceptors.errors import ProxyError
 from interceptors.history import History, key
+from interceptors.lazy_tools import LazyTools
+from interceptors.retrieval.definitions import READ, SEARCH
 from interceptors.retrieval.tools import REPLY_CHARACTERS, Answer, Retriever
 from interceptors.tally import Interval, Retrieval, Tally
 from storage.pins import Pin, Pins
@@ -31,6 +33,7 @@ class HiddenRounds:
     ) -> None:
         self.regenerating = False
         """An earlier reply to this very history had hidden rounds, which the new one must not inherit."""
+        self._lazy: LazyTools | None = None
         self._request = request
         self._history = history
         self._pins = pins
@@ -48,7 +51,11 @@ class HiddenRounds:
     def must_commit(self) -> bool:
         return bool(self._rounds) or self.regenerating
 
-    def put_back(self) -> None:
+    def put_back(self, lazy: LazyTools | None) -> None:
+        self._lazy = lazy
+        if lazy:  # a tool stays loaded for as long as the round that loaded it is in the history
+            loads = self._pins.get([key("loaded", reply) for reply in self._history.replies.values()])
+            lazy.admit(name for names in loads.values() for name in exact_json.load(names))
         keys = {index: key("rounds", reply) for index, reply in self._history.replies.items()}
         if not keys:
             return
@@ -67,8 +74,8 @@ class HiddenRounds:
             raise ProxyError(
                 502,
                 "retrieval_limit",
-                "The model kept calling Toolweir's retrieval tools after it was told that this turn has "
-                "no more reads. Ask a narrower question.",
+                "The model kept calling Toolweir's own tools, or ones that don't exist, past the limit for "
+                "one reply. Ask a narrower question.",
                 retryable=False,
             )
         if reply.hidden_calls or self._rounds:
@@ -77,19 +84,29 @@ class HiddenRounds:
             self._rounds += 1
             if another_round:
                 self._request.append(entries)
+            if another_round and self._lazy:
+                self._lazy.admit(self._lazy.newly_loaded)
         return another_round
 
     def commit(self, reply: bytes) -> None:
         """Keep the rounds under the key of the reply that the client is about to get."""
         if self.must_commit:
             rounds = Pin(key("rounds", reply), exact_json.join_items(self._entries), sorted(self._sources))
-            self._pins.replace([rounds, Pin(self._marker(), b"")])
+            loaded = (
+                [Pin(key("loaded", reply), exact_json.dump(sorted(self._lazy.newly_loaded)))]
+                if self._lazy
+                else []
+            )
+            self._pins.replace([rounds, *loaded, Pin(self._marker(), b"")])
 
     def _marker(self) -> bytes:
         return key("had rounds", self._history.tip)
 
     def _answer(self, call: ToolCall) -> str:
         self._calls += 1
+        if self._lazy and call.name not in (READ, SEARCH):
+            self._refused = self._refused or self._calls > MAX_CALLS or self._rounds >= MAX_ROUNDS
+            return self._lazy.answer(call)
         spent = self._calls > MAX_CALLS or self._room < _SMALLEST_REPLY or self._seconds > MAX_SECONDS
         started = time.time()
         if spent or self._rounds >= MAX_ROUNDS:

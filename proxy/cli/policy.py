@@ -31,7 +31,7 @@ def _reporting() -> Iterator[None]:
         click.get_current_context().exit(1)
 
 
-def _load(file: Path, upstream: Upstream | None, *, needs_secrets: bool = True) -> "Loaded":
+def load_file(file: Path, upstream: Upstream | None, *, needs_secrets: bool = True) -> "Loaded":
     from proxy.policy.document import read_bytes
     from proxy.policy.loading import load
 
@@ -53,7 +53,7 @@ def policy() -> None:
 @click.option("--strict", is_flag=True, help="Exit with 1 on a warning too.")
 def check(file: Path, upstream: Upstream | None, strict: bool) -> None:
     """Check FILE as `serve` would read it, with this shell's variables."""
-    loaded = _load(file, upstream)
+    loaded = load_file(file, upstream)
     for warning in loaded.warnings:
         click.echo(printable(str(warning)), err=True)
     parts = {
@@ -84,7 +84,7 @@ def explain(file: Path, upstream: Upstream | None, caller: str | None, **request
     from interceptors.policy.model import LOCAL_USER
     from proxy.policy.explanation import Question, explain_call
 
-    loaded = _load(file, upstream, needs_secrets=False)
+    loaded = load_file(file, upstream, needs_secrets=False)
     callers = loaded.policy.callers
     if callers and caller not in callers:
         raise click.UsageError(

@@ -44,6 +44,11 @@ def report(since: float | None, caller: str | None, as_json: bool, data: Path) -
         for title, columns, rows in _sections(facts):
             click.secho(f"\n{title}", bold=True)
             terminal.print_table(columns, rows) if rows else click.echo("None.")
+        if keep := facts["suggested_keep"]:
+            click.echo(
+                "\nThese tools made nine in ten calls. To send outlines of the others, add to the policy:"
+            )
+            click.echo(f"lazy_tools: {{enabled: true, keep: {json.dumps(keep)}}}")
 
 
 def _headlines(facts: dict[str, Any]) -> Iterator[str]:

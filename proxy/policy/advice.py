@@ -57,10 +57,10 @@ def _upstreams(policy: Policy) -> Advice:
         key = ("upstreams", name)
         if _crosses_the_internet_in_the_clear(upstream):
             yield (*key, "url"), "keys and conversations would cross the network unencrypted; use https"
-        if policy.callers and name not in routed:
+        if policy.callers and name not in routed and upstream.lane is Lane.RUNTIME:
             yield key, "no caller has a route to it"
         if upstream.lane is Lane.IMPROVEMENT and not policy.callers:
-            yield (*key, "lane"), "with no callers every route is open, so the lane closes nothing"
+            yield (*key, "lane"), "with no callers every route is open, so the lane only marks it for reviews"
         elif upstream.lane is Lane.IMPROVEMENT and upstream.address in open_addresses:
             yield (*key, "lane"), f"{open_addresses[upstream.address]} has the same URL, in the runtime lane"
 
@@ -80,13 +80,13 @@ def _aliases(policy: Policy) -> Advice:
         key, larger = ("models", name), policy.aliases.get(alias.promote_to or "")
         if policy.upstreams[alias.upstream].kind is Kind.MCP:
             yield (*key, "upstream"), "that is an MCP server, which runs no model"
-        if larger:
-            yield (
-                (*key, "promote_to"),
-                "this release advertises the larger window, but moves no conversation to it; "
-                "one that outgrows this alias gets the upstream's overflow error",
-            )
-        elif alias.context and alias.context < _HERMES_LEAST_CONTEXT:
+        if larger and not alias.context:
+            yield key, "with no context, a conversation is promoted only after an overflow error"
+        elif larger and {policy.upstreams[each.upstream].kind for each in (alias, larger)} != {Kind.MODEL}:
+            yield (*key, "promote_to"), "conversations move only between models, not agents"
+        elif larger and larger.context and alias.context and larger.context <= alias.context:
+            yield (*key, "promote_to"), "that alias has no larger context than this one"
+        elif not larger and alias.context and alias.context < _HERMES_LEAST_CONTEXT:
             yield (*key, "context"), f"Hermes refuses to start with a window under {_HERMES_LEAST_CONTEXT:,}"
 
 
@@ -102,8 +102,11 @@ def _settings(entries: PolicyFile, policy: Policy) -> Advice:
         yield ("hosts",), "with no callers, whoever can call Toolweir by these names needs no key"
     if policy.outputs.budget >= policy.outputs.threshold:
         yield ("outputs",), "the budget is not below the threshold, so the smaller results will go whole"
-    if entries.lazy_tools.enabled:
-        yield ("lazy_tools", "enabled"), "it has no effect in this release: every tool's schema is sent whole"
+    if entries.lazy_tools.enabled and not policy.outputs.mode.digests:
+        yield (
+            ("lazy_tools", "enabled"),
+            f"it has no effect in {policy.outputs.mode} mode, which changes no request",
+        )
     for name in ("artifacts", "ledger"):
         if getattr(entries.storage, name):
             yield ("storage", name), "it has no effect in this release, which stores in the data folder"

@@ -4,6 +4,8 @@ Every scalar stays text, and the schema says what it means. So `no`, `3.10` and 
 """
 
 import codecs
+import contextlib
+import json
 import re
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,6 +23,7 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
+_JSON_LITERAL = re.compile(r"true|false|-?\d{1,18}(?:\.\d+)?")
 _QUOTATION = re.compile(r""" ?(?:'[^']*\w[^']*'|"[^"]*\w[^"]*")""")
 # Pasted from a web page or a word processor, these look right and would become part of a name or a key.
 _LOOK_ALIKES = re.compile("^[\u00a0\u200b\ufeff“”‘’]|[\u00a0\u200b\ufeff“”‘’]$")
@@ -87,6 +90,11 @@ class Document:
             return [self._convert(item, (*key, n)) for n, item in enumerate(node.value)]
         if _LOOK_ALIKES.search(node.value):
             self._fail(line, "this line has a curly quote or an invisible space; retype it with plain ones")
+        if key[:1] == ("models",) and key[2:3] == ("fields",) and not node.style:
+            # These go upstream as JSON, so no schema of ours says which are numbers or flags.
+            with contextlib.suppress(ValueError):
+                if _JSON_LITERAL.fullmatch(node.value):
+                    return json.loads(node.value)
         return None if node.tag == f"{_STANDARD_TAG}null" else node.value
 
     def _mapping(self, node: yaml.MappingNode, key: Key) -> dict[str, Any]:
@@ -97,7 +105,8 @@ class Document:
             line = name_node.start_mark.line + 1
             if not isinstance(name_node, yaml.ScalarNode):
                 self._fail(line, "a key must be a plain name", key)
-            name = self._convert(name_node, key) or name_node.value
+            self._convert(name_node, key)  # for its checks
+            name = name_node.value
             if name in lines:
                 self._fail(line, f"it is also on line {lines[name]}; keep one", (*key, shown(name)))
             lines[name] = self._lines[*key, name] = line

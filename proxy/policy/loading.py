@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from interceptors import exact_json
 from interceptors.outputs.settings import OutputSettings, ToolSettings
 from interceptors.patterns import Patterns
 from interceptors.policy.model import Alias, Caller, Policy, Route, RouteLimits, hash_key
@@ -38,7 +39,15 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
         upstreams | ({extra.name: extra} if extra else {}),
         entries.default_upstream or (models[0] if len(models) == 1 else None),
         aliases={
-            name: Alias(name, entry.upstream, entry.model or name, entry.context, entry.promote_to)
+            name: Alias(
+                name,
+                entry.upstream,
+                entry.model or name,
+                entry.context,
+                entry.promote_to,
+                entry.reasoning,
+                {key: exact_json.dump(value) for key, value in entry.fields.items()},
+            )
             for name, entry in entries.models.items()
         },
         callers={name: _caller(name, entry) for name, entry in entries.callers.items()},
@@ -49,6 +58,7 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
             options.retention, options.given, seconds=storage.retention, max_bytes=storage.max_bytes
         ),
         record_tasks=storage.record_tasks,
+        lazy_keep=Patterns(entries.lazy_tools.keep) if entries.lazy_tools.enabled else None,
     )
     return Loaded(policy, advice.warnings(document, entries, policy), document)
 

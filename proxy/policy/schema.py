@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
 
 from interceptors.outputs.settings import MIN_BUDGET, Mode
 from interceptors.policy.model import Capability
@@ -43,6 +43,13 @@ def _as_browsers_send_it(origin: str) -> str:
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 Name = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]{0,63}", "a name has up to 64 letters, digits, _ . and -")]
 Text = Annotated[str, Field(min_length=1, max_length=500)]
+FieldName = Annotated[
+    str,
+    _matching(
+        r"(?!(?:model|models|messages|input|tools|stream|n)$).+",
+        "an alias can't set the model, the conversation, its tools, n or stream",
+    ),
+]
 Secret = Annotated[
     str,
     AfterValidator(str.strip),
@@ -90,7 +97,11 @@ class AliasEntry(Section):
     context: Count | None = None
     """Its window, in tokens."""
     promote_to: str | None = None
-    """The alias with the next larger window."""
+    """The alias with the next larger window, to which a conversation moves when this one is 95% full."""
+    reasoning: str | None = None
+    """The alias that ;;reason switches to."""
+    fields: dict[FieldName, JsonValue] = {}
+    """Set in each request, over the client's own, such as {reasoning_effort: high}."""
 
 
 class LimitsEntry(Section):
@@ -152,7 +163,9 @@ class OutputsEntry(Section):
 
 class LazyToolsEntry(Section):
     enabled: bool = False
+    """Show the model an outline of each tool, and let it load the rest when it needs to."""
     keep: list[Text] = []
+    """The tools that stay whole, with * and ? as wildcards."""
 
 
 class StorageEntry(Section):

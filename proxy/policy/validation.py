@@ -143,8 +143,12 @@ def _ladder_faults(entries: PolicyFile) -> Iterator[tuple[Key, str]]:
     aliases = entries.models
     for name, alias in aliases.items():
         key, step, seen = ("models", name, "promote_to"), alias.promote_to, {name}
-        if step is not None and step not in aliases:
-            yield key, f"there is no alias {shown(step, aliases)}; {suggestion(step, aliases)}"
+        for field, other in (("promote_to", step), ("reasoning", alias.reasoning)):
+            if other is not None and other not in aliases:
+                yield (
+                    ("models", name, field),
+                    f"there is no alias {shown(other, aliases)}; {suggestion(other, aliases)}",
+                )
         while step in aliases and step not in seen:
             seen.add(step)
             step = aliases[step].promote_to

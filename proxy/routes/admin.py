@@ -1,4 +1,4 @@
-"""/admin: the calls, the graph of who may call whom and who did, and the policy's state."""
+"""/admin: the calls, the evals, the graph of who may call whom and who did, and the policy's state."""
 
 from dataclasses import asdict
 from typing import Any
@@ -34,6 +34,8 @@ class AdminRoutes:
             Access.ADMIN,
             get={
                 "/admin/calls": self._calls,
+                "/admin/evals": self._evals,
+                "/admin/evals/{id}": self._eval,
                 "/admin/topology": self._topology,
                 "/admin/policy": self._policy,
             },
@@ -52,6 +54,29 @@ class AdminRoutes:
         items = [with_timestamps(row) for row in page[:limit]]
         following = request.rel_url.update_query(before=items[-1]["id"]) if len(page) > limit else None
         return json_response({"items": items, "next": following and str(following)})
+
+    async def _evals(self, call: Call) -> web.Response:
+        request, evals = call.request, self._services.store.evals
+        limit, skip = (
+            number_parameter(request, "limit", 100, PAGE_SIZES),
+            number_parameter(request, "offset", 0, ANY_COUNT),
+        )
+        since, caller = moment_parameter(request, "since"), request.query.get("caller")
+        page = await self._services.from_ledger(
+            lambda: evals.newest(limit + 1, skip, since=since, caller=caller)
+        )
+        following = request.rel_url.update_query(offset=skip + limit) if len(page) > limit else None
+        return json_response(
+            {"items": [*map(with_timestamps, page[:limit])], "next": following and str(following)}
+        )
+
+    async def _eval(self, call: Call) -> web.Response:
+        record = await self._services.from_ledger(
+            lambda: self._services.store.evals.get(call.request.match_info["id"])
+        )
+        if record is None:
+            raise ProxyError(404, "unknown_eval", "There is no such eval. They are listed at /admin/evals.")
+        return json_response(with_timestamps(record))
 
     async def _topology(self, call: Call) -> web.Response:
         since = moment_parameter(call.request, "since") or 0

@@ -65,6 +65,9 @@ class Metrics:
         )
         self.hidden_rounds = counter("hidden_rounds", "Extra upstream rounds made for retrieval.", "upstream")
 
+        self.promotions = counter("promotions", "Conversations moved to a larger tier.", "alias", "reason")
+        self.commands = counter("commands", "The ;; commands that Toolweir answered.", "command")
+
         self.tool_output = histogram("tool_output_bytes", "Size of each new tool result.", _BYTES, "tool")
         self.tool_shown = counter("tool_shown_bytes", "What models were shown of new tool results.", "tool")
         self.tool_duration = histogram(

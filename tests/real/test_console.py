@@ -6,7 +6,7 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
-from tests.support.chat import BIG, TERMINAL, chat, id_of, tool_turn
+from tests.support.chat import BIG, TERMINAL, chat, id_of, tool_turn, user
 from tests.support.model import chunk, streaming
 from tests.support.policy import bearer, key_of
 from tests.support.proxy import ROOT, TOOLWEIR
@@ -18,7 +18,7 @@ ATTACK = '<script>window.hacked = 1</script><img src=x onerror="window.hacked = 
 QUIET = (
     "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 )
-TABS = ("Overview", "Calls", "Conversations", "Tools", "Artifacts", "Routes")
+TABS = ("Overview", "Calls", "Conversations", "Tools", "Artifacts", "Evals", "Routes")
 
 
 @pytest.fixture
@@ -135,3 +135,14 @@ async def test_the_demo_fills_it(page):
         with contextlib.suppress(ProcessLookupError):
             demo.terminate()
         await demo.wait()
+
+
+async def test_an_eval_is_listed_and_shown_as_text(page, proxy):
+    history = chat(*tool_turn(BIG + ATTACK), user(f";;eval wrong file {ATTACK}"))
+    await proxy.send(history | {"messages": history["messages"][:-1]})
+    await proxy.send(history)
+    await page.goto(f"{proxy.url}/console#/evals")
+    await expect(page.locator("main")).to_contain_text(f"wrong file {ATTACK}")
+    await page.locator("tbody").get_by_role("link").click()
+    await expect(page.get_by_role("link", name=id_of(BIG + ATTACK))).to_be_visible()
+    assert await page.evaluate("window.hacked") is None

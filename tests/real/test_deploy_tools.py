@@ -49,13 +49,12 @@ def test_the_compose_file_is_valid_and_publishes_on_loopback_alone():
     assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
 
 
-def test_the_systemd_unit_is_valid(tmp_path):
-    text = (ROOT / "deploy/systemd/toolweir.service").read_text()
-    (tmp_path / "toolweir.service").write_text(
-        text.replace("/opt/toolweir/bin", str(Path(sys.executable).parent))
-    )
+def test_the_systemd_units_are_valid(tmp_path):
+    for unit in (ROOT / "deploy/systemd").iterdir():
+        text = unit.read_text().replace("/opt/toolweir/bin", str(Path(sys.executable).parent))
+        (tmp_path / unit.name).write_text(text)
     checked = subprocess.run(
-        ["systemd-analyze", "verify", tmp_path / "toolweir.service"], capture_output=True, text=True
+        ["systemd-analyze", "verify", *tmp_path.iterdir()], capture_output=True, text=True
     )
     assert checked.returncode == 0, checked.stderr
-    assert "toolweir.service" not in checked.stderr
+    assert "toolweir" not in checked.stderr

@@ -102,6 +102,9 @@ class Assembly:
     def _owner(self, call: Call) -> Owner:
         """A name can come in pieces. It is known once it is one of the client's, or arguments follow it."""
         name = call.name
+        if self._options.hide_others:
+            declared_now = Owner.CLIENT if name in self._options.client_tools else Owner.PROXY
+            return declared_now if call.has_arguments else Owner.UNKNOWN
         declared, unfinished = name in self._options.client_tools, self._could_be_ours(name)
         if (declared and (call.has_arguments or not unfinished)) or len(name) > _LONGEST_LABEL:
             return Owner.CLIENT

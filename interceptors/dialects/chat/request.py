@@ -1,10 +1,11 @@
 """A Chat Completions request: where its results and tools sit, and how to edit them in place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from interceptors import exact_json
-from interceptors.dialects.base import Message, Reply, Role, ToolDefinition, ToolResult
+from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.chat import wire
 from interceptors.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
@@ -36,6 +37,14 @@ class ChatRequest:
         tools = as_list(self._field("tools"))
         self.tool_names = [wire.read_call(tool).name for tool in tools] or None
         self.tool_sizes = [len(exact_json.dump(tool)) for tool in tools]
+        functions = (as_object(as_object(tool).get("function")) for tool in tools)
+        self.tools = [
+            ToolDefinition(
+                as_text(each.get("name")), as_text(each.get("description")), as_object(each.get("parameters"))
+            )
+            for each in functions
+            if each
+        ]
 
     def replace_result(self, result: ToolResult, text: str) -> None:
         index, *part = result.position
@@ -51,12 +60,36 @@ class ChatRequest:
         self._edited = True
 
     def add_tools(self, tools: Sequence[ToolDefinition]) -> None:
-        functions = (
-            {"name": t.name, "description": t.description, "parameters": t.parameters} for t in tools
-        )
-        added = [exact_json.dump({"type": "function", "function": function}) for function in functions]
+        added = [exact_json.dump({"type": "function", "function": asdict(tool)}) for tool in tools]
         self._fields["tools"] = exact_json.join_items(exact_json.items(self._fields["tools"]) + added)
         self._edited = True
+
+    def replace_tools(self, tools: Mapping[str, ToolDefinition]) -> None:
+        listed = exact_json.items(self._fields["tools"])
+        for index, name in enumerate(self.tool_names or ()):
+            if name in tools:
+                function = {"function": exact_json.dump(asdict(tools[name]))}
+                listed[index] = exact_json.join_members(exact_json.members(listed[index]) | function)
+        self.set_fields({"tools": exact_json.join_items(listed)})
+
+    def set_fields(self, fields: Mapping[str, bytes | None]) -> None:
+        self._fields = {
+            name: value for name, value in {**self._fields, **fields}.items() if value is not None
+        }
+        self._edited = True
+
+    def lift_output_cap(self) -> None:
+        self.set_fields({"max_tokens": None, "max_completion_tokens": None})
+
+    def without(self, indices: Collection[int]) -> "ChatRequest":
+        kept = [entry for index, entry in enumerate(self._entries) if index not in indices]
+        request = ChatRequest(self._fields | {"messages": exact_json.join_items(kept)})
+        request._edited = True
+        return request
+
+    def own_reply(self, text: str) -> OwnReply:
+        with_usage = as_object(self._field("stream_options")).get("include_usage") is True
+        return wire.own_reply(self.model, text, streamed=self.streamed, with_usage=with_usage)
 
     def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
         turn = dict(reply.turn)

@@ -1,10 +1,11 @@
 """The pieces of Chat Completions that requests, whole replies and streams have in common."""
 
+import time
 import uuid
 from typing import Any
 
-from interceptors import exact_json
-from interceptors.dialects.base import Reply, ReplyOptions, ToolCall, Usage
+from interceptors import exact_json, sse
+from interceptors.dialects.base import OwnReply, Reply, ReplyOptions, ToolCall, Usage
 from interceptors.errors import ProxyError
 from interceptors.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
@@ -88,6 +89,23 @@ def build_reply(
         turn["content"] = turn["content"] or ""
     labels = (as_text(label) for label in (head.get("id"), head.get("model"), finish))
     return Reply(usage, False, hidden_calls, client_calls, delivered_text, turn, *labels)
+
+
+def own_reply(model: str, text: str, *, streamed: bool, with_usage: bool) -> OwnReply:
+    kind = "chat.completion.chunk" if streamed else "chat.completion"
+    head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": kind, "created": int(time.time()), "model": model}
+    message = {"role": "assistant", "content": text}
+    usage = {"usage": {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}}
+    if not streamed:
+        choices = {"choices": [{"index": 0, "message": message, "finish_reason": "stop"}]}
+        return OwnReply("application/json", exact_json.dump(head | choices | usage))
+    chunks: list[dict[str, Any]] = [
+        {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+        for delta, finish in ((message, None), ({}, "stop"))
+    ]
+    chunks += [{"choices": [], **usage}] * with_usage
+    events = [*(exact_json.dump(head | chunk) for chunk in chunks), b"[DONE]"]
+    return OwnReply("text/event-stream", b"".join(map(sse.encode, events)))
 
 
 def paragraph_break(before: str, after: str) -> str:

@@ -1,0 +1,113 @@
+"""`toolweir evals`."""
+
+import json
+import textwrap
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from proxy import units
+from proxy.cli import options, terminal
+from proxy.cli.stored import opened_store
+
+if TYPE_CHECKING:
+    from storage.store import Store
+
+_since = click.option(
+    "--since",
+    type=options.Parsed("when", lambda text: units.parse_moment(text, time.time())),
+    help="A date, or an age such as 7d.",
+)
+_caller = click.option("--caller", help="Only this caller's.")
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.group()
+def evals() -> None:
+    """Read what users saved with ;;eval."""
+
+
+@evals.command("list")
+@_since
+@_caller
+@_as_json
+@options.data
+def list_(since: float | None, caller: str | None, as_json: bool, data: Path) -> None:
+    """List them, newest first."""
+    records = _records(data, since, caller)
+    if as_json:
+        click.echo(json.dumps({"items": records}, indent=2))
+    elif not records:
+        click.echo("There are none. To save one, send ;;eval NOTE in a chat that goes through Toolweir.")
+    else:
+        rows = [[r["id"], r["created"], r["caller"], r["tier"] or r["model"], r["note"]] for r in records]
+        terminal.print_table(["Id", "Saved", "Caller", "Model", "Note"], rows)
+
+
+@evals.command()
+@click.argument("eval_id", metavar="ID")
+@_as_json
+@options.data
+def show(eval_id: str, as_json: bool, data: Path) -> None:
+    """Print one, with its turns."""
+    with opened_store(data) as store:
+        record = _find(store, eval_id)
+    click.echo(json.dumps(record, indent=2) if as_json else terminal.printable("\n".join(_lines(record))))
+
+
+@evals.command()
+@_since
+@_caller
+@options.data
+def export(since: float | None, caller: str | None, data: Path) -> None:
+    """Print whole records as JSON lines, oldest first."""
+    for record in reversed(_records(data, since, caller)):
+        click.echo(json.dumps(record))
+
+
+@evals.command()
+@click.argument("eval_id", metavar="ID")
+@options.data
+def forget(eval_id: str, data: Path) -> None:
+    """Delete one for good."""
+    with opened_store(data) as store:
+        store.evals.forget(_find(store, eval_id)["id"])
+
+
+def _records(data: Path, since: float | None, caller: str | None) -> list[dict[str, Any]]:
+    from proxy.descriptions import with_timestamps
+
+    with opened_store(data) as store:
+        return [
+            *map(
+                with_timestamps, store.evals.newest(since=since, caller=caller and terminal.printable(caller))
+            )
+        ]
+
+
+def _find(store: "Store", eval_id: str) -> dict[str, Any]:
+    from proxy.descriptions import with_timestamps
+
+    if (record := store.evals.get(eval_id)) is None:
+        raise click.ClickException(f"there is no eval {eval_id}; `toolweir evals list` has their ids")
+    return with_timestamps(record)
+
+
+def _lines(record: dict[str, Any]) -> Iterator[str]:
+    names = ("id", "created", "note", "caller", "upstream", "model", "tier", "conversation", "session")
+    yield from (f"{name:13}{record[name]}" for name in names if record[name])
+    yield from (
+        f"{'trace':13}{trace}" for trace in dict.fromkeys(call["trace_id"] for call in record["calls"])
+    )
+    for turn in record["turns"]:
+        parts = [turn["text"]] if "text" in turn else []
+        parts += [f"{call['tool']} {call['arguments']}" for call in turn.get("calls", ())]
+        for result in turn.get("results", ()):
+            parts += [
+                " ".join([f"{result['tool']}, {units.show_size(result['size'])}", *result["artifacts"]]),
+                result["text"],
+            ]
+        yield f"\n{turn['role']}:\n" + textwrap.indent("\n".join(parts), "  ")

@@ -1,0 +1,135 @@
+"""Carries out a ;; command, and words its answer. This uses the ledger, so it blocks."""
+
+import functools
+import logging
+from dataclasses import replace
+
+from interceptors.commands.capture import Transcript
+from interceptors.commands.syntax import ANSWER_MARK, HELP, Command, Verb, command_in
+from interceptors.dialects.base import ModelRequest
+from interceptors.history import History, key
+from interceptors.routing import Kind
+from interceptors.tiers import PROMOTE_AT
+from proxy.call import SESSION_HEADER, Call
+from proxy.services import Services
+from proxy.telemetry.entries import keyless
+from proxy.tiering import Tiering
+from storage.errors import LedgerError
+from storage.history import Facts
+
+log = logging.getLogger(__name__)
+
+_RECENT_CALLS = 20
+_NOTE_CHARACTERS = 20_000
+_CALL_FACTS = (
+    "id", "trace_id", "upstream", "resolved_model", "outcome", "seconds", "input_tokens",
+    "cached_tokens", "output_tokens", "digests", "retrievals",
+)  # fmt: skip
+_NO_TIERS = (
+    "This model has no tiers. In the policy, give its alias a `context`, and `promote_to` or `reasoning`."
+)
+
+
+class Commands:
+    def __init__(
+        self, call: Call, services: Services, request: ModelRequest, sent: History, tiering: Tiering | None
+    ) -> None:
+        """`request` is without earlier commands. `sent` has them, and so tells two equal notes apart."""
+        self._call, self._services, self._request, self._sent, self._tiering = (
+            call,
+            services,
+            request,
+            sent,
+            tiering,
+        )
+
+    def answer(self, command: Command) -> str:
+        self._services.metrics.commands.labels(command.verb).inc()
+        if command.verb is Verb.EVAL:
+            return ANSWER_MARK + self._capture(command.argument)
+        if command.verb is Verb.HELP:
+            return ANSWER_MARK + HELP
+        if self._tiering is None:
+            return ANSWER_MARK + _NO_TIERS
+        return ANSWER_MARK + self._move(self._tiering, command) + self._standing(self._tiering)
+
+    def _move(self, tiering: Tiering, command: Command) -> str:
+        """Says why not, if it can't."""
+        tier, ladder = tiering.tier, tiering.ladder
+        if command.verb is Verb.TIER or tiering.memory.repeats_a_move:
+            return ""
+        if command.verb is Verb.LONG:
+            if (larger := ladder.above(tier)) is None:
+                return "There is no larger tier that you may use. "
+            tiering.move(larger, "command")
+        elif command.argument == "off" or ladder.reasoning_variant(tier):
+            tiering.move(replace(tier, reasoning=command.argument != "off"), "command")
+        else:
+            return f"{tier.rung} has no `reasoning` variant in the policy that you may use. "
+        return ""
+
+    def _standing(self, tiering: Tiering) -> str:
+        tier, ladder, before = tiering.tier, tiering.ladder, self._call.previous
+        window, larger = ladder.window(tier), ladder.above(tier)
+        place = f"tier {ladder.rungs.index(tier.rung) + 1} of {len(ladder.rungs)}"
+        said = [f"This conversation is on {ladder.alias_of(tier).name}, {place}."]
+        said += [f"Its window is {window:,} tokens."] if window else []
+        if before and before.prompt_tokens:
+            share = f" ({before.prompt_tokens / window:.0%})" if window else ""
+            said.append(f"The last prompt had {before.prompt_tokens:,} tokens{share}.")
+        said += [f"At {PROMOTE_AT:.0%} it moves to {larger.rung}."] if larger and window else []
+        return " ".join(said)
+
+    def _capture(self, note: str) -> str:
+        try:
+            record = self._record(note)
+            self._services.store.evals.add(record)
+        except (LedgerError, OSError) as error:
+            log.warning("an eval was not saved: %s", error)
+            return "The eval was NOT saved: Toolweir's ledger is failing. See /readyz, then send it again."
+        cut = f" The note was cut to {_NOTE_CHARACTERS:,} characters." * (len(note) > _NOTE_CHARACTERS)
+        return f"Saved as {record['id']}.{cut} See it with `toolweir evals show {record['id']}`."
+
+    def _record(self, note: str) -> Facts:
+        call, tiering, store = self._call, self._tiering, self._services.store
+        assert call.ask is not None
+        assert call.grant is not None
+        mask = functools.partial(keyless, call)
+        session = mask(call.request.headers.get(SESSION_HEADER, ""))
+        to_agent = call.grant.upstream.kind is Kind.AGENT
+        calls = self._recent_calls(
+            {"session": session, "upstream": call.upstream_name}
+            if to_agent
+            else {"conversation": call.conversation}
+        )
+        # An agent holds the history itself, so only the last real call tells a later note from a retry.
+        moment = str(calls[-1]["id"]) if to_agent and calls else ""
+        alias = tiering.ladder.alias_of(tiering.tier) if tiering else call.ask.alias
+        messages = self._request.messages
+        spoken = max(index for index, message in enumerate(messages) if command_in(message))
+        return {
+            "id": "eval_" + key(self._sent.tip, call.upstream_name, session, moment).hex()[:16],
+            "created": call.started,
+            "note": mask(note)[:_NOTE_CHARACTERS],
+            "caller": call.caller_name,
+            "upstream": alias.upstream if alias else call.upstream_name,
+            "conversation": call.conversation if calls else "",
+            "session": session,
+            "model": mask(call.ask.model),
+            "tier": alias.name if alias else "",
+            "resolved_model": alias.model if alias else mask(call.ask.model),
+            "trace_id": call.trace.trace_id,
+            "calls": calls,
+            **Transcript(store, call.caller_name, mask).of(messages[:spoken]),
+        }
+
+    def _recent_calls(self, equal: dict[str, str]) -> list[Facts]:
+        if not all(equal.values()):
+            return []
+        self._services.recorder.flush()
+        rows = self._services.store.history.calls(
+            5 * _RECENT_CALLS, equal | {"caller": self._call.caller_name}
+        )
+        return [{name: row[name] for name in _CALL_FACTS} for row in reversed(rows) if row["rounds"]][
+            -_RECENT_CALLS:
+        ]

@@ -1,0 +1,69 @@
+"""The rewrite phase of a call in a model dialect. It uses storage, so it blocks."""
+
+import logging
+
+from interceptors.commands.syntax import ANSWER_MARK, Command, Verb, last_command, past_exchanges
+from interceptors.dialects.base import ModelRequest, OwnReply
+from interceptors.history import History
+from interceptors.routing import Kind
+from interceptors.turn import Turn
+from proxy.call import Call
+from proxy.commands import Commands
+from proxy.services import Services
+from proxy.tiering import Tiering, has_tiers
+
+log = logging.getLogger(__name__)
+
+
+class Rewriting:
+    def __init__(self, call: Call, services: Services) -> None:
+        self.answer: OwnReply | None = None
+        """Set if the request is a command, which then goes no further."""
+        self.tiering: Tiering | None = None
+        self._call = call
+        self._services = services
+
+    def run(self) -> None:
+        call = self._call
+        assert call.dialect is not None
+        assert call.grant is not None
+        try:
+            sent = call.dialect.parse_request(call.payload.fields | call.edits)
+        except (ValueError, RecursionError):
+            return  # the upstream will say what is wrong with it
+        to_model, command = call.grant.upstream.kind is Kind.MODEL, last_command(sent.messages)
+        # The others are for the agent's own model, and are answered when it calls that through us.
+        command = command if command and (to_model or command.verb is Verb.EVAL) else None
+        try:
+            self._rewrite(sent, command, to_model=to_model)
+        except Exception:
+            log.exception("rewriting failed, so the request goes upstream as it came")
+            self._services.metrics.prefix_breaks.labels("rewrite_failed").inc()
+            if command:
+                self.answer = sent.own_reply(
+                    f"{ANSWER_MARK};;{command.verb} failed, and did nothing. See the log."
+                )
+        if self.answer:  # no model reads this prompt, so it must not count as one
+            call.turn, call.conversation = None, ""
+
+    def _rewrite(self, sent: ModelRequest, command: Command | None, *, to_model: bool) -> None:
+        call, services = self._call, self._services
+        unseen = past_exchanges(sent.messages)
+        request = sent.without(unseen) if unseen else sent
+        turn = Turn(request, call.caller_name, call.policy.outputs, services.store, call.policy.lazy_keep)
+        if to_model and not command:  # an agent has its own tools, and drops ours
+            turn.rewrite()
+            call.tally = turn.tally
+        call.turn, tiering = turn, None
+        history = History(call.caller_name, sent.messages) if unseen else turn.history
+        if to_model:
+            services.conversations.join(call)
+            tiering = Tiering(call, services, history) if has_tiers(call) else None
+        if command:
+            self.answer = request.own_reply(
+                Commands(call, services, request, history, tiering).answer(command)
+            )
+            return
+        if tiering:
+            tiering.choose()
+        self.tiering, call.edited_body = tiering, request.edited_body()

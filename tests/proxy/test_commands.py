@@ -1,0 +1,111 @@
+import json
+
+import pytest
+
+from tests.support.chat import (
+    BIG,
+    ERROR_LINE,
+    assert_each_extends_the_last,
+    assistant,
+    chat,
+    id_of,
+    tool_turn,
+    user,
+)
+from tests.support.policy import SESSION, bearer, key_of
+from tests.support.proxy import events_in
+
+
+async def evals_at(proxy):
+    return json.loads((await proxy.fetch("/admin/evals")).data)["items"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_eval_is_saved_once_and_no_model_ever_sees_it(proxy, model, stream):
+    history = [*tool_turn(BIG)]
+    history.append(await proxy.reply(chat(*history)))
+    history.append(user(";;eval It missed the link error.\nTwice."))
+    answer = await proxy.reply(chat(*history), stream)
+    assert await proxy.reply(chat(*history), stream) == answer
+    assert len(model.seen) == 1
+
+    [record] = await evals_at(proxy)
+    [_, _, call] = json.loads((await proxy.fetch("/admin/calls")).data)["items"]
+    assert record["id"] in answer["content"]
+    assert record["note"] == "It missed the link error.\nTwice."
+    assert (record["conversation"], record["calls"][0]["trace_id"]) == (
+        call["conversation"],
+        call["trace_id"],
+    )
+    assert record["artifacts"] == [id_of(BIG)]
+    assert [turn["role"] for turn in record["turns"]] == ["user", "assistant", "tool", "assistant"]
+    assert ERROR_LINE in record["turns"][2]["results"][0]["text"]
+
+    # Hermes's background review repeats the history, and its title call quotes it.
+    await proxy.send(chat(*history, answer, user("Review the conversation above.")))
+    assert_each_extends_the_last(model.chats)
+    assert b";;eval" not in model.seen[-1].raw
+    assert record["id"].encode() not in model.seen[-1].raw
+    await proxy.send({"model": "m", "messages": [user(f"User: {history[-1]['content']}")]})
+    assert len(await evals_at(proxy)) == 1
+
+    await proxy.send(chat(*history, answer, history[-1]))
+    assert len(await evals_at(proxy)) == 2
+
+
+@pytest.mark.parametrize(
+    "text", [";; a Lisp comment", ";;evaluate this", ";;long story short", "see ;;eval x", ";;"]
+)
+async def test_other_text_goes_to_the_model_untouched(proxy, model, text):
+    body = json.dumps(
+        {"model": "m", "messages": [user(text), assistant("[toolweir] no"), user(text)]}
+    ).encode()
+    await proxy.send(body)
+    assert model.seen[0].raw == body
+
+
+async def test_a_command_that_a_model_once_answered_stays_in_its_history(proxy, model):
+    messages = [user(";;help"), assistant("With what?"), user(";;tier"), user("Go on.")]
+    await proxy.send({"model": "m", "messages": messages})
+    assert model.chats[0]["messages"] == [*messages[:2], messages[3]]
+
+
+async def test_help_and_tier_are_answered_without_a_policy(proxy, model):
+    assert ";;eval NOTE" in (await proxy.reply(chat(task=" ;;help\n")))["content"]
+    events = events_in((await proxy.send(chat(task=";;long", stream=True))).data)
+    assert "no tiers" in events[0]["choices"][0]["delta"]["content"]
+    assert events[-1] == "[DONE]"
+    assert not model.seen
+
+
+async def test_the_reply_says_when_an_eval_was_not_saved(start, model, tmp_path):
+    (tmp_path / "broken").write_text("")
+    proxy = await start(data=tmp_path / "broken")
+    assert "NOT saved" in (await proxy.reply(chat(task=";;eval lost")))["content"]
+    assert not model.seen
+
+
+async def test_an_eval_on_the_way_to_an_agent(network):
+    await network.start()
+    session = (await network.call("emily", "/to/tutor/api/sessions", {})).value["session"]["id"]
+
+    async def say(text, name="emily", to="tutor"):
+        body = {"model": "hermes-agent", "messages": [user(text)]}
+        return await network.call(name, f"/to/{to}/v1/chat/completions", body, **{SESSION: session})
+
+    for text in (
+        "Explain it.",
+        f";;eval too long {key_of('emily')}",
+        f";;eval too long {key_of('emily')}",
+    ) * 2:
+        assert (await say(text)).status == 200
+    assert [body["messages"][0]["content"] for body in network.agent.chats] == ["Explain it."] * 2
+    assert (await say(";;eval not mine", "otto")).status == 403
+    assert (await say(";;eval no route", to="frontier")).status == 403
+    listed = await network.call("operator", "/admin/evals")
+    assert [(each["session"], each["upstream"], len(each["calls"])) for each in listed.value["items"]] == [
+        (session, "tutor", 3),
+        (session, "tutor", 2),
+    ]
+    assert key_of("emily").encode() not in listed.data
+    assert (await network.proxy.fetch("/admin/evals", headers=bearer("emily"))).status == 403
