@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterable
 
 from aiohttp import ClientWebSocketResponse, WSCloseCode, WSMsgType, web
 
+from interceptors.errors import ProxyError
 from proxy import downstream
 from proxy.call import Call, Outcome
 from proxy.upstream import UpstreamClient
@@ -15,6 +17,9 @@ _CLOSING_SECONDS = 2
 
 
 async def run(call: Call, client: UpstreamClient, max_bytes: int) -> None:
+    if not web.WebSocketResponse().can_prepare(call.request):
+        message = "The WebSocket handshake needs Connection: Upgrade, a Sec-WebSocket-Key and version 13."
+        raise ProxyError(400, "bad_handshake", message)
     async with client.open_socket(call) as upstream:
         protocols = [upstream.protocol] if upstream.protocol else []
         caller = web.WebSocketResponse(
@@ -31,14 +36,28 @@ async def run(call: Call, client: UpstreamClient, max_bytes: int) -> None:
                 Outcome.OK if closing else Outcome.CANCELLED if ended is outward else Outcome.UPSTREAM_ERROR
             )
         except asyncio.CancelledError:  # its route was revoked, we are stopping, or the client has vanished
-            connected = call.request.transport is not None
-            await _finish(
-                caller, upstream, [outward, inward], (WSCloseCode.GOING_AWAY, b"") if connected else None
-            )
+            closing = (WSCloseCode.GOING_AWAY, b"")
+            if call.request.transport is None:  # its last frames, with its close code, may still be queued
+                await asyncio.wait([outward], timeout=_CLOSING_SECONDS)
+                closing = outward.result() if outward.done() else None
+            await _finish(caller, upstream, [outward, inward], closing)
             raise
-        await _finish(caller, upstream, [outward, inward], closing)
+        finishing = asyncio.create_task(_finish(caller, upstream, [outward, inward], closing))
+        try:
+            await asyncio.shield(finishing)
+        except asyncio.CancelledError:  # the client hung up right after its close frame
+            await finishing
+            raise
         if closing is None:
             downstream.abort(call.request)
+
+
+async def close_all(calls: Iterable[Call]) -> None:
+    """Ends the tunnels among `calls` with 1001. aiohttp's shutdown would cut them without a close frame."""
+    tasks = [call.request.task for call in calls if isinstance(call.response, web.WebSocketResponse)]
+    for task in tasks:
+        task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _pump(call: Call, source: Socket, target: Socket) -> tuple[int, bytes] | None:
@@ -59,7 +78,9 @@ async def _pump(call: Call, source: Socket, target: Socket) -> tuple[int, bytes]
                 call.rounds[-1].sent_bytes += len(data)
             else:
                 call.reply_bytes += len(data)
-            await target.send_frame(data, message.type)
+            # If the target has gone, the other pump ends the tunnel, once it has passed on what is left.
+            with contextlib.suppress(ConnectionError):
+                await target.send_frame(data, message.type)
     return None
 
 

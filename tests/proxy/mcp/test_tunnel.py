@@ -3,7 +3,9 @@ import asyncio
 import aiohttp
 import pytest
 from aiohttp import WSMsgType, web
+from yarl import URL
 
+from proxy import tunnel
 from tests.support.model import responding
 from tests.support.policy import bearer, key_of
 from tests.support.proxy import until
@@ -113,4 +115,40 @@ async def test_a_tunnel_holds_up_no_drain_and_ends_with_its_route(network, heard
         network.route("emily", "ego")["websockets"] = []
         await network.reload()
         assert (await socket.receive())[:2] == (WSMsgType.CLOSE, 1001)
+    await until(lambda: heard and heard[-1][:2] == (WSMsgType.CLOSE, 1001))
+
+
+@pytest.mark.usefixtures("heard")
+async def test_a_malformed_handshake_is_refused_without_contact(network):
+    await start_with_relay(network, f"{network.model.root}/mcp")
+    response = await network.call("emily", "/to/ego/agent", Upgrade="websocket", Connection="Upgrade")
+    assert response.status == 400
+    assert not network.model.seen
+
+
+@pytest.mark.parametrize("turns", range(6))
+async def test_the_last_words_of_a_client_that_does_not_wait_are_passed_on(network, heard, turns):
+    await start_with_relay(network, f"{network.model.root}/mcp")
+    reader, writer = await asyncio.open_connection("127.0.0.1", URL(network.proxy.url).port)
+    nonce = "A" * 22 + "=="
+    writer.write(
+        f"GET /to/ego/agent?key={key_of('emily')} HTTP/1.1\r\nHost: 127.0.0.1\r\nUpgrade: websocket\r\n"
+        f"Connection: Upgrade\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {nonce}\r\n\r\n".encode()
+    )
+    await reader.readuntil(b"\r\n\r\n")
+    pong, close = b"\x8a\x81\0\0\0\0x", b"\x88\x85\0\0\0\0" + (4321).to_bytes(2) + b"bye"
+    writer.write(pong * 50 + close)
+    for _ in range(turns):  # so that the hang-up meets each step of the closing
+        await asyncio.sleep(0)
+    writer.close()
+    await until(lambda: heard and heard[-1].type is not WSMsgType.PONG)
+    assert (len(heard), *heard[-1][:3]) == (51, WSMsgType.CLOSE, 4321, "bye")
+
+
+async def test_closing_all_tunnels_tells_both_ends_that_we_are_going_away(network, heard):
+    await start_with_relay(network, f"{network.model.root}/mcp")
+    async with await connect(network) as socket:
+        closing = asyncio.create_task(tunnel.close_all(network.proxy.server.admission.open_calls))
+        assert (await socket.receive())[:2] == (WSMsgType.CLOSE, 1001)
+        await closing
     await until(lambda: heard and heard[-1][:2] == (WSMsgType.CLOSE, 1001))
