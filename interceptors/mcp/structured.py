@@ -4,8 +4,10 @@ Long strings are cut, and long arrays and maps lose their tails. No value change
 """
 
 import re
+from typing import Any
 
 from interceptors import exact_json
+from interceptors.exact_json import as_list, as_object
 
 _SMALL_BYTES = 300
 _KEPT_CHARACTERS = 80
@@ -17,12 +19,28 @@ _BREAKABLE = re.compile(
     rb'"(?:minItems|minLength|minProperties|minContains)"\s*:\s*(?:[2-9]|\d\d)'
     rb'|"(?:pattern|contentEncoding|contentMediaType)"\s*:\s*"|"(?:uniqueItems)"\s*:\s*true'
     rb'|"(?:contains|not|if)"\s*:\s*\{|"(?:oneOf|prefixItems)"\s*:\s*\['
+    rb'|"format"\s*:\s*"(?:uri|iri|url|byte|base64|regex|json-pointer)'
 )
 
 
 def survives_shortening(schema: bytes) -> bool:
     """Whether all that fits this schema still fits it when shrunk."""
-    return not _BREAKABLE.search(schema)
+    return not (_BREAKABLE.search(schema) or _demands_much(exact_json.peek(schema)))
+
+
+def _demands_much(schema: Any) -> bool:
+    """Whether it names a value that would be cut, or requires more members than would be kept."""
+    waiting = [schema]
+    while waiting:
+        part = waiting.pop()
+        fields = as_object(part)
+        values = [fields.get("const"), *as_list(fields.get("enum"))]
+        if any(len(exact_json.dump(value)) > _SMALL_BYTES for value in values):
+            return True
+        if len(as_list(fields.get("required"))) > _LARGEST_RECORD:
+            return True
+        waiting += [*fields.values(), *as_list(part)]
+    return False
 
 
 class Shrinker:
@@ -44,7 +62,10 @@ class Shrinker:
             return exact_json.join_items([self.shrink(item, depth + 1) for item in items])
         if not raw.startswith(b'"'):
             return raw
-        if len(raw) > len(self._note) and not self.placed_note:
+        text = exact_json.load(raw)
+        if len(text) <= _SMALL_BYTES:  # only its escapes were long, and a cut could make it longer
+            return raw
+        if len(text) > len(self._note) and not self.placed_note:
             self.placed_note = True
             return exact_json.dump(self._note)
-        return exact_json.dump(exact_json.load(raw)[:_KEPT_CHARACTERS] + self._cut)
+        return exact_json.dump(text[:_KEPT_CHARACTERS] + self._cut)
