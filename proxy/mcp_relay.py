@@ -92,14 +92,15 @@ class McpRelay:
             call.response = downstream.answer(call, reply_with(ours, is_batch=self._unanswered.is_batch))
             return
         self._prepare(theirs)
+        self._unanswered.ours = ours
         async with self._services.client.send(call) as upstream:
             await self._note_session(upstream)
-            if upstream.content_type == "text/event-stream" and call.request.method != hdrs.METH_HEAD:
-                await self._relay_stream(upstream, ours)
-            elif call.request.method in (hdrs.METH_POST, hdrs.METH_GET):
-                await self._relay_whole(upstream, ours)
-            else:
+            if call.request.method == hdrs.METH_HEAD:
                 await downstream.relay_untouched(call, upstream)
+            elif upstream.content_type == "text/event-stream":
+                await self._relay_stream(upstream, ours)
+            else:
+                await self._relay_whole(upstream, ours)
 
     async def _retrieve(self, request: Rpc) -> bytes:
         """Never as an error: after three, Hermes would shut out the relay's own tools for a minute."""
@@ -157,8 +158,7 @@ class McpRelay:
                 if upstream.status < 400:  # a client takes no tools from an error page
                     raise
         if ours and upstream.status < 300:
-            theirs = exact_json.items(sent) if sent.lstrip().startswith(b"[") else [sent] * bool(sent.strip())
-            call.response = downstream.answer(call, reply_with([*ours, *theirs], is_batch=True))
+            call.response = downstream.answer(call, reply_with([*ours, *self._split(sent)], is_batch=True))
             return
         if sent is not body:
             upstream.headers.popall(hdrs.ETAG, None)
@@ -170,6 +170,14 @@ class McpRelay:
             upstream.status,
             Outcome.OK if upstream.status < 400 else Outcome.UPSTREAM_ERROR,
         )
+
+    def _split(self, body: bytes) -> list[bytes]:
+        if not body.strip():
+            return []
+        try:
+            return exact_json.items(body if body.lstrip().startswith(b"[") else b"[%b]" % body)
+        except ValueError:
+            raise replies.unreadable(self._grant) from None
 
     async def _relay_stream(self, upstream: UpstreamResponse, ours: list[bytes]) -> None:
         call, events = self._call, self._events(upstream)
@@ -189,6 +197,8 @@ class McpRelay:
                 event = await anext(events, None)
         finally:
             first.cancel()
+            # The upstream's body can't be closed while this still reads it.
+            await asyncio.gather(first, return_exceptions=True)
         if self._unanswered.requests and call.framed:
             message = (
                 f"The upstream {self._grant.upstream.label} ended its stream without a reply. See its log."
@@ -203,6 +213,9 @@ class McpRelay:
         try:
             edited = await self._edit(data) if data and data.strip() else data
         except ProxyError:
+            if event.name not in (b"", b"message"):  # clients skip these, such as a server's own pings
+                await response.write(sse.KEEPALIVE)
+                return
             call.framed = bool(self._unanswered.requests)
             raise
         if self._ask.rpcs and not self._unanswered.requests:

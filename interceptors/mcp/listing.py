@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from interceptors import exact_json
 from interceptors.exact_json import as_object
 from interceptors.history import key
-from interceptors.mcp import own_tools, structured
+from interceptors.mcp import own_tools, rpc, structured
 from interceptors.policy.authorise import Grant
 from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH
 from storage.pins import Pin, Pins
@@ -61,7 +61,6 @@ def edit_list(
             for tool in DEFINITIONS
             if tool.name not in route.deny_tools
         ]
-    if kept == listed:
-        return result
-    private = {"cacheScope": b'"private"'} if "cacheScope" in result and route.hides_tools else {}
-    return result | {"tools": exact_json.join_items(kept)} | private
+    if route.hides_tools:  # even if this page lost none, since all pages must have one scope
+        result = rpc.made_private(result)
+    return result if kept == listed else result | {"tools": exact_json.join_items(kept)}

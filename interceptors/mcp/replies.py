@@ -66,7 +66,7 @@ class Replies:
             return raw
         request_id = rpc.id_key(message.get("id", b"null"))
         request = self._unanswered.requests.get(request_id)
-        result = exact_json.members(message["result"]) if "result" in message else {}
+        result = {} if message.get("result", b"null") == b"null" else exact_json.members(message["result"])
         edited = result
         if "tools" in result:
             hints = listing.ReadOnlyHints(self._store.pins, self._caller, self._grant.upstream.name)
@@ -86,15 +86,15 @@ class Replies:
             return result
         call = call or ToolCall("", self._grant.upstream.name, "")
         try:
-            return ResultShortener(call, self._caller, self._settings, self._store, self._tally).shorten(
-                result
-            )
+            shortener = ResultShortener(call, self._caller, self._settings, self._store, self._tally)
+            shortened = shortener.shorten(result)
         except Exception as error:
             log.warning("a relayed result goes whole, since shortening it failed (%s)", type(error).__name__)
             return result
+        return result if shortened is result else rpc.made_private(shortened)
 
     def _note_failure(self, message: dict[str, bytes], result: dict[str, bytes]) -> None:
-        if "error" in message:
+        if message.get("error", b"null") != b"null":
             number = exact_json.load_object(message["error"]).get("code")
             self._tally.rpc_failure = str(number) if isinstance(number, int) else "error"
         elif result.get("isError") == b"true":
@@ -110,6 +110,6 @@ def call_of(request: Rpc) -> ToolCall:
 
 def unreadable(grant: Grant) -> ProxyError:
     message = (
-        f"The upstream {grant.upstream.label} sent a reply that is not MCP, so Toolweir could not filter it."
+        f"The upstream {grant.upstream.label} sent a reply that is not MCP, so Toolweir could not edit it."
     )
     return ProxyError(502, "upstream_bad_reply", message)

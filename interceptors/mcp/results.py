@@ -8,12 +8,12 @@ from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
 from interceptors.history import key
 from interceptors.mcp.structured import Shrinker
-from interceptors.outputs.envelope import digest_in
+from interceptors.outputs.envelope import digest_in, open_envelope
 from interceptors.outputs.pinning import new_result, pin_of
 from interceptors.outputs.settings import MIN_BUDGET, OutputSettings
 from interceptors.outputs.shortening import Output, Verdict, judge
-from interceptors.retrieval.definitions import ToolNames
-from interceptors.tally import Interval, Tally
+from interceptors.retrieval.definitions import READ, ToolNames
+from interceptors.tally import Decision, Interval, Tally
 from storage.store import Store
 from storage.text import to_bytes, to_text
 
@@ -28,14 +28,14 @@ class _Block:
 
     fields: dict[str, bytes]
     text: str | None
+    uri: str
 
     @classmethod
     def read(cls, raw: bytes) -> "_Block":
         fields = exact_json.members(raw)
         holder = exact_json.members(fields["resource"]) if "resource" in fields else fields
-        return cls(
-            fields, exact_json.load(holder["text"]) if holder.get("text", b"").startswith(b'"') else None
-        )
+        text = exact_json.load(holder["text"]) if holder.get("text", b"").startswith(b'"') else None
+        return cls(fields, text, exact_json.as_text(exact_json.peek(holder.get("uri", b"null"))))
 
     def saying(self, text: str) -> bytes:
         said = {"text": exact_json.dump(text)}
@@ -59,9 +59,9 @@ class ResultShortener:
         name = "contents" if "contents" in result else "content"
         raws = exact_json.items(result.get(name, b"[]"))
         bulk = self._bulk([_Block.read(raw) for raw in raws])
-        text = "\n".join(block.text or "" for block in bulk.values())
+        text = _joined(list(bulk.values()))
         structured = result.get("structuredContent", b"")
-        oversized = len(to_text(structured)) > self._settings.threshold
+        oversized = _exceeds(structured, self._settings.threshold)
         aside = max(int(self._settings.budget * _STRUCTURED_SHARE), MIN_BUDGET)
         budget = max(self._settings.budget - aside * oversized, MIN_BUDGET)
 
@@ -78,9 +78,12 @@ class ResultShortener:
         brief = self._judge(
             text if repeats else to_text(structured), budget if alone else aside, counts=not repeats
         )
-        if not (brief.shown and brief.artifact_id):
+        # Beside a digest of the text, the value's small fields may leave no room for a second one.
+        cramped = brief.decision is Decision.LITTLE_SAVED and not alone
+        if not (brief.artifact_id and (brief.shown or cramped)):
             return result
-        note = digest_in(brief.shown)
+        pointer = f"[toolweir] This value was shortened. All of it is in {brief.artifact_id}: call {READ}."
+        note = digest_in(brief.shown) if brief.shown else pointer
         shrinker = Shrinker(note.partition("\n")[0] if alone else note, brief.artifact_id)
         result = result | {"structuredContent": shrinker.shrink(structured)}
         if alone or not (repeats or shrinker.placed_note):
@@ -116,13 +119,29 @@ class ResultShortener:
         return verdict
 
 
+def _exceeds(value: bytes, characters: int) -> bool:
+    """Some servers escape all that is not ASCII, which the model never sees."""
+    if len(value) > characters and b"\\u" in value:
+        value = exact_json.dump(exact_json.peek(value))
+    return len(to_text(value)) > characters
+
+
+def _joined(blocks: list[_Block]) -> str:
+    if len(blocks) == 1:
+        return blocks[0].text or ""
+    text = "\n".join(f"==> {each.uri} <==\n{each.text}" if each.uri else each.text or "" for each in blocks)
+    # Text after JSON would pass for a note on it, which is neither shortened nor searched.
+    if len(open_envelope(text).after) > _SMALL_BLOCK:
+        return f"==> {len(blocks)} blocks <==\n{text}"
+    return text
+
+
 def _with_digest(raws: list[bytes], bulk: dict[int, _Block], digest: str) -> list[bytes]:
     first, *rest = bulk
     edited: dict[int, bytes | None] = {first: bulk[first].saying(digest)}
     for number in rest:
-        is_resource = "resource" in bulk[number].fields or "uri" in bulk[number].fields
         edited[number] = (
-            bulk[number].saying("[toolweir] Shortened with the text above.") if is_resource else None
+            bulk[number].saying("[toolweir] Shortened with the text above.") if bulk[number].uri else None
         )
     return [kept for number, raw in enumerate(raws) if (kept := edited.get(number, raw))]
 

@@ -110,6 +110,10 @@ def _read_message(message: Payload) -> Rpc:
     if flaw := message.flaw or params.flaw:
         raise _invalid(f"The body {flaw}.")
     name = params.text(_NAMED_BY[method]) if method in _NAMED_BY else ""
+    if method in _NAMED_BY and not name:  # to a server in JavaScript, tools[["click"]] is tools["click"]
+        raise RpcError(
+            400, "malformed_rpc", INVALID_PARAMS, f"{method} needs a string as params.{_NAMED_BY[method]}."
+        )
     return Rpc(fields, method, params, name, as_object(params.get("_meta")))
 
 
@@ -146,6 +150,11 @@ def id_key(raw: bytes) -> str:
     return repr(exact_json.load(raw))
 
 
+def made_private(result: dict[str, bytes]) -> dict[str, bytes]:
+    """What was edited for one caller must not reach another through a cache."""
+    return result | {"cacheScope": b'"private"'} if "cacheScope" in result else result
+
+
 def error_message(request_id: bytes | None, error: ProxyError) -> bytes:
     """Our own refusals take their HTTP status as their number, which is outside the reserved range."""
     number = INTERNAL_ERROR if error.status >= 500 else _OUR_CODES.get(error.code, error.status)
@@ -162,14 +171,18 @@ class Unanswered:
 
     requests: dict[str, Rpc] = field(default_factory=dict)
     is_batch: bool = False
+    ours: list[bytes] = field(default_factory=list)
+    """Our own replies to the rest of a batch, which a failure of the server must not lose."""
 
     def expect(self, messages: Sequence[Rpc], *, is_batch: bool) -> None:
         self.requests = {id_key(message.id): message for message in messages if message.id}
         self.is_batch = is_batch
 
     def error_body(self, error: ProxyError) -> bytes:
-        replies = self._errors(error) or [error_message(None, error)]
-        return exact_json.join_items(replies) if self.is_batch and self.requests else replies[0]
+        replies = [*self.ours, *self._errors(error)]
+        if not replies:
+            return error_message(None, error)
+        return exact_json.join_items(replies) if self.is_batch else replies[0]
 
     def error_event(self, error: ProxyError) -> bytes:
         return b"".join(map(as_event, self._errors(error)))

@@ -1,10 +1,12 @@
 """What the SDK's server never does, and what its client never sends."""
 
+import asyncio
 import json
 
 import pytest
 from aiohttp import web
 
+from proxy import mcp_relay
 from tests.support.chat import id_in
 from tests.support.collector import Collector
 from tests.support.model import event, responding, streaming
@@ -226,3 +228,68 @@ async def test_calls_are_traced_through_meta_and_measured(network, relaying, mon
     assert await network.proxy.metric("toolweir_saved_bytes_total") > 40_000
     [row] = await network.calls()
     assert (row["rpc_method"], row["tool"], row["digests"]) == ("tools/call", "get_page", 1)
+
+
+@pytest.mark.parametrize("name", [["click"], None, ""])
+async def test_a_tool_must_be_named_by_a_string(network, relaying, name):
+    """To a server in JavaScript, tools[["click"]] is tools["click"]."""
+    await relaying(raw(LISTED), deny_tools=["click"])
+    assert error_of(await network.call("emily", "/to/ego", tool_call(name))) == (400, -32602)
+    assert not network.model.seen
+
+
+async def test_the_reply_to_a_delete_is_filtered_too(network, relaying):
+    await relaying(raw(LISTED), deny_tools=["click"])
+    assert b"click" not in (await network.call("emily", "/to/ego", request("tools/list"), "DELETE")).data
+
+
+async def test_every_page_of_a_filtered_list_is_private_and_only_the_last_has_our_tools(network, relaying):
+    async def reply(incoming):
+        last = "cursor" in (await incoming.json())["params"]
+        fields = {"tools": [{"name": "click"}]} if last else {"tools": [{"name": "get"}], "nextCursor": ""}
+        compact = json.dumps(result(**fields, cacheScope="public"), separators=(",", ":"))
+        return web.json_response(text=compact)
+
+    await relaying(reply, deny_tools=["click"])
+    for params, names in (({}, ["get"]), ({"cursor": ""}, ["artifact_read", "artifact_search"])):
+        listed = (await network.call("emily", "/to/ego", request("tools/list", **params))).value["result"]
+        assert ([tool["name"] for tool in listed["tools"]], listed["cacheScope"]) == (names, "private")
+
+
+@pytest.mark.parametrize("body", [b"[{", b"<html>", None])
+async def test_a_batch_keeps_our_own_answers_when_the_server_fails(network, relaying, body):
+    async def die(incoming):
+        incoming.transport.abort()
+        return web.Response()
+
+    await relaying(raw(body) if body else die)
+    batch = [tool_call("artifact_read", 1, id="x"), tool_call("get_page", 2)]
+    ours, theirs = (await network.call("emily", "/to/ego", json.dumps(batch).encode())).value
+    assert ours["result"]["content"][0]["text"].startswith("[toolweir]")
+    assert (theirs["id"], theirs["error"]["code"]) == (2, -32603)
+
+
+@pytest.mark.parametrize("route", [{}, {"deny_tools": ["click"]}])
+@pytest.mark.parametrize(
+    "reply", [result() | {"result": None, "error": {"code": -32602, "message": "No."}}, result(content=[])]
+)
+async def test_a_servers_own_pings_and_null_members_break_no_stream(network, relaying, route, reply):
+    await relaying(streaming(b"event: ping\ndata:2026-01-01 10:00\n\n", event(reply)), **route)
+    assert events_in((await network.call("emily", "/to/ego", tool_call("get_page"))).data) == [reply]
+
+
+async def test_a_client_that_leaves_a_silent_stream_at_once_is_no_failure(network, relaying, monkeypatch):
+    async def stay_silent(_request):
+        await asyncio.Event().wait()
+
+    def waiting():
+        return any(call.rounds and call.rounds[0].status for call in admission.open_calls)
+
+    monkeypatch.setattr(mcp_relay, "_ENDPOINT_SECONDS", 60)
+    await relaying(streaming(stay_silent))
+    admission = network.proxy.server.admission
+    listening = asyncio.create_task(network.call("emily", "/to/ego"))
+    await until(waiting)
+    listening.cancel()
+    await until(network.calls)
+    assert [row["outcome"] for row in await network.calls()] == ["cancelled"]
