@@ -90,7 +90,7 @@ class Document:
             return [self._convert(item, (*key, n)) for n, item in enumerate(node.value)]
         if _LOOK_ALIKES.search(node.value):
             self._fail(line, "this line has a curly quote or an invisible space; retype it with plain ones")
-        if key[:1] == ("models",) and key[2:3] == ("fields",) and not node.style:
+        if key[:1] == ("models",) and key[2:3] == ("fields",) and not getattr(node, "style", None):
             # These go upstream as JSON, so no schema of ours says which are numbers or flags.
             with contextlib.suppress(ValueError):
                 if _JSON_LITERAL.fullmatch(node.value):

@@ -51,7 +51,7 @@ def _empty_keys(value: Any, key: Key) -> Iterator[Key]:
     """Taken for "not given", an empty `models:` or `callers:` would open what it was meant to close."""
     if value is None:
         yield key
-    elif not isinstance(value, str):
+    elif isinstance(value, dict | list):
         for name, member in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _empty_keys(member, (*key, name))
 
@@ -86,6 +86,8 @@ def _fill(value: Any, key: Key, variables: Variables, report: Callable[[Key, str
         return {name: _fill(member, (*key, name), variables, report) for name, member in value.items()}
     if isinstance(value, list):
         return [_fill(item, (*key, n), variables, report) for n, item in enumerate(value)]
+    if not isinstance(value, str):
+        return value
     if _BARE_VARIABLE.fullmatch(value):
         report(key, "write a variable as ${NAME}, with braces")
     return _VARIABLE.sub(replacement, value)
