@@ -12,8 +12,8 @@ from storage.pins import Pin, Pins
 PROMOTE_AT = 0.95
 
 _OVERFLOW = re.compile(
-    r"context[ _](?:length|size|window|overflow)|(?:prompt|input) is too long|max_model_len"
-    r"|maximum (?:model|prompt|input) length|too many (?:input )?tokens|exceeds? the (?:token|context) limit",
+    r"context[ _](?:length|size|window|limit|overflow)|(?:prompt|input) is too long|max_model_len"
+    r"|maximum (?:model|prompt|input) length|too many (?:input )?tokens|exceeds? the token limit",
     re.IGNORECASE,
 )
 

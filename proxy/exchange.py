@@ -7,6 +7,7 @@ from collections.abc import Callable
 from aiohttp import hdrs
 
 from interceptors.dialects.base import Dialect, Reply, ReplyReader
+from interceptors.dialects.reading import error_message
 from interceptors.errors import ProxyError
 from interceptors.turn import Turn
 from proxy import downstream
@@ -141,7 +142,7 @@ class Exchange:
             body += chunk
             if len(body) > _ERROR_BODY_BYTES:
                 break
-        said = self._dialect.error_message(body) if upstream.status != 200 else "its reply changed in kind."
+        said = error_message(body) if upstream.status != 200 else "its reply changed in kind."
         return ProxyError(
             502,
             "hidden_round_failed",

@@ -3,6 +3,7 @@
 import logging
 
 from interceptors.commands.syntax import ANSWER_MARK, Command, Verb, last_command, past_exchanges
+from interceptors.dialects import asks_for_a_reply
 from interceptors.dialects.base import ModelRequest, OwnReply
 from interceptors.history import History
 from interceptors.routing import Kind
@@ -20,6 +21,7 @@ class Rewriting:
         self.answer: OwnReply | None = None
         """Set if the request is a command, which then goes no further."""
         self.tiering: Tiering | None = None
+        self._wants_reply = asks_for_a_reply(call.request.path)
         self._call = call
         self._services = services
 
@@ -33,7 +35,9 @@ class Rewriting:
             return  # the upstream will say what is wrong with it
         to_model, command = call.grant.upstream.kind is Kind.MODEL, last_command(sent.messages)
         # The others are for the agent's own model, and are answered when it calls that through us.
-        command = command if command and (to_model or command.verb is Verb.EVAL) else None
+        command = (
+            command if command and self._wants_reply and (to_model or command.verb is Verb.EVAL) else None
+        )
         try:
             self._rewrite(sent, command, to_model=to_model)
         except Exception:
@@ -43,7 +47,7 @@ class Rewriting:
                 self.answer = sent.own_reply(
                     f"{ANSWER_MARK};;{command.verb} failed, and did nothing. See the log."
                 )
-        if self.answer:  # no model reads this prompt, so it must not count as one
+        if self.answer or not self._wants_reply:  # no model answers this prompt, so it must not count as one
             call.turn, call.conversation = None, ""
 
     def _rewrite(self, sent: ModelRequest, command: Command | None, *, to_model: bool) -> None:
@@ -66,4 +70,4 @@ class Rewriting:
             return
         if tiering:
             tiering.choose()
-        self.tiering, call.edited_body = tiering, request.edited_body()
+        self.tiering, call.edited_body = tiering if self._wants_reply else None, request.edited_body()

@@ -40,7 +40,7 @@ class ToolCall:
 class ToolResult:
     """One piece of text that a tool returned."""
 
-    position: tuple[int, ...]
+    position: tuple[int | str, ...]
     """Where it sits in the request; only its dialect reads this."""
     call_id: str
     name: str
@@ -248,6 +248,3 @@ class Dialect(ErrorShape, Protocol):
         """From a body's members. Raises ValueError if they are not a request of this dialect."""
 
     def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader: ...
-
-    def error_message(self, body: bytes) -> str:
-        """What an upstream's error body says."""

@@ -46,7 +46,7 @@ Text = Annotated[str, Field(min_length=1, max_length=500)]
 FieldName = Annotated[
     str,
     _matching(
-        r"(?!(?:model|models|messages|input|tools|stream|n)$).+",
+        r"(?!(?:model|models|messages|input|system|instructions|tools|stream|n)$).+",
         "an alias can't set the model, the conversation, its tools, n or stream",
     ),
 ]

@@ -9,6 +9,7 @@ from yarl import URL
 
 from interceptors import dialects, exact_json
 from interceptors.dialects.base import Reply, ReplyOptions, ToolCall, Usage
+from interceptors.dialects.reading import error_message
 from interceptors.errors import ProxyError
 from interceptors.policy.model import Alias
 from interceptors.retrieval.definitions import DEFINITIONS
@@ -94,7 +95,7 @@ class Reviewer:
             async with http.post(url, data=body, headers=headers, allow_redirects=False) as response:
                 status, data = response.status, await response.read()
             if status != 200:
-                said = self.masker.text(_CHAT.error_message(data))[:500]
+                said = self.masker.text(error_message(data))[:500]
                 raise ReviewError(f"{upstream.label} answered {status}: {said}")
             reader.feed(data)
             reply = reader.end_round()

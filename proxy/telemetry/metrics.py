@@ -133,8 +133,7 @@ class Metrics:
             self._count_context(call, record)
         if record.rpc_method:
             self._count_rpc(call, record, exemplar)
-        if call.conversation or record.rpc_method:
-            self._count_tools(call.tally, entry, exemplar)
+        self._count_tools(call.tally, entry, exemplar)
 
     def _count_rpc(self, call: Call, record: CallRecord, exemplar: dict[str, str] | None) -> None:
         """Names that nobody answered to don't use up the labels."""

@@ -8,7 +8,6 @@ from interceptors.dialects.chat.request import ChatRequest
 from interceptors.dialects.chat.stream import StreamReader
 from interceptors.dialects.chat.whole import WholeReader
 from interceptors.errors import ProxyError
-from storage.text import to_text
 
 
 class ChatCompletions:
@@ -16,7 +15,9 @@ class ChatCompletions:
     keepalive = sse.KEEPALIVE
 
     def handles(self, method: str, path: str) -> bool:
-        return method == "POST" and path.rstrip("/").endswith("/chat/completions")
+        return method == "POST" and path.rstrip("/").endswith(
+            ("/chat/completions", "/chat/completions/input_tokens")
+        )
 
     def parse_request(self, fields: Mapping[str, bytes]) -> ModelRequest:
         return ChatRequest(fields)
@@ -33,7 +34,3 @@ class ChatCompletions:
 
     def error_event(self, error: ProxyError) -> bytes:
         return sse.encode(self.error_body(error))
-
-    def error_message(self, body: bytes) -> str:
-        error = exact_json.load_object(body).get("error")
-        return exact_json.as_text(error.get("message") if isinstance(error, dict) else error) or to_text(body)

@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
+from interceptors.dialects import reading
 from interceptors.dialects.base import ReplyOptions
 from interceptors.dialects.chat import wire
 from interceptors.exact_json import as_list, as_object, as_text
@@ -58,7 +59,7 @@ class Assembly:
         self._merge(self._fields, {name: value for name, value in delta.items() if name != "tool_calls"})
         calls = [self._add_fragment(as_object(fragment)) for fragment in as_list(delta.get("tool_calls"))]
         if self._size > self._options.max_bytes:
-            raise wire.reply_too_large(self._options.max_bytes)
+            raise reading.reply_too_large(self._options.max_bytes)
         return calls
 
     def settle_owners(self, finish: object) -> None:

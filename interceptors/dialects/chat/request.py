@@ -1,12 +1,13 @@
 """A Chat Completions request: where its results and tools sit, and how to edit them in place."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from interceptors import exact_json
 from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.chat import wire
+from interceptors.dialects.json_request import CACHE_MARKERS, JsonRequest, definition_in, unmarked
 from interceptors.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
 
@@ -17,75 +18,19 @@ _ROLES = {
     "tool": Role.TOOL,
     "function": Role.TOOL,
 }
-_CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 
-class ChatRequest:
+class ChatRequest(JsonRequest):
     def __init__(self, fields: Mapping[str, bytes]) -> None:
-        self._fields = dict(fields)
-        self._entries = exact_json.items(self._fields.get("messages", b""))
-        self._restored: dict[int, Sequence[bytes]] = {}
-        self._edited = False
-
-        history = [as_object(exact_json.peek(entry)) for entry in self._entries]
+        super().__init__(fields)
+        history = self._history()
         self._replays_reasoning = any("reasoning_content" in message for message in history)
-        self.messages = [_read_message(index, message) for index, message in enumerate(history)]
-        self.model = as_text(self._field("model"))
-        self.streamed = self._field("stream") is True
+        self._one_entry_each([_read_message(index, message) for index, message in enumerate(history)])
         self.allows_hidden_rounds = self._field("n") in (None, 1)
         self.max_tokens = as_count(self._field("max_completion_tokens") or self._field("max_tokens")) or None
-        tools = as_list(self._field("tools"))
-        self.tool_names = [wire.read_call(tool).name for tool in tools] or None
-        self.tool_sizes = [len(exact_json.dump(tool)) for tool in tools]
-        functions = (as_object(as_object(tool).get("function")) for tool in tools)
-        self.tools = [
-            ToolDefinition(
-                as_text(each.get("name")), as_text(each.get("description")), as_object(each.get("parameters"))
-            )
-            for each in functions
-            if each
-        ]
-
-    def replace_result(self, result: ToolResult, text: str) -> None:
-        index, *part = result.position
-        message = exact_json.members(self._entries[index])
-        if part:
-            parts = exact_json.items(message["content"])
-            edited = exact_json.members(parts[part[0]]) | {"text": exact_json.dump(text)}
-            parts[part[0]] = exact_json.join_members(edited)
-            message["content"] = exact_json.join_items(parts)
-        else:
-            message["content"] = exact_json.dump(text)
-        self._entries[index] = exact_json.join_members(message)
-        self._edited = True
-
-    def add_tools(self, tools: Sequence[ToolDefinition]) -> None:
-        added = [exact_json.dump({"type": "function", "function": asdict(tool)}) for tool in tools]
-        self._fields["tools"] = exact_json.join_items(exact_json.items(self._fields["tools"]) + added)
-        self._edited = True
-
-    def replace_tools(self, tools: Mapping[str, ToolDefinition]) -> None:
-        listed = exact_json.items(self._fields["tools"])
-        for index, name in enumerate(self.tool_names or ()):
-            if name in tools:
-                function = {"function": exact_json.dump(asdict(tools[name]))}
-                listed[index] = exact_json.join_members(exact_json.members(listed[index]) | function)
-        self.set_fields({"tools": exact_json.join_items(listed)})
-
-    def set_fields(self, fields: Mapping[str, bytes | None]) -> None:
-        self._fields = {
-            name: value for name, value in {**self._fields, **fields}.items() if value is not None
-        }
-        self._edited = True
 
     def lift_output_cap(self) -> None:
         self.set_fields({"max_tokens": None, "max_completion_tokens": None})
-
-    def without(self, indices: Collection[int]) -> "ChatRequest":
-        kept = [entry for index, entry in enumerate(self._entries) if index not in indices]
-        request = ChatRequest(self._fields | {"messages": exact_json.join_items(kept)})
-        request._edited = True
-        return request
 
     def own_reply(self, text: str) -> OwnReply:
         with_usage = as_object(self._field("stream_options")).get("include_usage") is True
@@ -101,39 +46,33 @@ class ChatRequest:
         )
         return [exact_json.dump(entry) for entry in (turn, *results)]
 
-    def append(self, entries: Sequence[bytes]) -> None:
-        self._entries += entries
-        self._edited = True
+    def _name_of(self, tool: dict[str, Any]) -> str:
+        return wire.read_call(tool).name
 
-    def restore(self, index: int, entries: Sequence[bytes]) -> None:
-        self._restored[index] = entries
-        self._edited = True
+    def _read_tool(self, tool: dict[str, Any]) -> ToolDefinition | None:
+        return definition_in(as_object(tool["function"])) if "function" in tool else None
 
-    def edited_body(self) -> bytes | None:
-        if not self._edited:
-            return None
-        entries = list(self._entries)
-        for index in sorted(self._restored, reverse=True):
-            end = index + 1
-            while end < len(self.messages) and self.messages[end].role is Role.TOOL:
-                end += 1
-            entries[index:end] = _merge(self._restored[index], entries[index], entries[index + 1 : end])
-        return exact_json.join_members(self._fields | {"messages": exact_json.join_items(entries)})
+    def _write_tool(self, tool: ToolDefinition) -> dict[str, Any]:
+        return {"type": "function", "function": asdict(tool)}
 
-    def _field(self, name: str) -> Any:
-        return exact_json.peek(self._fields.get(name, b"null"))
+    def _merge(
+        self, rounds: Sequence[bytes], delivered: Sequence[bytes], results: Sequence[bytes]
+    ) -> list[bytes]:
+        return _merge(rounds, delivered[0], results)
 
 
 def _read_message(index: int, message: dict[str, Any]) -> Message:
     role = _ROLES.get(as_text(message.get("role")), Role.USER)
     content = message.get("content")
-    texts: dict[tuple[int, ...], str] = {(index,): content} if isinstance(content, str) else {}
+    texts: dict[tuple[int | str, ...], str] = (
+        {(index, "content"): content} if isinstance(content, str) else {}
+    )
     attachments = []
     for number, part in enumerate(map(as_object, as_list(content))):
         if isinstance(part.get("text"), str):
-            texts[index, number] = part["text"]
+            texts[index, "content", number, "text"] = part["text"]
         elif role is not Role.ASSISTANT:  # an assistant's other parts are its reasoning
-            attachments.append(exact_json.dump({k: v for k, v in part.items() if k not in _CACHE_MARKERS}))
+            attachments.append(unmarked(part))
 
     if role is Role.TOOL:
         call_id, name = as_text(message.get("tool_call_id")), as_text(message.get("name"))
@@ -184,9 +123,9 @@ def _repairs_for(turn: dict[str, Any], delivered: dict[str, Any]) -> dict[str, A
 
 def _markers_for(turn: dict[str, Any], delivered: dict[str, Any]) -> dict[str, Any]:
     """The fields that give `turn` the cache markers that the client set on its own copy."""
-    fields = {name: delivered[name] for name in _CACHE_MARKERS if name in delivered}
+    fields = {name: delivered[name] for name in CACHE_MARKERS if name in delivered}
     for part in map(as_object, as_list(delivered.get("content"))):
-        if markers := {name: part[name] for name in _CACHE_MARKERS if name in part}:
+        if markers := {name: part[name] for name in CACHE_MARKERS if name in part}:
             text = as_text(turn.get("content"))
             fields |= {"content": [{"type": "text", "text": text, **markers}]} if text else markers
     return fields

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from interceptors import exact_json, sse
+from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.chat import wire
 from interceptors.dialects.chat.assembly import Assembly, Call, Owner
@@ -102,16 +103,14 @@ class StreamReader:
         if this.failed:
             return Reply(this.usage, failed=True)
         if not (self.done or this.finished):
-            raise ProxyError(
-                502, "upstream_cut_stream", "The upstream closed the stream before the reply ended."
-            )
+            raise reading.cut_stream()
         this.assembly.settle_owners(this.finish)
         text = this.assembly.text
         if not (self._first_round or this.finished or text or this.assembly.calls):
             raise ProxyError(
                 502, "hidden_round_failed", "After a retrieval, the upstream sent an empty reply."
             )
-        delivered = self._earlier_text + wire.paragraph_break(self._earlier_text, text) + text
+        delivered = self._earlier_text + reading.paragraph_break(self._earlier_text, text) + text
         return wire.build_reply(
             this.head, this.assembly.turn(), this.finish, this.usage, delivered, self._options
         )
@@ -192,7 +191,7 @@ class StreamReader:
         this.held.append(chunk)
         this.held_bytes += len(chunk.event.raw)
         if this.held_bytes > self._options.max_bytes:
-            raise wire.reply_too_large(self._options.max_bytes)
+            raise reading.reply_too_large(self._options.max_bytes)
         if any(call.owner is Owner.UNKNOWN for call in this.assembly.calls):
             return b""
         # An ending waits for `close` if another round may follow it, or rounds must be committed first.
@@ -246,5 +245,5 @@ class StreamReader:
         self.has_output = self.has_output or chunk.has_output
         self._role_sent = self._role_sent or bool(chunk.delta.get("role"))
         if self._round.separator is None and (text := as_text(chunk.delta.get("content"))):
-            self._round.separator = wire.paragraph_break(self._earlier_text, text)
+            self._round.separator = reading.paragraph_break(self._earlier_text, text)
             chunk.delta["content"] = self._round.separator + text

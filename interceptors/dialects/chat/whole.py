@@ -3,6 +3,7 @@
 from typing import Any
 
 from interceptors import exact_json
+from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.chat import wire
 from interceptors.errors import ProxyError
@@ -11,26 +12,13 @@ from interceptors.exact_json import as_list, as_object, as_text
 _SPOKEN_FIELDS = ("content", "reasoning_content", "reasoning")
 
 
-class WholeReader:
-    done = False
-    has_output = False
-    round_has_output = False
-    withholding = False
-
+class WholeReader(reading.Buffering):
     def __init__(self, options: ReplyOptions) -> None:
-        self._options = options
-        self._body = bytearray()
+        super().__init__(options)
         self._completion: dict[str, Any] = {}
         self._message: dict[str, Any] = {}
         self._said = dict.fromkeys(_SPOKEN_FIELDS, "")
         self._earlier = Usage()
-        self._first_round = True
-
-    def feed(self, data: bytes) -> bytes:
-        self._body += data
-        if len(self._body) > self._options.max_bytes:
-            raise wire.reply_too_large(self._options.max_bytes)
-        return b""
 
     def end_round(self) -> Reply:
         self._completion = exact_json.load_object(bytes(self._body))
@@ -44,7 +32,7 @@ class WholeReader:
 
         for name, said in self._said.items():
             text = wire.read_text(self._message.get(name))
-            self._said[name] += (wire.paragraph_break(said, text) if name == "content" else "") + text
+            self._said[name] += (reading.paragraph_break(said, text) if name == "content" else "") + text
         finish = choice.get("finish_reason")
         return wire.build_reply(
             self._completion, self._message, finish, usage, self._said["content"], self._options

@@ -6,7 +6,6 @@ from typing import Any
 
 from interceptors import exact_json, sse
 from interceptors.dialects.base import OwnReply, Reply, ReplyOptions, ToolCall, Usage
-from interceptors.errors import ProxyError
 from interceptors.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
 
@@ -106,16 +105,3 @@ def own_reply(model: str, text: str, *, streamed: bool, with_usage: bool) -> Own
     chunks += [{"choices": [], **usage}] * with_usage
     events = [*(exact_json.dump(head | chunk) for chunk in chunks), b"[DONE]"]
     return OwnReply("text/event-stream", b"".join(map(sse.encode, events)))
-
-
-def paragraph_break(before: str, after: str) -> str:
-    """What goes between two rounds' texts, so that their sentences don't run together."""
-    return "\n\n" if before.endswith((".", ":", "!", "?")) and after[:1].strip() else ""
-
-
-def reply_too_large(limit: int) -> ProxyError:
-    return ProxyError(
-        502,
-        "upstream_reply_too_large",
-        f"The upstream's reply is larger than {limit:,} bytes. If expected, raise --max-body.",
-    )

@@ -1,0 +1,128 @@
+"""A Messages request. A thinking block's signature covers all that came before it, so nothing may drift."""
+
+from collections.abc import Mapping, Sequence
+
+from interceptors import exact_json
+from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
+from interceptors.dialects.json_request import JsonRequest, definition_in, unmarked
+from interceptors.dialects.messages import wire
+from interceptors.dialects.reading import Part
+from interceptors.exact_json import as_count, as_list, as_object, as_text
+
+_ROLES = {"assistant": Role.ASSISTANT, "system": Role.SYSTEM}
+_UNMARKABLE = ("thinking", "redacted_thinking")
+# This API has no way to leave the length open.
+_MODEST_OUTPUT_TOKENS = 4096
+
+
+class MessagesRequest(JsonRequest):
+    allows_hidden_rounds = True
+
+    def __init__(self, fields: Mapping[str, bytes]) -> None:
+        super().__init__(fields)
+        self._one_entry_each([_read_message(index, entry) for index, entry in enumerate(self._history())])
+        self.messages.append(Message(Role.SYSTEM, wire.text_of(_blocks(self._field("system")))))
+        self.max_tokens = as_count(self._field("max_tokens")) or None
+
+    def lift_output_cap(self) -> None:
+        thinking = as_count(as_object(self._field("thinking")).get("budget_tokens"))
+        self.set_fields({"max_tokens": exact_json.dump(thinking + _MODEST_OUTPUT_TOKENS)})
+
+    def own_reply(self, text: str) -> OwnReply:
+        return wire.own_reply(self.model, text, streamed=self.streamed)
+
+    def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
+        results = [
+            {"type": "tool_result", "tool_use_id": call.id, "content": answer}
+            for call, answer in zip(reply.hidden_calls, answers, strict=True)
+        ]
+        return [
+            exact_json.dump(reply.turn),
+            *[exact_json.dump({"role": "user", "content": results})] * bool(results),
+        ]
+
+    def _read_tool(self, tool: Part) -> ToolDefinition | None:
+        return (
+            definition_in(tool, "input_schema")
+            if "input_schema" in tool and not tool.get("defer_loading")
+            else None
+        )
+
+    def _write_tool(self, tool: ToolDefinition) -> Part:
+        return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
+
+    def _merge(
+        self, rounds: Sequence[bytes], delivered: Sequence[bytes], results: Sequence[bytes]
+    ) -> list[bytes]:
+        has_ours = exact_json.load_object(rounds[-1]).get("role") == "user"
+        *earlier, turn = rounds[:-1] if has_ours else rounds
+        following = (
+            [_joined(turn, rounds[-1], results[0]) if results else rounds[-1], *results[1:]]
+            if has_ours
+            else results
+        )
+        return [*earlier, _marked_like(turn, delivered[0]), *following]
+
+
+def _blocks(content: object) -> list[Part]:
+    return (
+        [{"type": "text", "text": content}]
+        if isinstance(content, str)
+        else [*map(as_object, as_list(content))]
+    )
+
+
+def _read_message(index: int, entry: Part) -> Message:
+    role, blocks = _ROLES.get(as_text(entry.get("role")), Role.USER), _blocks(entry.get("content"))
+    if role is Role.ASSISTANT:
+        return Message(
+            role, wire.text_of(blocks), [call for block in blocks if (call := wire.read_call(block))]
+        )
+    results, attachments = [], []
+    for number, block in enumerate(blocks):
+        if block.get("type") != "tool_result":
+            attachments += [unmarked(block)] if block.get("type") != "text" else []
+            continue
+        content, place = block.get("content") or "", (index, "content", number, "content")
+        for inner, part in enumerate(_blocks(content)):
+            if isinstance(part.get("text"), str):
+                position = place if isinstance(content, str) else (*place, inner, "text")
+                results.append(ToolResult(position, as_text(block.get("tool_use_id")), "", part["text"]))
+            else:
+                attachments.append(unmarked(part))
+    answers = any(block.get("type") == "tool_result" for block in blocks)
+    return Message(Role.TOOL if answers else role, wire.text_of(blocks), (), results, attachments)
+
+
+def _joined(turn: bytes, ours: bytes, theirs: bytes) -> bytes:
+    """Every result must open the one message after its call. Templates pair them by position."""
+    order = {
+        block.get("id"): n
+        for n, block in enumerate(_blocks(exact_json.load_object(turn).get("content")))
+        if "id" in block
+    }
+    message = exact_json.members(theirs)
+    blocks = exact_json.items(exact_json.members(ours)["content"]) + exact_json.items(message["content"])
+    blocks.sort(
+        key=lambda block: order.get(
+            as_text(exact_json.load_object(block).get("tool_use_id")) or None, len(order) + 2**20
+        )
+    )
+    return exact_json.join_members(message | {"content": exact_json.join_items(blocks)})
+
+
+def _marked_like(turn: bytes, delivered: bytes) -> bytes:
+    """The client's last cache marker in the reply goes on the turn's last block that can bear one."""
+    markers = [
+        block["cache_control"]
+        for block in _blocks(exact_json.load_object(delivered).get("content"))
+        if block.get("cache_control")
+    ]
+    if not markers:
+        return turn
+    message = exact_json.load_object(turn)
+    for block in [block for block in _blocks(message["content"]) if block.get("type") not in _UNMARKABLE][
+        -1:
+    ]:
+        block["cache_control"] = markers[-1]
+    return exact_json.dump(message)

@@ -1,0 +1,29 @@
+"""Ollama's own /api/chat, which streams as lines of JSON."""
+
+from collections.abc import Mapping
+
+from interceptors import exact_json
+from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
+from interceptors.dialects.ollama.readers import StreamReader, WholeReader
+from interceptors.dialects.ollama.request import OllamaRequest
+from interceptors.errors import ProxyError
+
+
+class OllamaChat:
+    name = "ollama"
+    keepalive = b'{"message":{"role":"assistant","content":""},"done":false}\n'
+
+    def handles(self, method: str, path: str) -> bool:
+        return method == "POST" and path.rstrip("/").endswith("/api/chat")
+
+    def parse_request(self, fields: Mapping[str, bytes]) -> ModelRequest:
+        return OllamaRequest(fields)
+
+    def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader:
+        return StreamReader(options) if streamed else WholeReader(options)
+
+    def error_body(self, error: ProxyError) -> bytes:
+        return exact_json.dump({"error": error.message, "code": error.code})
+
+    def error_event(self, error: ProxyError) -> bytes:
+        return self.error_body(error) + b"\n"

@@ -1,0 +1,96 @@
+"""An /api/chat request. Clients drop calls' ids, so calls go by their content and results by order."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from interceptors import exact_json
+from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolCall, ToolDefinition, ToolResult
+from interceptors.dialects.json_request import JsonRequest, definition_in
+from interceptors.dialects.reading import Part
+from interceptors.exact_json import as_count, as_list, as_object, as_text
+from interceptors.history import key
+
+_ROLES = {role.value: role for role in Role}
+
+
+class OllamaRequest(JsonRequest):
+    allows_hidden_rounds = True
+
+    def __init__(self, fields: Mapping[str, bytes]) -> None:
+        super().__init__(fields)
+        self.streamed = self._field("stream") is not False
+        self.max_tokens = as_count(as_object(self._field("options")).get("num_predict")) or None
+        messages, waiting = [], list[ToolCall]()
+        for index, entry in enumerate(self._history()):
+            messages.append(message := _read_message(index, entry, waiting))
+            waiting = list(message.calls) if message.role is Role.ASSISTANT else waiting
+        self._one_entry_each(messages)
+
+    def lift_output_cap(self) -> None:
+        options = exact_json.members(self._fields["options"])
+        self.set_fields({"options": exact_json.join_members(options | {"num_predict": b"-1"})})
+
+    def own_reply(self, text: str) -> OwnReply:
+        head = {"model": self.model, "created_at": datetime.now(UTC).isoformat()}
+        ending = {"done": True, "done_reason": "stop"}
+        said, silent = ({"message": {"role": "assistant", "content": content}} for content in (text, ""))
+        if not self.streamed:
+            return OwnReply("application/json", exact_json.dump({**head, **said, **ending}))
+        lines = ({**head, **said, "done": False}, {**head, **silent, **ending})
+        return OwnReply("application/x-ndjson", b"".join(exact_json.dump(line) + b"\n" for line in lines))
+
+    def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
+        made = {read_call(call).id: call for call in map(as_object, as_list(reply.turn.get("tool_calls")))}
+        results = []
+        for call, answer in zip(reply.hidden_calls, answers, strict=True):
+            given = made[call.id]
+            result = {"role": "tool", "content": answer, "tool_name": read_call(given).name}
+            results.append(result | ({"tool_call_id": given["id"]} if "id" in given else {}))
+        return [*map(exact_json.dump, (reply.turn, *results))]
+
+    def _name_of(self, tool: Part) -> str:
+        return as_text(as_object(tool.get("function")).get("name"))
+
+    def _read_tool(self, tool: Part) -> ToolDefinition | None:
+        return definition_in(as_object(tool["function"])) if "function" in tool else None
+
+    def _write_tool(self, tool: ToolDefinition) -> Part:
+        return {"type": "function", "function": asdict(tool)}
+
+    def _merge(
+        self, rounds: Sequence[bytes], _delivered: Sequence[bytes], results: Sequence[bytes]
+    ) -> list[bytes]:
+        entries = [*map(exact_json.load_object, rounds)]
+        last = max(n for n, entry in enumerate(entries) if entry.get("role") == "assistant")
+        ours, theirs, ordered = list(range(last + 1, len(rounds))), list(results), []
+        for call in map(as_object, as_list(entries[last].get("tool_calls"))):
+            if ours and entries[ours[0]]["tool_name"] == read_call(call).name:
+                ordered.append(rounds[ours.pop(0)])
+            elif theirs:
+                ordered.append(theirs.pop(0))
+        return [*rounds[: last + 1], *ordered, *theirs]
+
+
+def read_call(call: Part) -> ToolCall:
+    function = as_object(call.get("function"))
+    name, arguments = (
+        as_text(function.get("name")),
+        json.dumps(function.get("arguments") or {}, sort_keys=True),
+    )
+    return ToolCall(f"call_{key(name, arguments).hex()[:16]}", name, arguments)
+
+
+def _read_message(index: int, entry: Part, waiting: list[ToolCall]) -> Message:
+    """A result takes its call out of `waiting`."""
+    role, text = _ROLES.get(as_text(entry.get("role")).lower(), Role.USER), as_text(entry.get("content"))
+    images = [*map(exact_json.dump, as_list(entry.get("images")))]
+    if role is not Role.TOOL:
+        return Message(
+            role, text, [read_call(as_object(call)) for call in as_list(entry.get("tool_calls"))], (), images
+        )
+    name = as_text(entry.get("tool_name") or entry.get("name"))
+    number = next((n for n, call in enumerate(waiting) if name in ("", call.name)), None)
+    call_id = "" if number is None else waiting.pop(number).id
+    return Message(role, results=[ToolResult((index, "content"), call_id, name, text)], attachments=images)

@@ -1,0 +1,93 @@
+"""What the dialects' readers share."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from interceptors import exact_json, sse
+from interceptors.dialects.base import ReplyOptions, ToolCall
+from interceptors.errors import ProxyError
+from storage.text import to_text
+
+Part = dict[str, Any]
+
+
+class Buffering:
+    """The base of a reader whose reply comes as one JSON body."""
+
+    done = False
+    has_output = False
+    round_has_output = False
+    withholding = False
+
+    def __init__(self, options: ReplyOptions) -> None:
+        self._options = options
+        self._body = bytearray()
+        self._first_round = True
+
+    def feed(self, data: bytes) -> bytes:
+        self._body += data
+        if len(self._body) > self._options.max_bytes:
+            raise reply_too_large(self._options.max_bytes)
+        return b""
+
+
+@dataclass(slots=True)
+class Parts:
+    """One round's output, where that is a list of blocks or items."""
+
+    replayed: list[Part] = field(default_factory=list)
+    visible: list[Part] = field(default_factory=list)
+    hidden_calls: list[ToolCall] = field(default_factory=list)
+    client_calls: list[ToolCall] = field(default_factory=list)
+
+
+def sort_parts(
+    parts: Iterable[Part],
+    read_call: Callable[[Part], ToolCall | None],
+    options: ReplyOptions,
+    *,
+    cut_off: bool,
+) -> Parts:
+    """With `cut_off`, our calls are dropped, as the model never finished asking."""
+    found = Parts()
+    for part in parts:
+        call = read_call(part)
+        tool = options.hidden_tool(call.name) if call else None
+        if call is None or tool is None:
+            found.replayed.append(part)
+            found.visible.append(part)
+            found.client_calls += [call] if call else []
+        elif not cut_off:
+            found.replayed.append(part)
+            found.hidden_calls.append(replace(call, name=tool))
+    return found
+
+
+def named_event(fields: Part) -> bytes:
+    """Anthropic's SDK drops an event that has no name."""
+    return b"event: %b\n%b" % (fields["type"].encode(), sse.encode(exact_json.dump(fields)))
+
+
+def error_message(body: bytes) -> str:
+    error = exact_json.load_object(body).get("error")
+    return exact_json.as_text(error.get("message") if isinstance(error, dict) else error) or to_text(body)
+
+
+def paragraph_break(before: str, after: str) -> str:
+    """What goes between two rounds' texts, so that their sentences don't run together."""
+    return "\n\n" if before.endswith((".", ":", "!", "?")) and after[:1].strip() else ""
+
+
+def reply_too_large(limit: int) -> ProxyError:
+    message = f"The upstream's reply is larger than {limit:,} bytes. If expected, raise --max-body."
+    return ProxyError(502, "upstream_reply_too_large", message)
+
+
+def cut_stream() -> ProxyError:
+    return ProxyError(502, "upstream_cut_stream", "The upstream closed the stream before the reply ended.")
+
+
+def not_a_reply(body: bytes) -> ProxyError:
+    message = f"After a retrieval, the upstream sent no reply, but: {error_message(body)[:2000]}"
+    return ProxyError(502, "hidden_round_failed", message)

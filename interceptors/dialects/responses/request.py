@@ -1,0 +1,128 @@
+"""A Responses request. One reply of the model's is a run of items: reasoning, text and calls."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict
+
+from interceptors import exact_json
+from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
+from interceptors.dialects.json_request import JsonRequest, definition_in, unmarked
+from interceptors.dialects.reading import Part
+from interceptors.dialects.responses import wire
+from interceptors.exact_json import as_count, as_list, as_object, as_text
+
+_ROLES = {"assistant": Role.ASSISTANT, "system": Role.SYSTEM, "developer": Role.SYSTEM}
+_HELD_BY_THE_SERVER = ("previous_response_id", "conversation", "background")
+
+
+class ResponsesRequest(JsonRequest):
+    history_field = "input"
+
+    def __init__(self, fields: Mapping[str, bytes]) -> None:
+        super().__init__(fields)
+        items = self._history()
+        roles = [*map(_role_of, items)]
+        starts = [n for n, role in enumerate(roles) if not (n and role is roles[n - 1] is Role.ASSISTANT)]
+        self._spans = [
+            range(start, end) for start, end in zip(starts, [*starts[1:], len(items)], strict=False)
+        ]
+        self.messages = [
+            _read_message(span.start, roles[span.start], items[span.start : span.stop])
+            for span in self._spans
+        ]
+        self.messages.append(Message(Role.SYSTEM, as_text(self._field("instructions"))))
+        self.max_tokens = as_count(self._field("max_output_tokens")) or None
+        self.allows_hidden_rounds = not any(map(self._field, _HELD_BY_THE_SERVER))
+
+    def lift_output_cap(self) -> None:
+        self.set_fields({"max_output_tokens": None})
+
+    def own_reply(self, text: str) -> OwnReply:
+        return wire.own_reply(self.model, text, streamed=self.streamed)
+
+    def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
+        # A server that stores nothing refuses a reasoning item that is no more than an id.
+        stored = self._field("store") is not False
+        items = [
+            item
+            for item in reply.turn["output"]
+            if stored
+            or item.get("type") != "reasoning"
+            or item.get("encrypted_content")
+            or item.get("content")
+        ]
+        items += [
+            {"type": "function_call_output", "call_id": call.id, "output": answer}
+            for call, answer in zip(reply.hidden_calls, answers, strict=True)
+        ]
+        return [*map(exact_json.dump, items)]
+
+    def _split_history(self) -> list[bytes]:
+        given = self._fields.get("input", b"[]")
+        return (
+            [b'{"role":"user","content":%b}' % given] if given.startswith(b'"') else exact_json.items(given)
+        )
+
+    def _name_of(self, tool: Part) -> str:
+        return as_text(tool.get("name") or tool.get("type"))
+
+    def _read_tool(self, tool: Part) -> ToolDefinition | None:
+        return (
+            definition_in(tool) if tool.get("type") == "function" and not tool.get("defer_loading") else None
+        )
+
+    def _write_tool(self, tool: ToolDefinition) -> Part:
+        return {
+            "type": "function",
+            **asdict(tool),
+            "strict": False,
+        }  # strict would make every parameter required
+
+    def _merge(
+        self, rounds: Sequence[bytes], _delivered: Sequence[bytes], results: Sequence[bytes]
+    ) -> list[bytes]:
+        items = [*map(exact_json.load_object, rounds)]
+        end = max((n + 1 for n, item in enumerate(items) if _role_of(item) is not Role.TOOL), default=0)
+        if end == len(rounds):
+            return [*rounds, *results]
+        # Many chat templates pair results with calls by position alone.
+        order = {as_text(item.get("call_id")): n for n, item in enumerate(items[:end])}
+        following = sorted(
+            [*rounds[end:], *results],
+            key=lambda raw: order.get(as_text(exact_json.load_object(raw).get("call_id")), end),
+        )
+        return [*rounds[:end], *following]
+
+
+def _role_of(item: Part) -> Role:
+    kind = as_text(item.get("type"))
+    if kind.endswith("_call_output"):
+        return Role.TOOL
+    if kind == "reasoning" or kind.endswith(("_call", "_list_tools", "_approval_request")):
+        return Role.ASSISTANT
+    return _ROLES.get(as_text(item.get("role")), Role.USER)
+
+
+def _read_message(index: int, role: Role, items: list[Part]) -> Message:
+    item = items[0]
+    if role is Role.ASSISTANT:
+        return Message(role, wire.text_of(items), [call for each in items if (call := wire.read_call(each))])
+    parts = [*map(as_object, as_list(item.get("output" if role is Role.TOOL else "content")))]
+    others = [unmarked(part) for part in parts if not ("text" in part or "stdout" in part)]
+    if role is not Role.TOOL:
+        return Message(role, wire.text_of(items), attachments=others if "role" in item else [unmarked(item)])
+    call_id = as_text(item.get("call_id") or item.get("id"))
+    results = [
+        ToolResult((index, "output", *path), call_id, "", text) for path, text in _texts(item.get("output"))
+    ]
+    return Message(role, results=results, attachments=others)
+
+
+def _texts(output: object) -> Iterator[tuple[tuple[int | str, ...], str]]:
+    if isinstance(output, str):
+        yield (), output
+    for number, part in enumerate(map(as_object, as_list(output))):
+        yield from (
+            ((number, name), part[name])
+            for name in ("text", "stdout", "stderr")
+            if isinstance(part.get(name), str)
+        )

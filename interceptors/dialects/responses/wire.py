@@ -1,0 +1,89 @@
+"""The pieces of Responses that requests and replies have in common."""
+
+import time
+import uuid
+from collections.abc import Iterable
+
+from interceptors import exact_json
+from interceptors.dialects.base import OwnReply, ToolCall, Usage
+from interceptors.dialects.reading import Part, named_event
+from interceptors.exact_json import as_count, as_list, as_object, as_text
+from storage.text import to_text
+
+
+def read_call(item: Part) -> ToolCall | None:
+    """Any call that the client must answer. Those of built-in tools go by their type."""
+    kind = as_text(item.get("type"))
+    if not (kind.endswith("_call") and "call_id" in item):
+        return None
+    given = next((item[name] for name in ("arguments", "input", "action", "operation") if name in item), "")
+    name = as_text(item.get("name")) or kind.removesuffix("_call")
+    return ToolCall(
+        as_text(item["call_id"]), name, given if isinstance(given, str) else to_text(exact_json.dump(given))
+    )
+
+
+def read_function_call(item: Part) -> ToolCall | None:
+    """Ours can be no other kind. A tool in a namespace is not listed by its own name."""
+    return read_call(item) if item.get("type") == "function_call" and not item.get("namespace") else None
+
+
+def text_of(items: Iterable[Part]) -> str:
+    contents = (item.get("content") for item in items if item.get("type", "message") == "message")
+    return "".join(
+        as_text(content) or "".join(as_text(as_object(part).get("text")) for part in as_list(content))
+        for content in contents
+    )
+
+
+def read_usage(response: Part) -> Usage:
+    usage = as_object(response.get("usage"))
+    cached = as_object(usage.get("input_tokens_details")).get("cached_tokens")
+    return Usage(
+        as_count(usage.get("input_tokens")),
+        as_count(cached),
+        as_count(usage.get("output_tokens")),
+        as_count(as_object(usage.get("output_tokens_details")).get("reasoning_tokens")),
+        reports_cache=cached is not None,
+    )
+
+
+def own_reply(model: str, text: str, *, streamed: bool) -> OwnReply:
+    part = {"type": "output_text", "text": text, "annotations": []}
+    item: Part = {
+        "id": f"msg_{uuid.uuid4().hex}",
+        "type": "message",
+        "role": "assistant",
+        "status": "completed",
+        "content": [part],
+    }
+    details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
+    response = {
+        "id": f"resp_{uuid.uuid4().hex}",
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": model,
+        "status": "completed",
+        "output": [item],
+        "tools": [],
+        "tool_choice": "auto",
+        "parallel_tool_calls": True,
+        "usage": {"input_tokens": 0, "output_tokens": 0, "total_tokens": 0, **details},
+    }
+    if not streamed:
+        return OwnReply("application/json", exact_json.dump(response))
+    place = {"output_index": 0, "item_id": item["id"], "content_index": 0}
+    events: dict[str, Part] = {
+        "created": {"response": response | {"status": "in_progress", "output": [], "usage": None}},
+        "output_item.added": {"output_index": 0, "item": item | {"status": "in_progress", "content": []}},
+        "content_part.added": place | {"part": part | {"text": ""}},
+        "output_text.delta": place | {"delta": text, "logprobs": []},
+        "output_text.done": place | {"text": text, "logprobs": []},
+        "content_part.done": place | {"part": part},
+        "output_item.done": {"output_index": 0, "item": item},
+        "completed": {"response": response},
+    }
+    numbered = (
+        {"type": f"response.{name}", "sequence_number": n, **events[name]} for n, name in enumerate(events)
+    )
+    return OwnReply("text/event-stream", b"".join(map(named_event, numbered)))
