@@ -27,6 +27,7 @@ from proxy.routes.console import ConsoleRoutes
 from proxy.routes.insight import InsightRoutes
 from proxy.routes.mcp import McpRoutes
 from proxy.routes.operations import OperationRoutes
+from proxy.routes.plugin import PluginRoutes
 from proxy.services import Services
 from proxy.settings import Settings
 from proxy.telemetry.conversations import Conversations
@@ -123,6 +124,7 @@ class Server:
         app = web.Application()
         for routes in (OperationRoutes, ArtifactRoutes, McpRoutes, ConsoleRoutes, InsightRoutes, AdminRoutes):
             app.add_routes(routes(services).table())
+        app.add_routes(PluginRoutes(services).table())
         app.router.add_route("*", "/{path:(?s:.*)}", Pipeline(services).handle)
         app.on_response_prepare.append(self._add_cors_headers)
         return app

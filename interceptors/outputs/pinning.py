@@ -1,22 +1,23 @@
 """Gives each tool result in a request the form that the model first saw it in."""
 
+import contextlib
 import time
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
 from interceptors.digests.recognition import artifacts_named
 from interceptors.history import key
-from interceptors.outputs import wrapper
+from interceptors.outputs import receipts, wrapper
 from interceptors.outputs.protection import real_call
 from interceptors.outputs.settings import OutputSettings
 from interceptors.outputs.shortening import Output, Verdict, judge, original_of
 from interceptors.retrieval.definitions import READ, SEARCH, ToolNames, is_retrieval_tool
 from interceptors.tally import Decision, Interval, NewResult, Retrieval, Tally
 from storage.artifacts import Original
-from storage.errors import StoreError
+from storage.errors import LedgerError, StoreError
 from storage.pins import Pin
 from storage.store import Store
 from storage.text import to_bytes
@@ -144,15 +145,25 @@ class ResultPinner:
 
     def _count(self, occurrence: _Occurrence, verdict: Verdict, judged: Interval) -> None:
         tool, result = occurrence.call.tool, occurrence.result
+        pins, named = self._store.pins, artifacts_named(result.text)
+        counted = new_result(tool, result.call_id, result.size, verdict, judged)
+        counted = replace(counted, just_ran=not occurrence.answered)
+        if named and (opening := wrapper.opening_of(result.text[: wrapper.LONGEST_OPENING])):
+            receipts.mark_untrusted(pins, self._caller, named, opening)
+        if named and (receipt := receipts.receipt_for(pins, self._caller, result.call_id, named)):
+            self._tally.results.append(replace(counted, decision=Decision.DIGESTED, **asdict(receipt)))
         # What was digested or retrieved over MCP was counted there.
-        if verdict.shown or is_retrieval_tool(tool) or not artifacts_named(result.text):
-            counted = new_result(tool, result.call_id, result.size, verdict, judged)
-            self._tally.results.append(replace(counted, just_ran=not occurrence.answered))
+        elif verdict.shown or is_retrieval_tool(tool) or not named:
+            self._tally.results.append(counted)
         if is_retrieval_tool(tool) and not tool.startswith("mcp_"):  # the client declared it, and ran it
-            named = next(iter(artifacts_named(result.text)), None)
+            read = next(iter(named), None)
             self._tally.retrieved_bytes += result.size
             name = READ if tool.endswith(READ) else SEARCH
-            self._tally.retrievals.append(Retrieval(name, result.call_id, "by_client", named, None))
+            self._tally.retrievals.append(Retrieval(name, result.call_id, "by_client", read, None))
+            if read and read not in self._tally.handlers:
+                with contextlib.suppress(LedgerError):
+                    for digest in digests_of(self._store, read)[:1]:
+                        self._tally.handlers[read] = digest.handler or "none"
 
 
 def new_result(tool: str, call_id: str, size: int, verdict: Verdict, judged: Interval) -> NewResult:

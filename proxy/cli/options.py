@@ -10,6 +10,7 @@ import platformdirs
 from interceptors.outputs.settings import MIN_BUDGET, Mode, OutputSettings
 from interceptors.routing import Upstream
 from proxy import units
+from proxy.settings import DEFAULT_PORT
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -57,6 +58,36 @@ def data(command: Command) -> Command:
         metavar="DIR",
         help="Where artifacts and the ledger live.",
     )(command)
+
+
+def hermes_home(command: Command) -> Command:
+    return click.option(
+        "--hermes-home",
+        "--home",
+        "home",
+        envvar="HERMES_HOME",
+        type=click.Path(path_type=Path, readable=False),
+        callback=lambda _context, _option, path: path.expanduser().absolute(),
+        default="~/.hermes",
+        show_default="HERMES_HOME, or ~/.hermes",
+        metavar="DIR",
+        help="The folder with Hermes's config.yaml.",
+    )(command)
+
+
+def proxy_address(command: Command) -> Command:
+    """Gives `url` and `port`, for `address_from`."""
+    url = setting(
+        "--url",
+        type=Parsed("url", lambda url: str(Upstream.parse("", url)).removesuffix("/v1")),
+        help="Where Toolweir listens. By default, the address that setup last used, or port 8790 here.",
+    )
+    port = setting("--port", type=click.IntRange(1, 65535), metavar="N", help="The same, for this machine.")
+    return url(port(command))
+
+
+def address_from(url: str | None, port: int | None, remembered: str | None) -> str:
+    return url or (None if port else remembered) or f"http://127.0.0.1:{port or DEFAULT_PORT}"
 
 
 def outputs(command: Command) -> Command:

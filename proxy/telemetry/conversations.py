@@ -14,6 +14,8 @@ from storage.records import Thread
 # More than are ever under way. The ledger has the others.
 _REMEMBERED_REPLIES = 8192
 _KEY_BYTES = 12
+# The Hermes plugin names a turn's trace but exports no span, so the root and the sampling are ours.
+_PLUGIN_STATE = "toolweir=root"
 
 
 class Conversations:
@@ -33,6 +35,8 @@ class Conversations:
             call.conversation = "conv_" + key(call.caller_name, session).hex()[:16]
         else:
             call.conversation = previous.conversation if previous else f"conv_{trace.span_id}"
+        if call.request.headers.get("tracestate") == _PLUGIN_STATE:
+            trace.parent_id, trace.caller_sampled = "", None
         if previous and not call.turn.opens_turn and trace.caller_sampled is None:
             trace.trace_id, trace.parent_id = previous.trace_id, previous.root_span
 

@@ -8,6 +8,7 @@ from interceptors.retrieval.offer import OUR_TOOLS_BYTES
 from interceptors.tally import Decision, NewResult, Tally
 from proxy import credentials
 from proxy.call import SESSION_HEADER, Call
+from proxy.telemetry import durations
 from proxy.telemetry.estimates import Scale
 from storage.records import CallRecord, ResultRecord
 
@@ -84,7 +85,15 @@ def tool_seconds(call: Call) -> float | None:
     return None
 
 
+def measured_seconds(call: Call, result: NewResult) -> float | None:
+    """The tool's own time. The gap also holds the client's work, and any tools that ran beside it."""
+    return durations.reported_in(call.request.headers).get(result.call_id) if result.just_ran else None
+
+
 def result_record(call: Call, result: NewResult, scale: Scale) -> ResultRecord:
+    seconds = measured_seconds(call, result)
+    if seconds is None and result.just_ran:
+        seconds = tool_seconds(call)
     return ResultRecord(
         started=call.started,
         conversation=call.conversation,
@@ -97,7 +106,7 @@ def result_record(call: Call, result: NewResult, scale: Scale) -> ResultRecord:
         tokens=scale.of_tool_output(result.size),
         shown_tokens=scale.of_tool_output(result.shown_size),
         possible_tokens=scale.of_tool_output(result.shown_size - result.possible_size),
-        seconds=tool_seconds(call) if result.just_ran else None,
+        seconds=seconds,
     )
 
 

@@ -16,7 +16,7 @@ from interceptors.policy.operations import Operation
 from interceptors.routing import Kind, Upstream
 from interceptors.tally import Decision, Interval
 from proxy.call import Call, Outcome, Round
-from proxy.telemetry.entries import keyless
+from proxy.telemetry.entries import keyless, measured_seconds
 from proxy.telemetry.trace_context import new_span_id
 from storage.records import CallRecord, Entry
 from storage.text import to_column, to_text
@@ -231,7 +231,8 @@ def _result_spans(call: Call, entry: Entry) -> Iterator[Span]:
             "toolweir.artifact.id": result.artifact_id,
         }
         if record.seconds is not None:  # it ran between two calls, so it stands beside them
-            attributes = _tool_attributes(result.tool, result.call_id) | sizes | {"toolweir.derived": True}
+            derived = {"toolweir.derived": measured_seconds(call, result) is None}
+            attributes = _tool_attributes(result.tool, result.call_id) | sizes | derived
             ran, ids = (
                 Interval(call.started - record.seconds, call.started),
                 (new_span_id(), call.trace.parent_id),

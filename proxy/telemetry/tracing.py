@@ -20,7 +20,7 @@ class Tracing:
     def __init__(self, metrics: Metrics) -> None:
         self._collector: Collector | None = None
         self._with_content = _variable(_CAPTURE) in ("span_only", "span_and_event", "true")
-        if protocol := _protocol():
+        if protocol := export_protocol():
             try:
                 from proxy.telemetry.otlp import Collector as Otlp
 
@@ -54,7 +54,7 @@ def _variable(*names: str) -> str:
     return next(filter(None, (os.environ.get(name, "").strip().lower() for name in names)), "")
 
 
-def _protocol() -> str | None:
+def export_protocol() -> str | None:
     exporters = {name.strip() for name in _variable("OTEL_TRACES_EXPORTER").split(",")} - {""}
     has_endpoint = _variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
     if exporters - {"otlp", "none"}:

@@ -8,6 +8,8 @@ import time
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
+from tests.support.cli import toolweir
+
 
 class Hermes:
     def __init__(self, folder, base_url, api_key="none", **config):
@@ -44,6 +46,12 @@ class Hermes:
             "HERMES_HOME": str(self.home),
             "TMPDIR": str(folder / "tmp"),
         }
+
+    def set_up(self, url, *flags):
+        """Runs `toolweir setup hermes` on this home, for the proxy at `url`. Returns what it printed."""
+        done = toolweir("setup", "hermes", "--hermes-home", self.home, "--url", url, "--yes", *flags)
+        assert done.returncode == 0, done.err
+        return done.out
 
     async def start(self, *arguments, output=asyncio.subprocess.PIPE):
         return await asyncio.create_subprocess_exec(

@@ -1,0 +1,100 @@
+"""`toolweir setup`."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+import click
+
+from interceptors.routing import is_loopback
+from proxy.cli import options
+from proxy.cli.terminal import printable
+from proxy.settings import DEFAULT_PORT
+
+if TYPE_CHECKING:
+    from proxy.hermes.plans import Plan
+
+_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise ValueError("expected a variable's name, such as EMILY_KEY, and not the key itself")
+    return name
+
+
+@click.group()
+def setup() -> None:
+    """Point an agent at Toolweir."""
+
+
+@setup.command()
+@options.hermes_home
+@options.proxy_address
+@click.option(
+    "--key-env",
+    type=options.Parsed("name", _variable_name),
+    help="The variable with Hermes's key as a caller, if the policy has callers.",
+)
+@click.option("--yes", "-y", is_flag=True, help="Don't ask. Nor is a script asked, which has no terminal.")
+@click.option("--dry-run", is_flag=True, help="Show the change, and write nothing.")
+@click.option("--undo", is_flag=True, help="Take the change back, and keep your later edits.")
+def hermes(
+    home: Path, url: str | None, port: int | None, key_env: str | None, yes: bool, dry_run: bool, undo: bool
+) -> None:
+    """Send Hermes's model calls through Toolweir, and install the plugin."""
+    from proxy.hermes import plans
+    from proxy.hermes.config import Config, ConfigError
+    from proxy.hermes.home import Home
+
+    if not home.is_dir():
+        raise click.ClickException(f"there is no Hermes home at {home}; run Hermes once, or set HERMES_HOME")
+    files = Home(home)
+    url = options.address_from(url, port, files.plugin_settings.get("url"))
+    try:
+        config = Config(files.config)
+        plan = plans.undoing(files, config) if undo else plans.setting_up(files, config, url, key_env)
+        _show(plan)
+        if not (plan.changes_config or plan.changes_plugin):
+            click.echo("There is nothing to undo." if undo else "Hermes is already set up.")
+        elif dry_run:
+            click.echo("This was a dry run, so nothing is changed.")
+        elif yes or not sys.stdin.isatty() or click.confirm("Apply this?"):
+            if backup := plan.carry_out():
+                click.echo(printable(f"The config as it was is in {backup}"))
+            click.echo("Done. Restart Hermes if it is running.")
+        else:
+            raise click.ClickException("nothing is changed")
+    except ConfigError as error:
+        raise click.ClickException(f"{error}. Nothing is changed; mend it and run this again") from error
+    except OSError as error:
+        raise click.ClickException(f"can't write in {home}: {error.strerror}. The config is whole") from error
+    if not undo:
+        click.echo(printable(_next_steps(url, plan.record.upstream)))
+
+
+def _show(plan: "Plan") -> None:
+    from proxy.hermes import masking
+
+    if plan.changes_config:
+        for line in masking.diff(str(plan.config.path), plan.config.text, plan.text, plan.config.values):
+            click.secho(printable(line), fg=_COLOURS[line[0]])
+    if plan.changes_plugin:
+        verb = "Remove" if plan.plugin_settings is None else "Install"
+        click.echo(printable(f"{verb} the plugin: {plan.home.plugin}"))
+    for note in plan.notes:
+        click.echo(printable(f"Note: {note}"))
+
+
+def _next_steps(url: str, upstream: str) -> str:
+    from proxy.hermes.masking import masked
+
+    address = urlsplit(url)
+    if not is_loopback(address.hostname or ""):
+        return f"Hermes needs Toolweir at {url}. Check with:\n  toolweir doctor"
+    port = "" if address.port in (None, DEFAULT_PORT) else f" --port {address.port}"
+    server = shlex.quote(masked(upstream)) if upstream else "YOUR_MODEL_SERVER_URL"
+    return f"Start the proxy, then check it:\n  toolweir serve --upstream {server}{port}\n  toolweir doctor"

@@ -1,0 +1,83 @@
+"""/plugin: what the Hermes plugin calls, with the key that Hermes sends to models."""
+
+from dataclasses import asdict
+
+from aiohttp import web
+
+from interceptors import exact_json
+from interceptors.dialects.base import ToolCall
+from interceptors.errors import ProxyError
+from interceptors.outputs import handover
+from interceptors.outputs.shortening import Output
+from interceptors.retrieval.definitions import READ, SEARCH
+from proxy.bodies import read_body
+from proxy.call import Call
+from proxy.downstream import json_response
+from proxy.routes import Access, grantee, guarded
+from proxy.services import Services
+
+
+class PluginRoutes:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._store = services.store
+        self._pools = services.pools
+
+    def table(self) -> list[web.RouteDef]:
+        return guarded(
+            self._services,
+            Access.CALLER,
+            get={"/plugin": self._greet},
+            post={"/plugin/results": self._take, "/plugin/retrieve": self._retrieve},
+            any={"/plugin/{rest:.*}": self._no_such_route},  # a later plugin's output must not go upstream
+        )
+
+    async def _greet(self, call: Call) -> web.Response:
+        assert call.caller is not None
+        policy, outputs = call.policy, call.policy.outputs
+        names = call.caller.routes if policy.callers else policy.upstreams
+        return json_response(
+            {
+                "protocol": handover.PROTOCOL,
+                "mode": outputs.mode,
+                "threshold": outputs.least_threshold if outputs.mode.stores else None,
+                "upstreams": {name: each.kind for name, each in policy.upstreams.items() if name in names},
+            }
+        )
+
+    async def _take(self, call: Call) -> web.Response:
+        with self._services.admission.place(call):
+            fields = await self._read(call, "tool", "result")
+            made = ToolCall(fields.get("call_id", ""), fields["tool"], fields.get("arguments", ""))
+            output = Output(fields["result"], made, fields.get("request", ""))
+            handled = await self._pools.calls.run(
+                handover.hand_over, output, call.caller_name, call.policy.outputs, self._store
+            )
+        return _exact_response(asdict(handled))
+
+    async def _retrieve(self, call: Call) -> web.Response:
+        with self._services.admission.place(call):
+            fields = await self._read(call, "tool", "arguments")
+            if fields["tool"] not in (READ, SEARCH):
+                raise ProxyError(400, "bad_body", f"tool must be {READ} or {SEARCH}.")
+            made = ToolCall("", fields["tool"], fields["arguments"])
+            text = await self._pools.retrieval.run(
+                handover.retrieve, made, call.caller_name, grantee(call), self._store
+            )
+        return _exact_response({"text": text})
+
+    async def _no_such_route(self, _call: Call) -> web.Response:
+        raise ProxyError(404, "no_such_route", "There is no such plugin route. Run toolweir setup hermes.")
+
+    async def _read(self, call: Call, *required: str) -> dict[str, str]:
+        body = await read_body(call.request, self._services.limits.max_body, self._pools.calls)
+        given = await self._pools.calls.run(exact_json.load_object, body.plain or b"")
+        fields = {name: value for name, value in given.items() if isinstance(value, str)}
+        if not all(name in fields for name in required):
+            raise ProxyError(400, "bad_body", f"Send a JSON object with {' and '.join(required)} as strings.")
+        return fields
+
+
+def _exact_response(fields: dict[str, object]) -> web.Response:
+    """Output can hold half a surrogate pair."""
+    return web.Response(body=exact_json.dump(fields), content_type="application/json")
