@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 import runpy
 from dataclasses import asdict
 
@@ -17,6 +18,7 @@ from tests.support.chat import (
     ERROR_LINE,
     WRAPPER,
     call,
+    calls,
     chat,
     envelope,
     id_in,
@@ -25,9 +27,10 @@ from tests.support.chat import (
     results_in,
     tool_turn,
 )
+from tests.support.collector import Collector
 from tests.support.model import responding
 from tests.support.policy import key_of
-from tests.support.proxy import free_port
+from tests.support.proxy import free_port, until
 
 RESULT = envelope(BIG)
 HUGE = envelope(BIG * 3)
@@ -100,9 +103,34 @@ def test_the_plugin_and_the_proxy_agree(host):
 
 
 async def test_the_digest_knows_what_the_user_asked(host):
-    assert "build/617.o" not in await host.ran(RESULT)
-    host.hooks["pre_llm_call"](session_id="s1", user_message=[{"text": "Was `build/617.o` built?"}])
-    assert "build/617.o" in await host.ran(RESULT)
+    dice = random.Random(1)
+    lines = [" ".join("".join(dice.choices("ghjklmnpq", k=6)) for _ in range(5)) for _ in range(800)]
+    lines[400] = "the quokka driver was left out"
+    result = envelope("\n".join(lines))
+    assert lines[400] not in await host.ran(result)
+    host.hooks["pre_llm_call"](session_id="s1", user_message=[{"text": "Is quokka built?"}])
+    assert lines[400] in await host.ran(result)
+
+
+async def test_a_turns_trace_has_a_root_and_the_measured_duration(start, model, tmp_path, monkeypatch):
+    collector, made = Collector(), call("terminal", "call_1", command="make")
+    async with collector.running() as variables:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        proxy = await start()
+        host = Host(tmp_path, proxy.url)
+        model.will(calls(made))
+        await proxy.send(chat(), headers=host.headers(proxy.url))
+        turns = [{"role": "assistant", "tool_calls": [made]}, result_of(made, await host.ran(RESULT))]
+        await proxy.send(chat(*turns), headers=host.headers(proxy.url))
+        await until(lambda: collector.named("execute_tool terminal"))
+
+    first, second = collector.named("POST /v1/chat/completions")
+    assert first.trace == second.trace == host.headers(proxy.url)["traceparent"].split("-")[1]
+    assert (first.parent, second.parent) == ("", first.id)
+    (tool,) = collector.named("execute_tool terminal")
+    assert (tool.ended - tool.started) / 1e9 == pytest.approx(4.25, abs=0.001)
+    assert not tool.attributes["toolweir.derived"]
 
 
 @pytest.mark.parametrize(("mode", "status"), [("telemetry", 404), ("advisory", 200)])
