@@ -15,7 +15,7 @@ from aiohttp import web
 from interceptors.policy.brakes import Brakes
 from interceptors.policy.model import Policy
 from interceptors.routing import is_loopback
-from proxy import cors
+from proxy import cors, tunnel
 from proxy.admission import Admission
 from proxy.headers import MAX_HEADER_BYTES
 from proxy.pipeline import Pipeline
@@ -96,6 +96,7 @@ class Server:
             )
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
+            stack.push_async_callback(tunnel.close_all, self.admission.open_calls)
             await self._listen(runner)
             for work in (self._keep_up(), self.policy.follow()):
                 stack.callback(asyncio.create_task(work).cancel)

@@ -137,7 +137,7 @@ class Tiering:
 
 def prompt_tokens(call: Call, services: Services) -> int:
     """What the server counted last time, where it said, and an estimate for what has been added since."""
-    scale, prompt, before = services.recorder._calibration.scale_after(call), call.tally.prompt, call.previous
+    scale, prompt, before = services.recorder.calibration.scale_after(call), call.tally.prompt, call.previous
     if not (before and before.prompt_tokens):
         return scale.of_tool_output(prompt.tool_output) + scale.of_text(prompt.total - prompt.tool_output)
     tool_output = prompt.tool_output - before.tool_output_bytes

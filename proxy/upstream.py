@@ -21,6 +21,7 @@ from proxy import credentials
 from proxy import headers as header_rules
 from proxy.call import Call
 from proxy.settings import Limits
+from proxy.telemetry import durations
 
 # Many model servers close an idle connection after 5 s. A POST that met that close could not be retried.
 _IDLE_CONNECTION_SECONDS = 4
@@ -268,7 +269,7 @@ def _masked(data: bytes, secrets: Sequence[str]) -> bytes:
 
 
 def _headers_for(call: Call, key: str | None, reads_reply: bool) -> CIMultiDict[str]:
-    dropped = [*header_rules.OF_THE_CLIENT_CONNECTION]
+    dropped = [*header_rules.OF_THE_CLIENT_CONNECTION, durations.HEADER.lower()]
     dropped += header_rules.OF_THE_EXACT_BYTES if call.edited_body is not None else ()
     dropped += header_rules.METHOD_OVERRIDES if call.policy.callers else ()
     dropped += (

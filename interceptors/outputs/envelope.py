@@ -24,6 +24,7 @@ _TRAILING_TEXT = re.compile(
 _SMALL_BYTES = 600
 _MAX_SMALL_FIELDS_BYTES = 2000
 _SHORT_FIELD_BYTES = 100
+_LONGEST_NOTE = 2000
 _MAX_SECTIONS = 8
 _EXIT_CODES = ("exit_code", "exitCode", "returncode")
 
@@ -98,7 +99,9 @@ def _open_json(opening: str, payload: str, closing: str) -> Envelope:
         raise ValueError("not JSON")
     end = exact_json.value_end(payload, start)
     trailing = payload[end:]
-    if not _TRAILING_TEXT.match(trailing) and (len(trailing) > end or _starts_with_json(trailing)):
+    if not _TRAILING_TEXT.match(trailing) and (
+        len(trailing) > min(end, _LONGEST_NOTE) or _starts_with_json(trailing)
+    ):
         raise ValueError("the JSON is only the first line of the text")
 
     raw = to_bytes(payload[start:end])

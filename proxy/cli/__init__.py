@@ -9,15 +9,17 @@ from proxy.cli.artifacts import artifacts
 from proxy.cli.demo import demo
 from proxy.cli.digest import digest
 from proxy.cli.doctor import doctor
+from proxy.cli.evals import evals
 from proxy.cli.policy import policy
 from proxy.cli.report import report
+from proxy.cli.review import review
 from proxy.cli.serve import serve
 from proxy.cli.setup import setup
 from proxy.cli.terminal import printable
 
 
 @click.group(
-    commands=[serve, demo, digest, artifacts, policy, report, setup, doctor],
+    commands=[serve, demo, digest, artifacts, policy, report, evals, review, setup, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="toolweir", message="toolweir %(version)s")

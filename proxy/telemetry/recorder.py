@@ -29,14 +29,14 @@ class Recorder:
         self._tracing = tracing
         self._calls = calls
         self._brakes = brakes
-        self._calibration = Calibration()
+        self.calibration = Calibration()
         self._tool_lists: Recent[int, float] = Recent(_REMEMBERED_TOOL_LISTS)
         self._flushing = threading.Lock()
         self._waiting: deque[Entry] = deque(maxlen=_MAX_WAITING)
 
     def record(self, call: Call) -> None:
         try:
-            scale = self._calibration.scale_after(call)
+            scale = self.calibration.scale_after(call)
             record = entries.record_of(call, scale)
             results = [entries.result_record(call, result, scale) for result in call.tally.results]
             entry = Entry(record, results, call.thread, self._offered_tools(call))

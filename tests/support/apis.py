@@ -92,6 +92,11 @@ class Api:
     def user(self, text):
         return chats.user(text)
 
+    def tool_turn(self, number, output):
+        """A command and its output, as they stand in a history."""
+        made = self.call_entry(f"call_{number}", {"command": f"./import {number}"})
+        return [made, *self.results(Said("", [(f"call_{number}", "terminal")], 0, 0, []), output)]
+
     def tool_names(self, body):
         return [tool.get("function", tool)["name"] for tool in body["tools"]]
 
@@ -143,6 +148,9 @@ class Chat(Api):
         return Said(
             message.content or "", made, got.usage.prompt_tokens, got.usage.completion_tokens, [entry]
         )
+
+    def call_entry(self, call_id, arguments):
+        return {"role": "assistant", "tool_calls": [chats.call("terminal", call_id, **arguments)]}
 
     def results(self, said, text):
         return [{"role": "tool", "tool_call_id": call_id, "content": text} for call_id, _ in said.calls]
@@ -198,6 +206,12 @@ class Ollama(Chat):
         entry = {"role": "assistant", "content": text, "tool_calls": [each.model_dump() for each in calls]}
         made = [(None, each.function.name) for each in calls]
         return Said(text, made, parts[-1].prompt_eval_count or 0, parts[-1].eval_count or 0, [entry])
+
+    def call_entry(self, _call_id, arguments):
+        return {
+            "role": "assistant",
+            "tool_calls": [{"function": {"name": "terminal", "arguments": arguments}}],
+        }
 
     def results(self, said, text):
         return [{"role": "tool", "tool_name": name, "content": text} for _, name in said.calls]
@@ -286,6 +300,10 @@ class Messages(Api):
         read = got.usage.input_tokens + (got.usage.cache_read_input_tokens or 0)
         text = "".join(each.get("text", "") for each in blocks)
         return Said(text, made, read, got.usage.output_tokens, [{"role": "assistant", "content": blocks}])
+
+    def call_entry(self, call_id, arguments):
+        made = {"type": "tool_use", "id": call_id, "name": "terminal", "input": arguments}
+        return {"role": "assistant", "content": [made]}
 
     def results(self, said, text):
         content = [{"type": "text", "text": text}]
@@ -402,6 +420,14 @@ class Responses(Api):
         return [
             {"type": "function_call_output", "call_id": call_id, "output": text} for call_id, _ in said.calls
         ]
+
+    def call_entry(self, call_id, arguments):
+        return {
+            "type": "function_call",
+            "call_id": call_id,
+            "name": "terminal",
+            "arguments": json.dumps(arguments),
+        }
 
     def results_in(self, body):
         return [each["output"] for each in body["input"] if each.get("type") == "function_call_output"]

@@ -114,9 +114,11 @@ class Network:
         servers = (self.model, self.frontier, self.agent)
         before = [len(server.seen) for server in servers]
         response = await self.call(*arguments, **headers)
-        assert (response.status, response.value["error"]["code"]) == (status, code), response.data
+        error = response.value["error"]
+        error = error if isinstance(error, dict) else response.value | {"message": error}  # Ollama's shape
+        assert (response.status, error["code"]) == (status, code), response.data
         assert [len(server.seen) for server in servers] == before
-        return response.value["error"]["message"]
+        return error["message"]
 
     async def calls(self, query=""):
         return (await self.call("operator", f"/admin/calls?{query}")).value["items"]
