@@ -5,19 +5,28 @@ import contextlib
 import logging
 import resource
 import signal
+from typing import TYPE_CHECKING
 
 import uvloop
 from prometheus_client import disable_created_metrics
 
-from proxy.server import Server
+from proxy.capture import lacking
+from proxy.server import Server, StartError
 from proxy.settings import Settings
+
+if TYPE_CHECKING:
+    from proxy.capture.listener import Capture
 
 log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings) -> None:
+    """Raises StartError."""
+    captures = settings.capture_port is not None
+    if captures and (advice := lacking()):
+        raise StartError(advice)
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    _allow_descriptors(2 * settings.limits.max_calls + 256)
+    _allow_descriptors((4 if captures else 2) * settings.limits.max_calls + 256)
     uvloop.run(_serve(settings))
 
 
@@ -31,7 +40,7 @@ def stop_signals() -> asyncio.Queue[None]:
 
 async def _serve(settings: Settings) -> None:
     signals = stop_signals()
-    async with Server(settings).running() as server:
+    async with Server(settings).running() as server, _capturing(settings, server) as capture:
         reloads: set[asyncio.Task[None]] = set()
 
         def reload() -> None:
@@ -44,7 +53,12 @@ async def _serve(settings: Settings) -> None:
         upstreams = ", ".join(upstream.label for upstream in policy.upstreams.values())
         log.info("Toolweir is at %s/v1, in front of %s", server.url, upstreams)
         log.info("mode %s, data in %s", policy.outputs.mode, settings.data)
+        if capture:
+            log.info("capturing at http://%s", capture.place)
+            print(capture.exports(), flush=True)
         await signals.get()
+        if capture:
+            capture.stop_accepting()
         if open_calls := server.admission.in_flight:
             log.info("waiting for %d open call(s); signal again to stop at once", open_calls)
         waits = [asyncio.create_task(server.drain()), asyncio.create_task(signals.get())]
@@ -53,8 +67,18 @@ async def _serve(settings: Settings) -> None:
             task.cancel()
 
 
+def _capturing(
+    settings: Settings, server: Server
+) -> contextlib.AbstractAsyncContextManager["Capture | None"]:
+    if settings.capture_port is None:
+        return contextlib.nullcontext()
+    from proxy.capture.listener import Capture  # mitmproxy is an extra, and slow to import
+
+    return Capture(settings, server.url, server.policy, server._metrics).running()
+
+
 def _allow_descriptors(wanted: int) -> None:
-    """Each call holds two sockets, and the usual soft limit is 256 or 1,024."""
+    """Each call holds two sockets, or four if captured, and the usual soft limit is 256 or 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= soft < wanted:
         with contextlib.suppress(ValueError, OSError):

@@ -42,3 +42,4 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = DEFAULT_PORT
     limits: Limits = field(default_factory=Limits)
+    capture_port: int | None = None

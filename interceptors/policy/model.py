@@ -23,6 +23,13 @@ class Capability(enum.StrEnum):
     PROMPTS = "prompts"
 
 
+class OtherHosts(enum.StrEnum):
+    """What capture does with a host that is no upstream."""
+
+    REFUSE = "refuse"
+    TUNNEL = "tunnel"
+
+
 @dataclass(frozen=True, slots=True)
 class RouteLimits:
     concurrent_calls: int | None = None
@@ -90,6 +97,7 @@ class Policy:
     record_tasks: bool = False
     lazy_keep: Patterns | None = None
     """The tools whose schemas stay whole. None while lazy tools are off."""
+    other_hosts: OtherHosts = OtherHosts.REFUSE
 
     @cached_property
     def _by_key(self) -> dict[bytes, Caller]:

@@ -31,6 +31,12 @@ _ALSO_IN_A_POLICY = {name: name for name in ("mode", "threshold", "budget", "max
 @setting(
     "--port", type=click.IntRange(0, 65535), metavar="N", default=DEFAULT_PORT, help="0 picks a free one."
 )
+@setting(
+    "--capture-port",
+    type=click.IntRange(0, 65535),
+    metavar="N",
+    help="Also be an HTTPS_PROXY here, for programs whose URL is built in. Needs the extra `capture`.",
+)
 @options.data
 @options.outputs
 @options.retention
@@ -94,6 +100,7 @@ def serve(
             idle_seconds=given["idle_timeout"],
             drain_seconds=given["drain_timeout"],
         ),
+        capture_port=given["capture_port"],
     )
     try:
         logs.configure(log_level, as_json=given["log_format"] == "json")

@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from interceptors.policy.model import Caller, Policy
+from interceptors.policy.model import Caller, OtherHosts, Policy
 from interceptors.policy.operations import capabilities_for
 from interceptors.routing import Kind, Lane, Upstream
 from proxy.policy.document import Document
@@ -107,6 +107,8 @@ def _settings(entries: PolicyFile, policy: Policy) -> Advice:
             ("lazy_tools", "enabled"),
             f"it has no effect in {policy.outputs.mode} mode, which changes no request",
         )
+    if policy.other_hosts is OtherHosts.TUNNEL and policy.callers:
+        yield ("capture", "other_hosts"), "every caller can reach other hosts, with no route and no record"
     for name in ("artifacts", "ledger"):
         if getattr(entries.storage, name):
             yield ("storage", name), "it has no effect in this release, which stores in the data folder"

@@ -59,6 +59,7 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
         ),
         record_tasks=storage.record_tasks,
         lazy_keep=Patterns(entries.lazy_tools.keep) if entries.lazy_tools.enabled else None,
+        other_hosts=entries.capture.other_hosts,
     )
     return Loaded(policy, advice.warnings(document, entries, policy), document)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
 
 from interceptors.outputs.settings import MIN_BUDGET, Mode
-from interceptors.policy.model import Capability
+from interceptors.policy.model import Capability, OtherHosts
 from interceptors.routing import Kind, Lane, Upstream
 from proxy import units
 
@@ -168,6 +168,11 @@ class LazyToolsEntry(Section):
     """The tools that stay whole, with * and ? as wildcards."""
 
 
+class CaptureEntry(Section):
+    other_hosts: OtherHosts = OtherHosts.REFUSE
+    """What --capture-port does with a host that is no upstream: refuse it, or tunnel to it unopened."""
+
+
 class StorageEntry(Section):
     artifacts: str | None = None
     ledger: str | None = None
@@ -196,6 +201,7 @@ class PolicyFile(Section):
     """Web pages that may call Toolweir."""
     outputs: OutputsEntry = Field(default_factory=OutputsEntry)
     lazy_tools: LazyToolsEntry = Field(default_factory=LazyToolsEntry)
+    capture: CaptureEntry = Field(default_factory=CaptureEntry)
     storage: StorageEntry = Field(default_factory=StorageEntry)
 
 

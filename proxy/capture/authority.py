@@ -1,0 +1,60 @@
+# mypy: disable-error-code="import-not-found"
+"""The certificate authority that signs for captured hosts. Only a program that is told of it trusts it."""
+
+import contextlib
+import os
+import re
+import ssl
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import certifi
+from mitmproxy.certs import CertStore
+from mitmproxy.options import CONF_BASENAME
+
+_KEY = f"{CONF_BASENAME}-ca.pem"
+_KEY_BITS = 2048
+_PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Authority:
+    folder: Path
+
+    @property
+    def certificate(self) -> Path:
+        return self.folder / "ca.pem"
+
+    @property
+    def bundle(self) -> Path:
+        """Ours and the usual roots, since most variables replace a program's roots rather than add one."""
+        return self.folder / "bundle.pem"
+
+    def prepare(self) -> None:
+        """Raises OSError, or ValueError if the key is of no use."""
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.folder.chmod(0o700)
+        key = self.folder / _KEY
+        if not key.exists():
+            self._create(key)
+        key.chmod(0o600)
+        ours = CertStore.from_store(self.folder, CONF_BASENAME, _KEY_BITS).default_ca
+        if ours.has_expired():
+            raise ValueError("expired")
+        roots = Path(ssl.get_default_verify_paths().cafile or certifi.where()).read_bytes()
+        self._write(self.certificate, ours.to_pem())
+        self._write(self.bundle, b"\n".join(dict.fromkeys(_PEM.findall(ours.to_pem() + roots))) + b"\n")
+
+    def _create(self, key: Path) -> None:
+        """Aside, so that a crash leaves no half of a key and mitmproxy's other copies of it are dropped."""
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            CertStore.create_store(Path(scratch), CONF_BASENAME, _KEY_BITS, "Toolweir", "Toolweir capture")
+            with contextlib.suppress(FileExistsError):  # another server on this folder was first
+                os.link(Path(scratch, _KEY), key)
+
+    def _write(self, path: Path, content: bytes) -> None:
+        """A running program may be reading it."""
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(content)
+        draft.replace(path)

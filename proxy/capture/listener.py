@@ -1,0 +1,138 @@
+# mypy: disable-error-code="import-not-found"
+"""The capture port's life: mitmproxy on the server's event loop, behind a socket of our own."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+
+from mitmproxy import connection
+from mitmproxy.addons.next_layer import NextLayer
+from mitmproxy.addons.proxyserver import Proxyserver
+from mitmproxy.addons.tlsconfig import TlsConfig
+from mitmproxy.master import Master
+from mitmproxy.options import Options
+from mitmproxy.proxy.mode_servers import RegularInstance
+
+from proxy.capture import variables
+from proxy.capture.addon import Handover
+from proxy.capture.authority import Authority
+from proxy.capture.targets import Place
+from proxy.policy.live import LivePolicy
+from proxy.server import StartError
+from proxy.settings import Settings
+from proxy.telemetry.metrics import Metrics
+
+_LISTEN_BACKLOG = 2048
+# mitmproxy would cut a call after ten silent minutes. The pipeline has the timeouts, so it gets none.
+_NEVER_SECONDS = 10**9
+# For the end of a reply that has left the pipeline. An endless stream holds up a stop for this long.
+_FLUSH_SECONDS = 2
+_OWN_ADDRESS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+class Capture:
+    def __init__(self, settings: Settings, server_url: str, policy: LivePolicy, metrics: Metrics) -> None:
+        self.authority = Authority(settings.data / "capture")
+        self._settings = settings
+        self._policy = policy
+        self._host = _OWN_ADDRESS.get(settings.host, settings.host)
+        self._server = Place(self._host, Place.of(server_url).port)
+        self._handover = Handover(policy, metrics, self._server, settings.limits.max_body, self._cut)
+        self._writers: dict[object, asyncio.StreamWriter] = {}
+        self._one_closed = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator["Capture"]:
+        """Raises StartError. Leaving the block cuts any connection that is still open."""
+        await self._prepare_authority()
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._embed().done)
+            await self._listen()
+            stack.push_async_callback(self._close)
+            self._policy.on_change.append(self._handover.enforce)
+            stack.callback(self._policy.on_change.remove, self._handover.enforce)
+            yield self
+
+    def exports(self) -> str:
+        authority, with_callers = self.authority, bool(self._policy.current.callers)
+        return variables.exports(
+            self.place, self._server, authority.certificate, authority.bundle, with_callers=with_callers
+        )
+
+    def stop_accepting(self) -> None:
+        """Frees the port for a successor. Open calls go on."""
+        self._handover.draining = True
+        self._listener.close()
+
+    async def _prepare_authority(self) -> None:
+        folder = self.authority.folder
+        try:
+            await asyncio.to_thread(self.authority.prepare)
+        except OSError as error:
+            raise StartError(f"can't keep the capture key in {folder}: {error.strerror}") from error
+        except (ValueError, TypeError) as error:
+            message = f"the capture key is damaged or has expired; delete {folder} to get a new one"
+            raise StartError(message) from error
+
+    def _embed(self) -> Master:
+        """Without `Master.run`, which changes how the whole loop starts tasks, or the stock addons."""
+        # Below this level it narrates each connection, and may quote a request, keys included.
+        logging.getLogger("mitmproxy").setLevel(logging.ERROR)
+        master, manager = Master(Options()), Proxyserver()
+        master.addons.add(manager, self._handover, NextLayer(), TlsConfig())
+        master.options.update(
+            confdir=str(self.authority.folder),
+            connection_strategy="lazy",  # or a CONNECT would dial its host before any request is authorised
+            upstream_cert=False,
+            http2=False,  # the server speaks HTTP/1.1, and mitmproxy would run only five streams at once
+            rawtcp=False,
+            tcp_timeout=_NEVER_SECONDS,
+        )
+        self._mitmproxy = RegularInstance.make("regular", manager)
+        return master
+
+    async def _listen(self) -> None:
+        host, port = self._settings.host, self._settings.capture_port
+        try:
+            self._listener = await asyncio.start_server(self._serve, host, port, backlog=_LISTEN_BACKLOG)
+        except OSError as error:
+            cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such address"
+            message = f"can't listen on {host}:{port}: {cause}; choose another --capture-port"
+            raise StartError(message) from error
+        self.place = Place(self._host, self._listener.sockets[0].getsockname()[1])
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
+        self._writers[ends] = writer
+        try:
+            with contextlib.suppress(OSError):
+                # With no idle timeout, only this notices a program whose machine has gone.
+                writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+                await self._mitmproxy.handle_stream(reader, writer)
+        finally:
+            writer.close()
+            self._writers.pop(ends, None)
+            self._one_closed.set()
+
+    def _cut(self, client: connection.Client) -> None:
+        if writer := self._writers.get((client.peername, client.sockname)):
+            writer.transport.abort()
+
+    async def _close(self) -> None:
+        self.stop_accepting()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._handover.replies_relayed(), _FLUSH_SECONDS)
+        # mitmproxy writes a reply's last bytes just after the hook that reports its end.
+        await asyncio.sleep(0.05)
+        for writer in self._writers.values():
+            writer.close()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                while self._writers:
+                    self._one_closed.clear()
+                    await self._one_closed.wait()
+        for writer in self._writers.values():
+            writer.transport.abort()
