@@ -1,4 +1,4 @@
-# mypy: disable-error-code="import-not-found"
+# mypy: disable-error-code="import-not-found, no-untyped-call"
 """The mitmproxy addon. Its public methods are mitmproxy's hooks.
 
 mitmproxy logs an exception in a hook and lets the flow go on. So each deciding hook turns its own failure

@@ -1,14 +1,12 @@
-# mypy: disable-error-code="import-not-found"
+# mypy: disable-error-code="import-not-found, no-untyped-call"
 """The capture port's life: mitmproxy on the server's event loop, behind a socket of our own."""
 
 import asyncio
 import contextlib
 import logging
 import os
-import socket
 from collections.abc import AsyncIterator
 
-from mitmproxy import connection
 from mitmproxy.addons.next_layer import NextLayer
 from mitmproxy.addons.proxyserver import Proxyserver
 from mitmproxy.addons.tlsconfig import TlsConfig
@@ -19,6 +17,7 @@ from mitmproxy.proxy.mode_servers import RegularInstance
 from proxy.capture import variables
 from proxy.capture.addon import Handover
 from proxy.capture.authority import Authority
+from proxy.capture.sockets import Sockets
 from proxy.capture.targets import Place
 from proxy.policy.live import LivePolicy
 from proxy.server import StartError
@@ -40,9 +39,8 @@ class Capture:
         self._policy = policy
         self._host = _OWN_ADDRESS.get(settings.host, settings.host)
         self._server = Place(self._host, Place.of(server_url).port)
-        self._handover = Handover(policy, metrics, self._server, settings.limits.max_body, self._cut)
-        self._writers: dict[object, asyncio.StreamWriter] = {}
-        self._one_closed = asyncio.Event()
+        self._sockets = Sockets()
+        self._handover = Handover(policy, metrics, self._server, settings.limits.max_body, self._sockets.cut)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Capture"]:
@@ -82,7 +80,7 @@ class Capture:
         # Below this level it narrates each connection, and may quote a request, keys included.
         logging.getLogger("mitmproxy").setLevel(logging.ERROR)
         master, manager = Master(Options()), Proxyserver()
-        master.addons.add(manager, self._handover, NextLayer(), TlsConfig())
+        master.addons.add(manager, self._handover, self._sockets, NextLayer(), TlsConfig())
         master.options.update(
             confdir=str(self.authority.folder),
             connection_strategy="lazy",  # or a CONNECT would dial its host before any request is authorised
@@ -105,21 +103,8 @@ class Capture:
         self.place = Place(self._host, self._listener.sockets[0].getsockname()[1])
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
-        self._writers[ends] = writer
-        try:
-            with contextlib.suppress(OSError):
-                # With no idle timeout, only this notices a program whose machine has gone.
-                writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-                await self._mitmproxy.handle_stream(reader, writer)
-        finally:
-            writer.close()
-            self._writers.pop(ends, None)
-            self._one_closed.set()
-
-    def _cut(self, client: connection.Client) -> None:
-        if writer := self._writers.get((client.peername, client.sockname)):
-            writer.transport.abort()
+        with self._sockets.holding(writer):
+            await self._mitmproxy.handle_stream(reader, writer)
 
     async def _close(self) -> None:
         self.stop_accepting()
@@ -127,12 +112,4 @@ class Capture:
             await asyncio.wait_for(self._handover.replies_relayed(), _FLUSH_SECONDS)
         # mitmproxy writes a reply's last bytes just after the hook that reports its end.
         await asyncio.sleep(0.05)
-        for writer in self._writers.values():
-            writer.close()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_FLUSH_SECONDS):
-                while self._writers:
-                    self._one_closed.clear()
-                    await self._one_closed.wait()
-        for writer in self._writers.values():
-            writer.transport.abort()
+        await self._sockets.close(_FLUSH_SECONDS)
