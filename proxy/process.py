@@ -74,7 +74,7 @@ def _capturing(
         return contextlib.nullcontext()
     from proxy.capture.listener import Capture  # mitmproxy is an extra, and slow to import
 
-    return Capture(settings, server.url, server.policy, server._metrics).running()
+    return Capture(settings, server.url, server.policy, server.metrics).running()
 
 
 def _allow_descriptors(wanted: int) -> None:

@@ -55,9 +55,9 @@ class Server:
         """Raises StartError."""
         self.url = ""
         self._settings = settings
-        self._metrics = Metrics()
+        self.metrics = Metrics()
         try:
-            self.policy = LivePolicy(settings.policy, self._metrics, partial(_objection, settings))
+            self.policy = LivePolicy(settings.policy, self.metrics, partial(_objection, settings))
         except PolicyError as error:
             raise StartError(str(error)) from error
         if objection := _objection(settings, self.policy.current):
@@ -65,8 +65,8 @@ class Server:
         self.store = Store(settings.data, self.policy.current.retention)
         self.admission = Admission(settings.limits.max_calls)
         self._brakes = Brakes()
-        self._tracing = Tracing(self._metrics)
-        self._recorder = Recorder(self._metrics, self._tracing, self.store.calls, self._brakes)
+        self._tracing = Tracing(self.metrics)
+        self._recorder = Recorder(self.metrics, self._tracing, self.store.calls, self._brakes)
         self._pools = Pools()
         self.policy.on_change.append(self._apply_retention)
 
@@ -117,7 +117,7 @@ class Server:
             self.store,
             client,
             self._pools,
-            self._metrics,
+            self.metrics,
             self._tracing,
             Conversations(self.store.calls),
             self._recorder,

@@ -1,4 +1,4 @@
-"""Prompt sizes in one scripted run of 20 tool calls by real Hermes, set up in four ways.
+"""Prompt sizes in one scripted run of 20 tool calls by real Hermes, set up in several ways.
 
 HERMES_BIN=... python -m tests.benchmarks.prompts
 """
@@ -17,19 +17,18 @@ from tests.support.model import Model, responding
 from tests.support.proxy import ROOT, ProxyProcess
 
 LOGS = [case for case in load(ROOT / "tests/corpus/runs-4") if case.tool == "terminal"][:6]
-LAZY = {"version": 1, "lazy_tools": {"enabled": True, "keep": ["terminal", "read_file"]}}
 
 
-def steps(lazy):
+def steps(keep):
     """Six rounds of a noisy build, a read and a short command. Then a search and a write."""
-    made = []
+    made = [call("load_tools", names=["terminal", "read_file"])] * (keep == [])
     for number in range(len(LOGS)):
         made += [
             call("terminal", command=f"sh build{number}.sh"),
             call("read_file", path=f"build{number}.sh"),
         ]
         made.append(call("terminal", command=f"wc -l build{number}.sh"))
-    made += [call("load_tools", names=["search_files", "write_file"])] * lazy
+    made += [call("load_tools", names=["search_files", "write_file"])] * (keep is not None)
     made += [
         call("search_files", pattern="exit"),
         call("write_file", path="notes.md", content="Six builds fail."),
@@ -37,12 +36,14 @@ def steps(lazy):
     return [*map(calls, made), "Done."]
 
 
-async def run(folder, *, proxied, plugin=False, lazy=False):
+async def run(folder, *, proxied, plugin=False, keep=None):
     async with Model().running() as model, ClientSession() as http:
         model.routes["/v1/models"] = responding(200, {"data": [{"id": "gpt-4o", "context_length": 262144}]})
-        model.will(*steps(lazy))
+        model.will(*steps(keep))
         proxy = ProxyProcess(http)
-        (folder / "policy.yaml").write_text(json.dumps(LAZY if lazy else {"version": 1}))
+        (folder / "policy.yaml").write_text(
+            json.dumps({"version": 1, "lazy_tools": {"enabled": keep is not None, "keep": keep or []}})
+        )
         try:
             await proxy.start(
                 "--upstream", model.url, "--policy", folder / "policy.yaml", "--data", folder / "data"
@@ -66,7 +67,8 @@ async def main():
         "Stock Hermes": {"proxied": False},
         "The proxy alone": {"proxied": True},
         "With the plugin": {"proxied": True, "plugin": True},
-        "With lazy tools too": {"proxied": True, "plugin": True, "lazy": True},
+        "And lazy tools, keeping two": {"proxied": True, "plugin": True, "keep": ["terminal", "read_file"]},
+        "And lazy tools, keeping none": {"proxied": True, "plugin": True, "keep": []},
     }
     print("| | Tool schemas | First prompt | Last prompt | Hermes's own history |\n|---|---|---|---|---|")
     for name, way in ways.items():

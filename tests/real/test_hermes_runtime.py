@@ -14,7 +14,7 @@ pytestmark = pytest.mark.hermes
 
 async def hermes_behind(network, folder):
     await network.start()
-    hermes = Hermes(folder, f"{network.proxy.url}/v1", key_of("emily"))
+    hermes = Hermes(folder, f"{network.proxy.url}/v1", key_of("emily"), skills={"creation_nudge_interval": 0})
     await asyncio.to_thread(hermes.set_up, network.proxy.url)
     return hermes
 

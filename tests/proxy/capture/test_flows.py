@@ -26,7 +26,7 @@ async def capturing():
 
         async def capturing(proxy):
             server = proxy.server
-            capture = Capture(server._settings, server.url, server.policy, server._metrics)
+            capture = Capture(server._settings, server.url, server.policy, server.metrics)
             return await stack.enter_async_context(capture.running())
 
         yield capturing
