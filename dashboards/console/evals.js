@@ -48,15 +48,18 @@ function one(record) {
     card(
       "Where",
       "",
-      facts({
-        Route: `${record.caller} → ${record.upstream}`,
-        Model: record.model,
-        Tier: record.tier,
-        Conversation:
-          record.conversation && link(record.conversation, ["conversations", record.conversation]),
-        Session: record.session,
-        "Last trace": record.calls.at(-1)?.trace_id,
-      }),
+      h(
+        "div.padded",
+        facts({
+          Route: `${record.caller} → ${record.upstream}`,
+          Model: record.model,
+          Tier: record.tier,
+          Conversation:
+            record.conversation && link(record.conversation, ["conversations", record.conversation]),
+          Session: record.session,
+          "Last trace": record.calls.at(-1)?.trace_id,
+        }),
+      ),
     ),
     card(
       "Recent turns",
