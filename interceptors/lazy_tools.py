@@ -88,10 +88,14 @@ def outline(tool: ToolDefinition) -> ToolDefinition:
 
 def _type_of(schema: object) -> dict[str, Any]:
     kind = as_object(schema).get("type")
-    if kind == "array":  # some APIs refuse an array without items
+    if _may_be_array(kind):  # some APIs refuse an array without items
         inner = as_object(as_object(schema).get("items")).get("type")
-        return {"type": kind, "items": {"type": inner} if inner and inner != "array" else {}}
+        return {"type": kind, "items": {"type": inner} if inner and not _may_be_array(inner) else {}}
     return {"type": kind} if kind else {}
+
+
+def _may_be_array(kind: object) -> bool:
+    return kind == "array" or "array" in as_list(kind)
 
 
 def _written(tool: ToolDefinition) -> bytes:

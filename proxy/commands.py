@@ -104,11 +104,13 @@ class Commands:
         )
         # An agent holds the history itself, so only the last real call tells a later note from a retry.
         moment = str(calls[-1]["id"]) if to_agent and calls else ""
+        # Where the server holds the history, only the rest of the body says which conversation this is.
+        held = [] if self._request.allows_hidden_rounds else [call.body.plain or b""]
         alias = tiering.ladder.alias_of(tiering.tier) if tiering else call.ask.alias
         messages = self._request.messages
         spoken = max(index for index, message in enumerate(messages) if command_in(message))
         return {
-            "id": "eval_" + key(self._sent.tip, call.upstream_name, session, moment).hex()[:16],
+            "id": "eval_" + key(self._sent.tip, call.upstream_name, session, moment, *held).hex()[:16],
             "created": call.started,
             "note": mask(note)[:_NOTE_CHARACTERS],
             "caller": call.caller_name,

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from dataclasses import replace
 
-from interceptors import tiers
-from interceptors.dialects.base import Usage
+from interceptors import exact_json, tiers
+from interceptors.dialects.base import ModelRequest, Usage
 from interceptors.errors import ProxyError
 from interceptors.history import History
 from interceptors.policy.ask import Ask
@@ -44,6 +44,8 @@ class Tiering:
         )
         self.tier = self.ladder.placed(self.memory.recall())
         self._may_climb = self._may_lift_cap = True
+        self._capped: dict[str, bytes | None] = {}
+        """The members that lifting the cap changed, as they were."""
 
     def choose(self) -> None:
         """Once the request is rewritten, since it is the digests that must fit."""
@@ -85,15 +87,22 @@ class Tiering:
         if self._may_lift_cap and tiers.blames_output_cap(error, request.max_tokens):
             # The client set its cap by the top tier's window, which we advertised.
             self._may_lift_cap = False
-            request.lift_output_cap()
+            self._lift_cap(request)
         elif self._may_climb and tiers.is_overflow(error) and (larger := self.ladder.above(self.tier)):
-            self._may_climb = False
+            self._may_climb, self._may_lift_cap = False, True
+            request.set_fields(self._capped)  # the larger tier may have room for the client's cap
             self.move(larger, "overflow")
             self._redirect()
         else:
             return False
         call.edited_body = request.edited_body()
         return True
+
+    def _lift_cap(self, request: ModelRequest) -> None:
+        before = exact_json.members(self._call.edited_body or self._call.body.plain or b"{}")
+        request.lift_output_cap()
+        after = exact_json.members(request.edited_body() or b"{}")
+        self._capped = {name: value for name, value in before.items() if after.get(name) != value}
 
     def _refusal(self) -> Call:
         """The attempt as a call of its own, since it too went somewhere."""

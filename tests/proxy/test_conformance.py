@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from interceptors import dialects
 from interceptors.dialects.base import ReplyOptions
-from tests.support.apis import APIS, TOOLS, Messages, Responses, Step
+from tests.support.apis import APIS, TOOLS, Chat, Messages, Responses, Step
 from tests.support.chat import BIG, ERROR_LINE, id_of
-from tests.support.model import Model, responding
+from tests.support.model import Model, responding, streaming
 from tests.support.policy import key_of
 
 RUN = ("terminal", {"command": "make"})
@@ -216,3 +216,46 @@ async def test_responses_takes_a_plain_input_and_shell_output(network):
     await network.call("emily", api.path, api.body([api.user("Build."), made, output]))
     [streams] = api.sent[1]["input"][2]["output"]
     assert (len(streams["stdout"]) <= 6000, streams["stderr"]) == (True, "no")
+
+
+async def test_an_empty_last_round_is_not_sent_back_to_anthropic(network):
+    talk = Talk(await network.start(), api := Messages(network.model), stream=False)
+    silence = {"type": "message", "role": "assistant", "content": [], "stop_reason": "end_turn"}
+    api.will(Step("Done.", [READ]), responding(200, silence | {"usage": {"input_tokens": 9}}))
+    await talk.ask()
+    await talk.say("Thanks.")
+    assert all(message["content"] for message in api.sent[-1]["messages"])
+    api.assert_each_extends_the_last()
+
+
+async def test_a_command_keeps_a_chain_of_response_ids_whole(network):
+    api = Responses(network.model)
+    await network.start()
+    for earlier in ("resp_1", "resp_1", "resp_2"):
+        body = api.body(";;eval wrong") | {"previous_response_id": earlier}
+        assert (await network.call("emily", api.path, body)).value["id"] == earlier
+    assert len((await network.call("operator", "/admin/evals")).value["items"]) == 2
+
+
+async def test_our_call_stays_hidden_where_a_server_repeats_an_output_index(network):
+    api = Responses(network.model)
+    await network.start()
+    pieces = api.reply({}, Step("Let me look.", [READ]), 100)[1]
+    api.will(streaming(*(piece.replace(b'"output_index": 2', b'"output_index": 1') for piece in pieces)))
+    got = await network.call("emily", api.path, api.body([api.user("Hi.")]) | {"stream": True})
+    assert (len(api.sent), b"function_call" in got.data, b"Let me look." in got.data) == (2, False, True)
+
+
+@pytest.mark.parametrize("kind", [Chat, Messages])
+async def test_a_lifted_output_cap_is_back_on_the_next_tier(network, kind):
+    network.document["models"] = {
+        "m": {"upstream": "local", "context": 5000, "promote_to": "long"},
+        "long": {"upstream": "local", "context": 90_000},
+    }
+    api = kind(network.model)
+    await network.start()
+    refusal = responding(400, {"error": {"message": "exceeds the context limit: 6000 + 100 > 5000"}})
+    api.will(refusal, refusal)
+    await network.call("emily", api.path, api.body([api.user("Hi.")]) | {"max_tokens": 100})
+    assert (api.sent[-1]["model"], api.sent[-1].get("max_tokens")) == ("long", 100)
+    assert api.sent[1].get("max_tokens", 100) == 100

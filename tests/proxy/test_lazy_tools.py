@@ -117,3 +117,12 @@ async def test_the_report_suggests_the_tools_that_are_used_most(proxy):
     made = [call("cronjob") for _ in range(12)] + [call("terminal") for _ in range(7)] + [call("memory")]
     await proxy.send(chat(calls(*made), *(result_of(each, "ok") for each in made), tools=TOOLS))
     assert json.loads((await proxy.fetch("/admin/report")).data)["suggested_keep"] == ["cronjob", "terminal"]
+
+
+async def test_an_outline_gives_items_to_an_array_that_may_be_null(lazy, model):
+    optional = tool("cronjob")
+    optional["function"]["parameters"]["properties"]["when"]["type"] = ["array", "null"]
+    await lazy.proxy.send(chat(tools=[optional]))
+    assert model.chats[0]["tools"][0]["function"]["parameters"]["properties"] == {
+        "when": {"type": ["array", "null"], "items": {"type": "string"}}
+    }

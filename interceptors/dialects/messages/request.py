@@ -26,7 +26,8 @@ class MessagesRequest(JsonRequest):
 
     def lift_output_cap(self) -> None:
         thinking = as_count(as_object(self._field("thinking")).get("budget_tokens"))
-        self.set_fields({"max_tokens": exact_json.dump(thinking + _MODEST_OUTPUT_TOKENS)})
+        modest = thinking + _MODEST_OUTPUT_TOKENS
+        self.set_fields({"max_tokens": exact_json.dump(min(modest, self.max_tokens or modest))})
 
     def own_reply(self, text: str) -> OwnReply:
         return wire.own_reply(self.model, text, streamed=self.streamed)
@@ -36,10 +37,9 @@ class MessagesRequest(JsonRequest):
             {"type": "tool_result", "tool_use_id": call.id, "content": answer}
             for call, answer in zip(reply.hidden_calls, answers, strict=True)
         ]
-        return [
-            exact_json.dump(reply.turn),
-            *[exact_json.dump({"role": "user", "content": results})] * bool(results),
-        ]
+        # A model may have nothing to add after a result, and the API refuses an empty message.
+        entries = (reply.turn, {"role": "user", "content": results})
+        return [exact_json.dump(entry) for entry in entries if entry["content"]]
 
     def _read_tool(self, tool: Part) -> ToolDefinition | None:
         return (

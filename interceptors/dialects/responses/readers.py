@@ -189,10 +189,12 @@ class StreamReader:
         this, item = self._round, as_object(fields.get("item"))
         names = [as_count(fields["output_index"])] if "output_index" in fields else []
         keys: list[object] = [
-            *names,
             *filter(None, map(as_text, (fields.get("item_id"), item.get("id"), item.get("call_id")))),
+            *names,
         ]
-        if item and not any(key in this.places for key in keys):
+        known = [key in this.places for key in keys]
+        # A server may give two items one index, and a call of ours must not pass for the other item.
+        if item and (not any(known) or (kind == "response.output_item.added" and not all(known))):
             hidden = (call := wire.read_function_call(item)) is not None and bool(
                 self._options.hidden_tool(call.name)
             )

@@ -37,7 +37,9 @@ class ResponsesRequest(JsonRequest):
         self.set_fields({"max_output_tokens": None})
 
     def own_reply(self, text: str) -> OwnReply:
-        return wire.own_reply(self.model, text, streamed=self.streamed)
+        # A client that chains ids continues from ours, so it must be one that the server knows.
+        earlier = as_text(self._field("previous_response_id"))
+        return wire.own_reply(self.model, text, streamed=self.streamed, response_id=earlier)
 
     def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
         # A server that stores nothing refuses a reasoning item that is no more than an id.

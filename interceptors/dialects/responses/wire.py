@@ -48,7 +48,7 @@ def read_usage(response: Part) -> Usage:
     )
 
 
-def own_reply(model: str, text: str, *, streamed: bool) -> OwnReply:
+def own_reply(model: str, text: str, *, streamed: bool, response_id: str) -> OwnReply:
     part = {"type": "output_text", "text": text, "annotations": []}
     item: Part = {
         "id": f"msg_{uuid.uuid4().hex}",
@@ -59,7 +59,7 @@ def own_reply(model: str, text: str, *, streamed: bool) -> OwnReply:
     }
     details = {"input_tokens_details": {"cached_tokens": 0}, "output_tokens_details": {"reasoning_tokens": 0}}
     response = {
-        "id": f"resp_{uuid.uuid4().hex}",
+        "id": response_id or f"resp_{uuid.uuid4().hex}",
         "object": "response",
         "created_at": int(time.time()),
         "model": model,
