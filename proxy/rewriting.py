@@ -69,5 +69,5 @@ class Rewriting:
             )
             return
         if tiering:
-            tiering.choose()
+            tiering.choose(lasting=self._wants_reply)
         self.tiering, call.edited_body = tiering if self._wants_reply else None, request.edited_body()

@@ -47,11 +47,15 @@ class Tiering:
         self._capped: dict[str, bytes | None] = {}
         """The members that lifting the cap changed, as they were."""
 
-    def choose(self) -> None:
-        """Once the request is rewritten, since it is the digests that must fit."""
+    def choose(self, *, lasting: bool) -> None:
+        """Once the request is rewritten, since it is the digests that must fit.
+
+        A prompt that is only being counted may never be sent, so its move is not `lasting`.
+        """
         fitting = self.ladder.fitting(self.tier, prompt_tokens(self._call, self._services))
-        if fitting != self.tier:
+        if lasting and fitting != self.tier:
             self.move(fitting, "size")
+        self.tier = fitting
         self._redirect()
 
     def move(self, tier: Tier, reason: str) -> None:

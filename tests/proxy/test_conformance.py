@@ -259,3 +259,12 @@ async def test_a_lifted_output_cap_is_back_on_the_next_tier(network, kind):
     await network.call("emily", api.path, api.body([api.user("Hi.")]) | {"max_tokens": 100})
     assert (api.sent[-1]["model"], api.sent[-1].get("max_tokens")) == ("long", 100)
     assert api.sent[1].get("max_tokens", 100) == 100
+
+
+async def test_a_last_round_without_role_or_content_is_put_back_as_servers_take_it(network):
+    talk = Talk(await network.start(), api := Chat(network.model), stream=False)
+    choice = {"index": 0, "message": {"role": None, "content": None}, "finish_reason": "stop"}
+    api.will(Step("Done.", [READ]), responding(200, {"choices": [choice], "usage": {"prompt_tokens": 9}}))
+    await talk.ask()
+    await talk.say("Thanks.")
+    assert api.sent[-1]["messages"][-2] == {"role": "assistant", "content": ""}

@@ -161,3 +161,11 @@ async def test_a_session_keeps_its_tier_through_a_compaction(tiers):
     assert (await tiers.send(task=words(12_000), headers={SESSION: "a"})).models == ["m"]
     assert (await tiers.send(task="A summary.", headers={SESSION: "a"})).models == ["m"]
     assert (await tiers.send(task="A summary.", headers={SESSION: "b"})).models == ["s"]
+
+
+async def test_counting_tokens_moves_no_conversation(tiers):
+    network, path = tiers.network, "/v1/chat/completions/input_tokens"
+    network.frontier.routes[path] = responding(200, {"input_tokens": 7})
+    counted = await network.call("emily", path, chat(task=words(12_000), model="qwen"), **{SESSION: "a"})
+    assert counted.value == {"input_tokens": 7}
+    assert (await tiers.send(headers={SESSION: "a"})).models == ["s"]

@@ -37,7 +37,7 @@ class ChatRequest(JsonRequest):
         return wire.own_reply(self.model, text, streamed=self.streamed, with_usage=with_usage)
 
     def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
-        turn = dict(reply.turn)
+        turn = {**reply.turn, "role": "assistant"}
         if self._replays_reasoning and turn.get("reasoning_content") is None:
             turn["reasoning_content"] = ""  # DeepSeek wants the key even where the model did not think
         results = (
