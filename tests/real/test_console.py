@@ -129,7 +129,7 @@ async def test_the_demo_fills_it(page):
         await expect(page.get_by_text("In 2 rounds")).to_be_visible()
         for name in TABS:
             await open_tab(page, name)
-            await expect(page.locator(".empty")).to_have_count(0)
+            await expect(page.locator(".empty")).to_have_count(int(name == "Evals"))  # the demo saves none
         await page.close()
     finally:
         with contextlib.suppress(ProcessLookupError):

@@ -3,8 +3,11 @@
 import asyncio
 import json
 import os
+import shutil
 import sqlite3
+import tempfile
 import time
+import weakref
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
 
@@ -15,8 +18,11 @@ class Hermes:
     def __init__(self, folder, base_url, api_key="none", **config):
         self.executable = Path(os.environ["HERMES_BIN"])
         self.home, self.work = folder / "hermes", folder / "work"
-        for path in (self.home / "cache", self.work, folder / "user", folder / "tmp"):
+        for path in (self.home / "cache", self.work, folder / "user"):
             path.mkdir(parents=True)
+        # Hermes puts Unix sockets here, and a test's own folder has too long a path for those.
+        temporary = tempfile.mkdtemp(prefix="hermes-", dir="/tmp")
+        weakref.finalize(self, shutil.rmtree, temporary, ignore_errors=True)
         files = {
             # JSON is YAML.
             "config.yaml": {
@@ -44,7 +50,7 @@ class Hermes:
             "LANG": "C.UTF-8",
             "HOME": str(folder / "user"),
             "HERMES_HOME": str(self.home),
-            "TMPDIR": str(folder / "tmp"),
+            "TMPDIR": temporary,
         }
 
     def set_up(self, url, *flags):
