@@ -26,10 +26,13 @@ class JsonRequest(abc.ABC):
         """The entries that make up each message."""
         self.model = as_text(self._field("model"))
         self.streamed = self._field("stream") is True
-        listed = [as_object(tool) for tool in as_list(self._field("tools"))]
+        self._sent_tools = listed = [as_object(tool) for tool in as_list(self._field("tools"))]
         self.tool_names = [self._name_of(tool) for tool in listed] or None
         self.tool_sizes = [len(exact_json.dump(tool)) for tool in listed]
-        self.tools = [definition for tool in listed if (definition := self._read_tool(tool))]
+
+    @property
+    def tools(self) -> list[ToolDefinition]:
+        return [definition for tool in self._sent_tools if (definition := self._read_tool(tool))]
 
     def replace_result(self, result: ToolResult, text: str) -> None:
         index, *path = result.position

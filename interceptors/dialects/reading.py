@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from interceptors import exact_json, sse
-from interceptors.dialects.base import ReplyOptions, ToolCall
+from interceptors.dialects.base import ReplyOptions, ToolCall, Usage
 from interceptors.errors import ProxyError
 from storage.text import to_text
 
@@ -62,6 +62,21 @@ def sort_parts(
             found.replayed.append(part)
             found.hidden_calls.append(replace(call, name=tool))
     return found
+
+
+def add_output(reply: Part, earlier: Usage, name: str) -> None:
+    """Count earlier rounds' output in a reply of OpenAI's, whose two APIs differ in that count's `name`.
+
+    Input stays the last round's: a sum makes Hermes compact.
+    """
+    usage = exact_json.as_object(reply.get("usage"))
+    for holder, count, tokens in (
+        (usage, name, earlier.output),
+        (usage, "total_tokens", earlier.output),
+        (exact_json.as_object(usage.get(f"{name}_details")), "reasoning_tokens", earlier.reasoning),
+    ):
+        if isinstance(holder.get(count), int):
+            holder[count] += tokens
 
 
 def named_event(fields: Part) -> bytes:

@@ -53,7 +53,8 @@ class ToolOffer:
             self.retrieval = None
         if not possible:
             # A call that we can't answer would reach the client, which is worse than a slow turn.
-            self._tally.prefix_breaks += ["tools_withdrawn"] * (len(offered) > 2 * bool(declared))
+            if LOAD.name in offered or (offered and not declared):
+                self._tally.prefix_breaks.append("tools_withdrawn")
             return
 
         loader = offered.pop(LOAD.name, None)

@@ -2,7 +2,6 @@
 
 import json
 import textwrap
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
 
 _since = click.option(
     "--since",
-    type=options.Parsed("when", lambda text: units.parse_moment(text, time.time())),
+    type=options.MOMENT,
     help="A date, or an age such as 7d.",
 )
 _caller = click.option("--caller", help="Only this caller's.")

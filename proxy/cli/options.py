@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -31,6 +32,7 @@ class Parsed(click.ParamType[Any]):
 
 SIZE = Parsed("size", units.parse_size)
 DURATION = Parsed("duration", units.parse_duration)
+MOMENT = Parsed("when", lambda text: units.parse_moment(text, time.time()))
 
 
 def setting(flag: str, **attributes: Any) -> Callable[[Command], Command]:

@@ -1,7 +1,6 @@
 """`toolweir report`."""
 
 import json
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,7 @@ _TOOLS_SHOWN = 15
 @click.command()
 @click.option(
     "--since",
-    type=options.Parsed("when", lambda text: units.parse_moment(text, time.time())),
+    type=options.MOMENT,
     help="A date, or an age such as 7d. It counts from the start of that day, in UTC.",
 )
 @click.option("--caller", help="Only this caller's calls.")

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import click
 
 from interceptors.routing import Kind, Lane, Upstream
-from proxy import units
 from proxy.cli import options, terminal
 from proxy.cli.policy import load_file
 from proxy.cli.stored import opened_store
@@ -35,7 +34,7 @@ _MAX_FILE_BYTES = 200_000
 @click.option("--to", metavar="NAME", help="The improvement upstream, if there are several.")
 @click.option(
     "--since",
-    type=options.Parsed("when", lambda text: units.parse_moment(text, time.time())),
+    type=options.MOMENT,
     default="7d",
     show_default=True,
     help="A date, or an age.",

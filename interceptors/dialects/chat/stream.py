@@ -237,7 +237,7 @@ class StreamReader:
     def _continue_reply(self, chunk: _Chunk) -> None:
         """Make a later round's chunk part of the reply that the first round began."""
         chunk.fields |= self._identity
-        wire.add_output(chunk.fields, self._earlier_usage)
+        reading.add_output(chunk.fields, self._earlier_usage, "completion_tokens")
         if self._role_sent:
             chunk.delta.pop("role", None)  # SDKs would join the two into "assistantassistant"
 

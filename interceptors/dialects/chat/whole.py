@@ -57,5 +57,5 @@ class WholeReader(reading.Buffering):
             self._message["tool_calls"] = client_calls
         else:
             self._message.pop("tool_calls", None)
-        wire.add_output(self._completion, self._earlier)
+        reading.add_output(self._completion, self._earlier, "completion_tokens")
         return exact_json.dump(self._completion)

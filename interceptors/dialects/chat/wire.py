@@ -42,18 +42,6 @@ def read_usage(reply: dict[str, Any]) -> Usage | None:
     return None
 
 
-def add_output(reply: dict[str, Any], earlier: Usage) -> None:
-    """Count earlier rounds' output in `reply`. Input stays the last round's: a sum makes Hermes compact."""
-    usage = as_object(reply.get("usage"))
-    for holder, name, tokens in (
-        (usage, "completion_tokens", earlier.output),
-        (usage, "total_tokens", earlier.output),
-        (as_object(usage.get("completion_tokens_details")), "reasoning_tokens", earlier.reasoning),
-    ):
-        if isinstance(holder.get(name), int):
-            holder[name] += tokens
-
-
 def is_hidden(call: object, options: ReplyOptions) -> bool:
     return options.hidden_tool(read_call(call).name) is not None
 

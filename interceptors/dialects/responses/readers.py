@@ -55,14 +55,7 @@ class _Output:
 
     def finished(self, response: Part) -> Part:
         """With the last round's input tokens, and every round's output."""
-        usage, earlier = as_object(response.get("usage")), self._earlier
-        for holder, name, tokens in (
-            (usage, "output_tokens", earlier.output),
-            (usage, "total_tokens", earlier.output),
-            (as_object(usage.get("output_tokens_details")), "reasoning_tokens", earlier.reasoning),
-        ):
-            if isinstance(holder.get(name), int):
-                holder[name] += tokens
+        reading.add_output(response, self._earlier, "output_tokens")
         return response | {"output": self._visible}
 
 
