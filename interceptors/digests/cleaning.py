@@ -28,9 +28,9 @@ _LEAD = re.compile(
     r"|#\d++ \d++\.\d++ |\d{1,4}: |==\d++== ?|[a-z][\w.-]{0,60}[-_]\d++ ++\| )"
 )
 # A runner of several tasks puts each one's name before its lines: `web:build:`, `pkg/a test:` or `[api]`.
-_TASK_RUN = re.compile(
-    r"\n([\w@.][\w@./-]{0,80}+(?:[ :][a-z][\w-]{0,30}+){1,3}+:|\[[a-z@][\w@./: -]{0,60}+\])(?: .*+\n\1){6}"
-)
+_TASK = re.compile(r"\n([\w@.][\w@./-]{0,80}+(?:[ :][a-z][\w-]{0,30}+){1,3}+:|\[[a-z@][\w@./: -]{0,60}+\])")
+_LEAST_RUN = 7
+_TASK_RUN = re.compile(rf"{_TASK.pattern}(?: .*+\n\1){{{_LEAST_RUN - 1}}}")
 _VERDICT = re.compile(r"(?i)\b(?:err|warn|fail|fatal|pass|skip|ok\b|info|debug|note|run\b|result)")
 _MAX_TASKS = 100
 
@@ -40,21 +40,32 @@ def for_display(text: str) -> tuple[list[str], bool]:
     for start, escape in _ESCAPES:
         if start in text:
             text = escape.sub("", text)
-    unstamped, stamps = _CI_STAMP.subn("\n", "\n" + text)
-    stamped = stamps > text.count("\n") / 2
-    lines = (unstamped[1:] if stamped else text).split("\n")
+    text, stamped = _unstamped(text)
+    lines = text.split("\n")
     if "\r" in text:
         lines = [_last_written(line) if "\r" in line else line for line in lines]
-    return [line.rstrip() for line in lines], stamped
+    return list(map(str.rstrip, lines)), stamped
 
 
-def for_judging(text: str) -> str:
-    """Without each line's lead, which may matter to a reader but says nothing of what the line is."""
+def for_judging(text: str) -> tuple[str, list[str]]:
+    """The text and its lines without their leads, which say nothing of what a line is."""
     text = _LEAD.sub("\n", "\n" + text)
-    tasks = [task for task in dict.fromkeys(_TASK_RUN.findall(text)) if not _VERDICT.search(task)]
-    if tasks:
-        text = re.sub(rf"\n(?:{'|'.join(map(re.escape, tasks[:_MAX_TASKS]))})(?: |(?=\n))", "\n", text)
-    return text[1:]
+    lines = text.split("\n")
+    if _TASK.search("\n".join(lines[::_LEAST_RUN])):  # any run has one of these lines
+        tasks = [task for task in dict.fromkeys(_TASK_RUN.findall(text)) if not _VERDICT.search(task)]
+        if tasks:
+            text = re.sub(rf"\n(?:{'|'.join(map(re.escape, tasks[:_MAX_TASKS]))})(?: |(?=\n))", "\n", text)
+            lines = text.split("\n")
+    return text[1:], lines[1:]
+
+
+def _unstamped(text: str) -> tuple[str, bool]:
+    half = text.count("\n") / 2
+    if text.count("Z") > half:  # each stamp has one, and counting is far quicker than matching
+        unstamped, stamps = _CI_STAMP.subn("\n", "\n" + text)
+        if stamps > half:
+            return unstamped[1:], True
+    return text, False
 
 
 def _last_written(line: str) -> str:

@@ -1,9 +1,10 @@
 """An output as the engine and the handlers read it. They name lines by index; `numbers` has the real ones."""
 
 import re
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain
+from itertools import compress, count
 
 from interceptors.digests import cleaning, relevance
 from interceptors.digests.source import Source
@@ -14,11 +15,8 @@ JUDGED_WIDTH = 2000
 
 # "0 failed" and "3 failed" must not share a shape.
 _LONE_ZERO = re.compile(r"0(?<![\w.:/-]0)(?![\w:/-]|\.\d)")
-_WORD_BYTES = bytes(
-    byte if byte >= 128 or byte == 10 else ord(chr(byte).lower()) if chr(byte).isalnum() else 32
-    for byte in range(256)
-)
-_HASH = re.compile(rb"[0-9a-f]{7,}+")
+_HEX_MASK = bytes(byte in b"0123456789abcdef" for byte in range(256))
+_SHORTEST_HASH = b"\1" * 7
 
 
 class Document:
@@ -29,8 +27,9 @@ class Document:
         self.line_count = whole.count("\n") + 1
         self.numbers, self._kept = thin(whole, self.terms)
         self.lines, self.stamps_removed = cleaning.for_display(self._kept)
-        self.text = cleaning.for_judging("\n".join([line[:JUDGED_WIDTH] for line in self.lines]))
-        self.bodies = self.text.split("\n")
+        self.width = max(map(len, self.lines))
+        starts = [line[:JUDGED_WIDTH] for line in self.lines] if self.width > JUDGED_WIDTH else self.lines
+        self.text, self.bodies = cleaning.for_judging("\n".join(starts))
         """What each line says: its start, less any time stamp."""
 
     def __len__(self) -> int:
@@ -55,31 +54,20 @@ class Document:
     @cached_property
     def shapes(self) -> list[bytes]:
         """Equal for lines that differ only in their numbers and hashes."""
-        data = _HASH.sub(b"", to_bytes(_LONE_ZERO.sub("\0", self.text)))
+        data = b"".join(_between_hashes(to_bytes(_LONE_ZERO.sub("\0", self.text))))
         return data.translate(None, b"0123456789").split(b"\n")
 
     @cached_property
     def by_shape(self) -> dict[bytes, list[int]]:
-        groups: dict[bytes, list[int]] = {}
+        groups: dict[bytes, list[int]] = defaultdict(list)
         for index, shape in enumerate(self.shapes):
-            groups.setdefault(shape, []).append(index)
-        return groups
-
-    @cached_property
-    def words(self) -> dict[bytes, list[bytes]]:
-        """Each shape's words, in lower case and in order."""
-        spaced = b"\n".join(self.by_shape).translate(_WORD_BYTES).split(b"\n")
-        return dict(zip(self.by_shape, map(bytes.split, spaced), strict=True))
-
-    @cached_property
-    def frequency(self) -> Counter[bytes]:
-        """In how many lines each word stands."""
-        sets = {shape: set(words) for shape, words in self.words.items()}
-        return Counter(chain.from_iterable(map(sets.__getitem__, self.shapes)))
+            groups[shape].append(index)
+        return dict(groups)
 
     def indent(self, index: int) -> int:
         body = self.bodies[index]
-        return len(body[: len(body) - len(body.lstrip())].expandtabs(4))
+        depth = len(body) - len(body.lstrip())
+        return len(body[:depth].expandtabs(4)) if "\t" in body else depth
 
     def parent(self, index: int, within: int = 300) -> int | None:
         """The nearest line above that is indented less."""
@@ -91,9 +79,18 @@ class Document:
 
     def matching(self, pattern: re.Pattern[str]) -> list[int]:
         """The lines that begin with `pattern`."""
-        return [index for index, match in enumerate(map(pattern.match, self.bodies)) if match]
+        return list(compress(count(), map(pattern.match, self.bodies)))
 
     def share_matching(self, pattern: re.Pattern[str]) -> float:
         """The same as a share, estimated from lines all through the document."""
         sample = [body for body in self.bodies[:: len(self) // 60 + 1] if body]
-        return sum(1 for body in sample if pattern.match(body)) / max(len(sample), 1)
+        return len(list(filter(pattern.match, sample))) / max(len(sample), 1)
+
+
+def _between_hashes(data: bytes) -> Iterator[bytes]:
+    """Searching a mask for a constant is several times quicker than matching a class at every byte."""
+    mask, position = data.translate(_HEX_MASK) + b"\0", 0
+    while (start := mask.find(_SHORTEST_HASH, position)) >= 0:
+        yield data[position:start]
+        position = mask.find(0, start)
+    yield data[position:]

@@ -1,8 +1,5 @@
 """Where folding repeats makes everything fit, nothing needs choosing."""
 
-from collections.abc import Iterable
-
-from interceptors.digests.document import Document
 from interceptors.digests.evidence import LEAST_WORTH, Evidence
 from interceptors.digests.sheet import Sheet
 
@@ -17,13 +14,16 @@ def show_everything(sheet: Sheet) -> bool:
     document = sheet.document
     if not document.thinned and sum(map(len, document.lines)) + _LINE_COST * len(document) <= sheet.room:
         return sheet.add(dict.fromkeys(range(len(document)), _WHOLE_LINE))
-    if _size(document, (lines[0] for lines in document.by_shape.values()), sheet.room) > sheet.room:
-        return False
     same: dict[str, list[int]] = {}
+    size = 0
     for index, body in enumerate(document.bodies):
-        same.setdefault(body, []).append(index)
-    if _size(document, (lines[0] for lines in same.values()), sheet.room) > sheet.room:
-        return False
+        if body in same:
+            same[body].append(index)
+            continue
+        same[body] = [index]
+        size += len(document.lines[index]) + _LINE_COST
+        if size > sheet.room:
+            return False
     ending = {len(document) - 1: _WHOLE_LINE}
     return all(
         sheet.add({lines[0]: _WHOLE_LINE}, lines[0], lines) for body, lines in same.items() if body
@@ -36,13 +36,16 @@ def offer_every_shape(evidence: Evidence, sheet: Sheet) -> None:
     if len(document.by_shape) > sheet.room / _LINE_COST:
         return
     merged: dict[bytes, list[int]] = {}
+    size = 0
     for shape, lines in document.by_shape.items():
-        merged.setdefault(shape.translate(None, _PADDING), []).extend(lines)
+        alike = merged.setdefault(shape.translate(None, _PADDING), [])
+        if not alike and document.bodies[lines[0]]:
+            size += len(document.lines[lines[0]]) + _LINE_COST
+            if size > sheet.room:
+                return
+        alike += lines
     groups = {lines[0]: sorted(lines) for lines in merged.values() if document.bodies[lines[0]]}
-    if (
-        _size(document, groups, sheet.room) + _FOLD_COST * sum(len(lines) > 1 for lines in groups.values())
-        > sheet.room
-    ):
+    if size + _FOLD_COST * sum(len(lines) > 1 for lines in groups.values()) > sheet.room:
         return
     # A passage that repeats is counted once, under its last line.
     continued = {
@@ -56,13 +59,3 @@ def offer_every_shape(evidence: Evidence, sheet: Sheet) -> None:
         evidence.offer(first, 5 * LEAST_WORTH)
         if continued.isdisjoint([first, first - 1]):
             evidence.offer(lines[-1], 1.5 * LEAST_WORTH)  # where a series ended
-
-
-def _size(document: Document, indices: Iterable[int], enough: int) -> int:
-    """It stops counting once past `enough`."""
-    size = 0
-    for index in indices:
-        size += len(document.lines[index]) + _LINE_COST
-        if size > enough:
-            break
-    return size

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from interceptors.digests import signals
 from interceptors.digests.blocks import block_of
-from interceptors.digests.evidence import Evidence, Group
+from interceptors.digests.evidence import LEAST_WORTH, Evidence, Group
 from interceptors.digests.log import Log
 from interceptors.digests.long_lines import LongLines
 from interceptors.digests.problems import Problems
@@ -33,9 +33,13 @@ class _Engine:
         self._log = log
         self._long_lines = LongLines(log.document)
         self._problems = Problems(log)
-        self._failures = [index for index in log.lines_with(Role.FAILURE) if log.weights[index] > 0.5]
+        self._failures = [
+            index for index in self._problems.lines_with(Role.FAILURE) if log.weights[index] > 0.5
+        ]
         self._passed = self._tests_passed()
-        grave = len({log.document.shapes[at] for at in log.lines_with(*GRAVE) if log.weights[at] >= 1})
+        grave = len(
+            {log.document.shapes[at] for at in self._problems.lines_with(*GRAVE) if log.weights[at] >= 1}
+        )
         self._diagnosed = grave > 1 and (log.failed or bool(self._failures) or Role.BAD_SUMMARY in log.roles)
         """The log says in so many words what went wrong, so mere oddities don't matter."""
         document = log.document
@@ -70,7 +74,7 @@ class _Engine:
             return False
         return any(
             "pass" in document.lowered[index] or document.bodies[index].startswith(("OK", "BUILD", "Job"))
-            for index in log.lines_with(Role.GOOD_SUMMARY)
+            for index in self._problems.lines_with(Role.GOOD_SUMMARY)
         )
 
     def _offer_reports(self) -> None:
@@ -96,7 +100,7 @@ class _Engine:
                 worth = _WORTH[log.roles[index]] * near + 0.25 * self._notable.get(index, 0)
                 self.evidence.offer(index, worth * scale)
         self._favour_the_first_of_each_kind()
-        summaries = [index for index in log.lines_with(*SUMMARIES) if log.weights[index] > 0.5]
+        summaries = [index for index in self._problems.lines_with(*SUMMARIES) if log.weights[index] > 0.5]
         if not log.failed:
             self.evidence.offer_all(dict.fromkeys(summaries[-6:], 4.0))
         self.evidence.offer_all(dict.fromkeys(summaries[-1:], 7.0))
@@ -133,9 +137,9 @@ class _Engine:
     def _unexplained_summaries(self) -> list[int]:
         """If errors are counted and none is worded as one, they are in the lines before the count."""
         log = self._log
-        if any(log.weights[index] > 0.5 for index in log.lines_with(Role.ERROR, Role.FAILURE)):
+        if any(log.weights[index] > 0.5 for index in self._problems.lines_with(Role.ERROR, Role.FAILURE)):
             return []
-        return log.lines_with(Role.BAD_SUMMARY)[:2]
+        return self._problems.lines_with(Role.BAD_SUMMARY)[:2]
 
     def _offer_lead_up(self, ending: int) -> None:
         """A cause needs no alarming word. It is often just the last thing that was said."""
@@ -172,6 +176,8 @@ class _Engine:
         log = self._log
         scale = 0.7 if log.failed else 0.4 if self._passed else 1
         for index, worth in self._notable.items():
+            if worth < LEAST_WORTH:  # a word of the request may stand in every line
+                continue
             dull = log.roles[index] in _DULL or log.roles[index] is Role.TITLE
             worth *= 0.3 if dull else 0.4 if index in log.families and (log.failed or self._passed) else 1
             self.evidence.offer(index, worth * scale * log.weights[index] ** 2)

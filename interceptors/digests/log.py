@@ -3,12 +3,14 @@
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from itertools import compress, count
 
 from interceptors.digests.document import Document
 from interceptors.digests.roles import BOUNDARIES, Role, Rules
 from interceptors.digests.vocabulary import Vocabulary
 
 _BULK = 15
+_BULK_ROLES = frozenset([Role.PLAIN, Role.NOISE, Role.PASS])
 
 
 class Log:
@@ -16,7 +18,7 @@ class Log:
         vocabulary, bodies = Vocabulary(rules), document.bodies
         role_of = {shape: vocabulary.role(bodies[lines[0]]) for shape, lines in document.by_shape.items()}
         self.document = document
-        self.roles = [role_of[shape] for shape in document.shapes]
+        self.roles = list(map(role_of.__getitem__, document.shapes))
         self.rules_used = vocabulary.used
         self.weights = [1.0] * len(document)
         """Scales each line's worth: low in set-up and clean-up."""
@@ -34,7 +36,7 @@ class Log:
         """For each line of the bulk, its like: many plain lines that begin alike and are as long in words."""
         families: dict[tuple[int, bytes], list[int]] = {}
         for shape, lines in self.document.by_shape.items():
-            if self.roles[lines[0]] in (Role.PLAIN, Role.NOISE, Role.PASS) and (words := shape.split()):
+            if self.roles[lines[0]] in _BULK_ROLES and (words := shape.split()):
                 first = b"" if len(words[0].translate(None, b"/\\._")) < len(words[0]) else words[0]
                 families.setdefault((len(words), first), []).extend(lines)
         return {index: lines for lines in families.values() if len(lines) > _BULK for index in lines}
@@ -49,8 +51,7 @@ class Log:
         return marks[at] if at >= 0 and self.roles[marks[at]] is Role.TITLE else None
 
     def lines_with(self, *roles: Role) -> list[int]:
-        wanted = frozenset(roles)
-        return [index for index, role in enumerate(self.roles) if role in wanted]
+        return list(compress(count(), map(frozenset(roles).__contains__, self.roles)))
 
     def recast(self, indices: Iterable[int], role: Role) -> None:
         for index in indices:

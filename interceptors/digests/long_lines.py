@@ -17,6 +17,8 @@ class LongLines:
     def __init__(self, document: Document) -> None:
         self.worth: dict[int, float] = {}
         self._focus: dict[int, int] = {}
+        if document.width <= _LONG:
+            return
         long_lines = [index for index, line in enumerate(document.lines) if len(line) > _LONG]
         for index in long_lines[-_MAX_LINES:]:
             data = to_bytes(document.lines[index])

@@ -1,16 +1,22 @@
 """Numbers that stand far from their kind: the slow request, the empty file, the misplaced decimal point."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import msgspec
 
 from interceptors.digests.document import Document
 from storage.text import to_bytes
 
 MIN_SAMPLE = 12
+_LEAST_ROWS = 2 * MIN_SAMPLE
+_MAX_COLUMNS = 30
 _MAX_LABELS = 10
 _NUMBER_BYTES = bytes(byte if byte in b"0123456789.\n" else 32 for byte in range(256))
 _STRAY_DOT = re.compile(rb"\.(?:(?!\d)|(?<!\d\.))")
+_FLOATS = msgspec.json.Decoder(list[float])
 _LABEL = re.compile(r"""[A-Za-z_]{2,30}+["']?(?:=|: ?)(?=-?\d)""")
 
 
@@ -48,17 +54,36 @@ def _by_label(document: Document) -> Iterator[int]:
 
 def _by_position(document: Document) -> Iterator[int]:
     """Numbers in one place, among lines that begin alike and hold as many numbers."""
-    rows = _STRAY_DOT.sub(b" ", to_bytes(document.text).translate(_NUMBER_BYTES)).split(b"\n")
-    groups: dict[tuple[int, bytes], dict[int, list[bytes]]] = {}
-    for index, (row, shape) in enumerate(zip(map(bytes.split, rows), document.shapes, strict=True)):
-        if 0 < len(row) <= 30:
-            groups.setdefault((len(row), shape[:6].replace(b"\0", b"")[:4]), {})[index] = row
-    for group in groups.values():
-        if len(group) >= 2 * MIN_SAMPLE:
-            indices = list(group)
-            for column in zip(*group.values(), strict=True):
-                try:
-                    values = list(map(float, column))
-                except ValueError:  # versions and addresses
-                    continue
-                yield from (indices[position] for position in extremes(values))
+    groups: dict[bytes, list[int]] = defaultdict(list)
+    for shape, lines in document.by_shape.items():
+        groups[shape[:6].replace(b"\0", b"")[:4]] += lines
+    for lines in groups.values():
+        if len(lines) >= _LEAST_ROWS:
+            text = to_bytes("\n".join([document.bodies[index] for index in lines]))
+            for indices, columns in _tables(lines, _STRAY_DOT.sub(b" ", text.translate(_NUMBER_BYTES))):
+                if len(columns) <= _MAX_COLUMNS:
+                    yield from (indices[at] for column in columns for at in extremes(_floats(column)))
+
+
+def _tables(lines: list[int], numbers: bytes) -> Iterator[tuple[list[int], Sequence[Sequence[bytes]]]]:
+    """Lines that hold as many numbers, and those numbers in columns. `numbers` has a row for each line."""
+    cells = numbers.replace(b"\n", b" ; ").split()
+    width = cells.index(b";")
+    if len(cells) + 1 == len(lines) * (width + 1) and set(cells[width :: width + 1]) == {b";"}:
+        yield lines, [cells[at :: width + 1] for at in range(width)]  # usually all do, and slices are quick
+        return
+    by_width: dict[int, dict[int, list[bytes]]] = defaultdict(dict)
+    for index, row in zip(lines, map(bytes.split, numbers.split(b"\n")), strict=True):
+        by_width[len(row)][index] = row
+    for rows in by_width.values():
+        if len(rows) >= _LEAST_ROWS:
+            yield list(rows), list(zip(*rows.values(), strict=True))
+
+
+def _floats(column: Sequence[bytes]) -> list[float]:
+    """Empty for versions and addresses. A JSON parser is several times quicker, but refuses leading zeros."""
+    with suppress(ValueError):
+        return _FLOATS.decode(b"[%b]" % b",".join(column))
+    with suppress(ValueError):
+        return list(map(float, column))
+    return []

@@ -37,6 +37,7 @@ class _Wording:
 
 class Problems:
     def __init__(self, log: Log) -> None:
+        self._roles = log.roles
         self.by_message: dict[bytes, list[int]] = {}
         self._by_kind: dict[bytes, list[int]] = {}
         self._wordings: dict[int, _Wording] = {}
@@ -57,6 +58,10 @@ class Problems:
 
     def family_size(self, index: int) -> int:
         return self._families[self._wordings[index].family]
+
+    def lines_with(self, *roles: Role) -> list[int]:
+        """As the log's, for roles among `REPORTS`, with no pass over all its lines."""
+        return [index for index in self._wordings if self._roles[index] in roles]
 
     @property
     def kinds(self) -> Iterable[list[int]]:

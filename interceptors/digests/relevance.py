@@ -55,7 +55,8 @@ def scores(terms: Sequence[str], lowered: Sequence[str]) -> dict[int, float]:
     """For each text that holds a term, its terms' weights summed: 1 for a unique one, 0 for a universal."""
     found: dict[int, float] = {}
     scale = math.log(len(lowered) + 2)
-    for term in terms:
+    whole = "\n".join(lowered)
+    for term in filter(whole.__contains__, terms):
         holders = [index for index, text in enumerate(lowered) if term in text]
         if len(term) <= 4 and term.isascii():  # too short to trust inside another word
             starts_word = re.compile(rf"(?<![a-z]){re.escape(term)}")
@@ -63,8 +64,8 @@ def scores(terms: Sequence[str], lowered: Sequence[str]) -> dict[int, float]:
         if holders:
             weight = (math.log((len(lowered) + 2) / len(holders)) / scale) ** 2
             weight *= 1 if term.isalpha() else 1.5  # a name or a number was chosen with care
-            for index in holders:
-                found[index] = found.get(index, 0) + weight
+            summed = {index: found[index] + weight for index in found.keys() & holders}
+            found |= dict.fromkeys(holders, weight) | summed
     return found
 
 

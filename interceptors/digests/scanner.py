@@ -30,7 +30,8 @@ class Scanner(Generic[Name]):
         return patterns
 
     def found_in(self, text: str) -> set[Name]:
-        return {self._names[number] for number in self._set.Match(to_bytes(text)) or ()}
+        numbers = self._set.Match(to_bytes(text))
+        return {self._names[number] for number in numbers} if numbers else set()
 
     def position(self, name: Name, text: str) -> int:
         """Where a pattern that was found begins, in bytes."""

@@ -1,10 +1,9 @@
 """Chooses the best lines that fit."""
 
 import heapq
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable
 from itertools import pairwise
-from typing import NamedTuple
 
 from interceptors.digests.evidence import LEAST_WORTH, Evidence, Group
 from interceptors.digests.sheet import Sheet
@@ -18,12 +17,8 @@ _LONGEST_EXCERPT = 1200
 _SMALL_GAP_LINES, _SMALL_GAP_CHARACTERS = 3, 160
 
 
-class _Candidate(NamedTuple):
-    rank: float
-    line: int
-    worth: float
-    discounted: float
-    is_context: bool
+_Candidate = tuple[float, int, float, float, bool]
+"""Its rank, line, worth and discounted worth, and whether it is only another line's context."""
 
 
 class Selection:
@@ -33,7 +28,7 @@ class Selection:
         self._evidence = evidence
         self._sheet = sheet
         self._document = sheet.document
-        self._shown_of: Counter[Hashable] = Counter()
+        self._shown_of: dict[Hashable, int] = defaultdict(int)
         self._groups_of: dict[int, list[Group]] = {}
         self._queue: list[_Candidate] = []
         self._taken: dict[int, float] = {}
@@ -63,9 +58,7 @@ class Selection:
     def _push(self, index: int, worth: float, discounted: float, is_context: bool) -> None:
         if discounted >= LEAST_WORTH:
             size = min(len(self._document.lines[index]), self._evidence.width) + 40
-            heapq.heappush(
-                self._queue, _Candidate(-discounted / size**0.3, index, worth, discounted, is_context)
-            )
+            heapq.heappush(self._queue, (-discounted / size**0.3, index, worth, discounted, is_context))
 
     def _groups(self, index: int) -> list[Group]:
         if index not in self._groups_of:
@@ -77,7 +70,8 @@ class Selection:
         if is_context:  # its worth comes from a line that was discounted already
             return worth / (1 + _SAME_CONTEXT_DECAY * self._shown_of[self._document.bodies[index].strip()])
         for name, decay in self._groups(index):
-            worth /= 1 + decay * self._shown_of.get(name, 0)
+            if name in self._shown_of:
+                worth /= 1 + decay * self._shown_of[name]
         return worth
 
     def _take(self, index: int, worth: float) -> bool:
@@ -89,7 +83,8 @@ class Selection:
         if not self._sheet.add(excerpts, index, evidence.repeats(index)):
             return False
         self._taken[index] = worth
-        self._shown_of.update(name for name, _ in self._groups(index))
+        for name, _ in self._groups(index):
+            self._shown_of[name] += 1
         for other, share in evidence.block(index) if worth > _LEAST_WITH_CONTEXT else ():
             if worth * share >= LEAST_WORTH and other not in self._taken:
                 is_like = not set(self._groups(index)).isdisjoint(self._groups(other))

@@ -17,6 +17,7 @@ class Sheet:
     def __init__(self, document: Document, frame: Frame) -> None:
         self.document = document
         self._frame = frame
+        self._numbers = [0, *document.numbers, document.line_count + 1]
         self._heading = self._describe()
         self._notes: list[str] = []
         self._excerpts: dict[int, str] = {}
@@ -95,7 +96,8 @@ class Sheet:
         parts, before = [self._heading, *self._notes], -1
         for index in self._order:
             parts += [*self._gap(before, index), self._excerpts[index]]
-            if hidden := sum(other not in self._excerpts for other in self._repeats.get(index, ())):
+            repeats = self._repeats.get(index, ())
+            if hidden := len(repeats) - sum(map(self._excerpts.__contains__, repeats)):
                 parts.append(self._more(hidden))
             before = index
         return "\n".join([*parts, *self._gap(before, len(self.document)), self._footing(*self._suggestion)])
@@ -104,18 +106,19 @@ class Sheet:
         return self._frame.cost(line) + self._line_break
 
     def _number(self, index: int) -> int:
-        document = self.document
-        return (
-            0 if index < 0 else document.line_count + 1 if index == len(document) else document.numbers[index]
-        )
+        """Also for the places just before the first line and after the last."""
+        return self._numbers[index + 1]
 
     def _gap(self, before: int, after: int) -> list[str]:
-        first, missing = self._number(before) + 1, self._number(after) - self._number(before) - 1
+        first = self._number(before) + 1
+        missing = self._number(after) - first
         if missing == after - before - 1 <= 2 and not any(self.document.lines[before + 1 : after]):
             return [f"{number}|" for number in range(first, first + missing)]  # shorter than saying so
         return [f"[{_lines(missing)} omitted]"]
 
     def _gap_cost(self, before: int, after: int) -> int:
+        if self._number(before) + 1 == self._number(after):
+            return 0
         if (before, after) not in self._gap_costs:
             marks = self._gap(before, after)
             self._gap_costs[before, after] = sum(map(len, marks)) + self._line_break * len(marks)

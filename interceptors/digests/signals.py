@@ -1,23 +1,23 @@
 """What makes a line notable in any text, with no word of trouble in it."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Callable
+from itertools import chain
 
 from interceptors.digests import outliers, relevance
 from interceptors.digests.document import Document
 
 _NEIGHBOURHOOD = 15
+_WORD_BYTES = bytes(
+    byte if byte >= 128 or byte == 10 else ord(chr(byte).lower()) if chr(byte).isalnum() else 32
+    for byte in range(256)
+)
 
 
 def rare(document: Document, eligible: Callable[[int], bool] = lambda _: True) -> dict[int, float]:
     """Lines with words that the rest don't use. That means little where most lines are one of a kind."""
-    most = max(2, len(document) // 300)
-    seldom = {word for word, count in document.frequency.items() if count <= most and len(word) > 1}
-    counts = {}
-    for shape, words in document.words.items():
-        first = document.by_shape[shape][0]
-        if (count := len(seldom.intersection(words))) and eligible(first):
-            counts[first] = count
+    counts = {index: count for index, count in _seldom_words(document).items() if eligible(index)}
     found = list(counts)
     crowding = min(1, 25 / max(len(found), 1)) ** 0.35
     values = {}
@@ -27,23 +27,36 @@ def rare(document: Document, eligible: Callable[[int], bool] = lambda _: True) -
     return values
 
 
+def _seldom_words(document: Document) -> dict[int, int]:
+    """For the first line of each shape, how many of its words stand in few lines, if any do."""
+    most = max(2, len(document) // 300)
+    spaced = b"\n".join(document.by_shape).translate(_WORD_BYTES).split(b"\n")
+    shapes = list(zip(map(bytes.split, spaced), document.by_shape.values(), strict=True))
+    frequency = Counter(
+        chain.from_iterable([*set(words)] * min(len(lines), most + 1) for words, lines in shapes)
+    )
+    seldom = {word for word, count in frequency.items() if count <= most and len(word) > 1}
+    return {lines[0]: count for words, lines in shapes if (count := len(seldom.intersection(words)))}
+
+
 def outlying(document: Document) -> dict[int, float]:
     lines = outliers.outlying_lines(document)
     return dict.fromkeys(lines, 6 * min(1, 5 / max(len(lines), 1)) ** 0.6)
 
 
 def asked_about(document: Document) -> dict[int, float]:
-    return {
-        index: min(4 * score, 9)
-        for index, score in relevance.scores(document.terms, document.lowered).items()
-    }
+    scores = relevance.scores(document.terms, document.lowered)
+    worth = {score: min(4 * score, 9) for score in set(scores.values())}
+    return {index: worth[score] for index, score in scores.items()}
 
 
 def notable(document: Document, eligible: Callable[[int], bool] = lambda _: True) -> dict[int, float]:
     """All three. A line that is notable in several ways is worth more than in any one."""
-    values: dict[int, float] = {}
-    for signal in (rare(document, eligible), outlying(document), asked_about(document)):
-        for index, value in signal.items():
-            known = values.get(index, 0)
-            values[index] = max(known, value) + 0.4 * min(known, value)
+    return _combined(_combined(rare(document, eligible), outlying(document)), asked_about(document))
+
+
+def _combined(one: dict[int, float], other: dict[int, float]) -> dict[int, float]:
+    values = one | other
+    for index in one.keys() & other.keys():
+        values[index] = max(one[index], other[index]) + 0.4 * min(one[index], other[index])
     return values

@@ -129,6 +129,7 @@ _DECISIVE: Sequence[tuple[Role, Sequence[Role]]] = (
 )
 """Roles that come before a line's label, each with the labels that still overrule it."""
 _UNLABELLED = (("crash", Role.ERROR), (Role.DETAIL, Role.DETAIL), (Role.TROUBLE, Role.TROUBLE))
+_ROLE_NAMED: dict[str | None, Role] = {role.name: role for role in Role}
 _SAY = {Role.ERROR: 3000, Role.FAILURE: 3000, Role.DETAIL: 1000, Role.NOISE: 1}
 
 
@@ -147,7 +148,7 @@ class Vocabulary:
         start = line.lstrip()
         for rules, match in self._rules:
             if rule := match(start):
-                role = Role[rule.lastgroup or ""]
+                role = _ROLE_NAMED[rule.lastgroup]
                 self.used[rules] += _SAY.get(role, 30)
                 return role
         found = _WORDS.found_in(line)

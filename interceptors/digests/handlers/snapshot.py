@@ -22,7 +22,7 @@ _PAGE_FACT = re.compile(r"\W*Page (?:URL|Title):")
 
 
 def applies(document: Document) -> bool:
-    return bool(_REF.search(document.text, 0, 5000)) and document.share_matching(_NODE) > 0.6
+    return document.share_matching(_NODE) > 0.6 and bool(_REF.search(document.text, 0, 5000))
 
 
 def weigh(document: Document) -> Evidence:
