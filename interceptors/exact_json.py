@@ -16,6 +16,13 @@ import orjson
 from storage.text import to_text
 
 
+class TooDeepError(ValueError):
+    """Python's parsers give up at about 900 levels. Servers stop far earlier."""
+
+    def __init__(self) -> None:
+        super().__init__("nested too deeply")
+
+
 class _Name:
     """Equal only to itself, so that a dictionary keeps every member."""
 
@@ -86,7 +93,7 @@ def _load_slowly(raw: bytes | str) -> Any:
     try:
         return json.loads(raw)
     except RecursionError as error:
-        raise ValueError("nested too deeply") from error
+        raise TooDeepError from error
 
 
 def load_object(raw: bytes) -> dict[str, Any]:
@@ -112,7 +119,7 @@ def value_end(text: str, start: int = 0) -> int:
     try:
         return _SKIPPER.raw_decode(text, start)[1]
     except RecursionError as error:
-        raise ValueError("nested too deeply") from error
+        raise TooDeepError from error
 
 
 def as_object(value: object) -> dict[str, Any]:

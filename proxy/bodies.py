@@ -1,13 +1,15 @@
-"""Reads a request's body, and undoes its compression, within a limit on both sizes."""
+"""Reads requests' bodies, and undoes their compression, within limits on size and time."""
 
+import asyncio
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import zstandard
 from aiohttp import hdrs, web
 
 from interceptors.errors import ProxyError
+from proxy.settings import Limits
 from proxy.threads import Threads
 from proxy.units import show_size
 
@@ -24,23 +26,68 @@ class Body:
     """None under a content coding that we don't know."""
 
 
-async def read_body(request: web.BaseRequest, limit: int, threads: Threads) -> Body:
-    if (request.content_length or 0) > limit:
-        raise _too_large(limit)
-    pieces, size = [], 0
-    try:
-        async for piece in request.content.iter_any():
-            pieces.append(piece)
-            size += len(piece)
-            if size > limit:
-                raise _too_large(limit)
-    except web.RequestPayloadError as error:
-        raise ProxyError(400, "bad_body", "The request body is cut short or badly framed.") from error
-    sent = b"".join(pieces)
-    coding = request.headers.get(hdrs.CONTENT_ENCODING, "").strip().lower()
-    if not sent or coding in ("", "identity"):
-        return Body(sent, sent)
-    return Body(sent, await threads.run(decompress, sent, coding, limit))
+class Bodies:
+    def __init__(self, limits: Limits) -> None:
+        self.buffered = 0
+        """The bytes in the bodies of all open requests."""
+        self._limits = limits
+
+    async def read(self, request: web.BaseRequest, threads: Threads) -> Body:
+        """The body counts as buffered until the request's handler ends."""
+        limit, held = self._limits.max_body, 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            self._check_room(size, held)
+            self.buffered, held = self.buffered + size, held + size
+
+        def release(_handler: object) -> None:
+            self.buffered -= held
+
+        if (request.content_length or 0) > limit:
+            raise _too_large(limit)
+        self._check_room(request.content_length or 0, held)
+        handler = asyncio.current_task()
+        assert handler is not None
+        handler.add_done_callback(release)
+        sent = await self._receive(request, hold)
+        coding = request.headers.get(hdrs.CONTENT_ENCODING, "").strip().lower()
+        if not sent or coding in ("", "identity"):
+            return Body(sent, sent)
+        plain = await threads.run(decompress, sent, coding, limit)
+        hold(len(plain or b""))
+        return Body(sent, plain)
+
+    async def _receive(self, request: web.BaseRequest, hold: Callable[[int], None]) -> bytes:
+        pieces, size, limits = [], 0, self._limits
+        has_arrived = request.content.is_eof()  # then it needs no timer
+        try:
+            async with asyncio.timeout(None if has_arrived else limits.upload_seconds or None):
+                while piece := await request.content.readany():
+                    pieces.append(piece)
+                    size += len(piece)
+                    if size > limits.max_body:
+                        raise _too_large(limits.max_body)
+                    hold(len(piece))
+        except web.RequestPayloadError as error:
+            raise ProxyError(400, "bad_body", "The request body is cut short or badly framed.") from error
+        except TimeoutError as error:
+            message = (
+                f"The request body did not arrive within {limits.upload_seconds:g} s. "
+                "If it needs longer, raise Toolweir's --upload-timeout."
+            )
+            raise ProxyError(408, "upload_timeout", message, retryable=True) from error
+        return b"".join(pieces)
+
+    def _check_room(self, size: int, own: int) -> None:
+        """A request that is alone always has room, or it could never pass."""
+        if size and self.buffered > own and self.buffered + size > self._limits.max_buffered:
+            raise ProxyError(
+                503,
+                "too_many_bytes",
+                f"Toolweir's open calls hold {show_size(self.buffered)} of requests, and it has no room for "
+                "this one. Try again shortly, or raise --max-buffered.",
+            )
 
 
 def decompress(data: bytes, coding: str, limit: int) -> bytes | None:

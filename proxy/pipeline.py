@@ -20,7 +20,6 @@ from proxy import cors, credentials, downstream, tunnel
 from proxy.admission import check_page, identify
 from proxy.agent_link import AgentLink
 from proxy.agent_models import AgentModels
-from proxy.bodies import read_body
 from proxy.call import Call
 from proxy.exchange import Exchange
 from proxy.mcp_relay import McpRelay, Sessions
@@ -86,13 +85,16 @@ class Pipeline:
     async def _route(self, call: Call) -> web.Response | None:
         """Finds what the call asks of whom. Returns the answer if it is ours to give."""
         request, services = call.request, self._services
-        call.body = await read_body(request, services.limits.max_body, services.pools.calls)
+        call.body = await services.bodies.read(request, services.pools.calls)
         call.received = call.elapsed
         labelled = call.body.plain, ", ".join(request.headers.getall(hdrs.CONTENT_TYPE, ()))
         if len(call.body.plain or b"") > _SPLIT_IN_PLACE_BYTES:
             call.payload = await services.pools.calls.run(read_payload, *labelled)
         else:
             call.payload = read_payload(*labelled)
+        if call.payload.too_deep:
+            message = "The request's JSON is nested too deeply to be read. Keep it under 900 levels."
+            raise ProxyError(400, "nested_too_deeply", message)
         if call.policy is not services.policy.current:  # a slow upload must not keep an old policy alive
             call.policy = services.policy.current
             identify(call)

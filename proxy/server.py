@@ -17,6 +17,7 @@ from interceptors.policy.model import Policy
 from interceptors.routing import is_loopback
 from proxy import cors, tunnel
 from proxy.admission import Admission
+from proxy.bodies import Bodies
 from proxy.headers import MAX_HEADER_BYTES
 from proxy.pipeline import Pipeline
 from proxy.policy.findings import PolicyError
@@ -30,6 +31,7 @@ from proxy.routes.operations import OperationRoutes
 from proxy.routes.plugin import PluginRoutes
 from proxy.services import Services
 from proxy.settings import Settings
+from proxy.stalls import StalledReaders
 from proxy.telemetry.conversations import Conversations
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.recorder import Recorder
@@ -64,6 +66,7 @@ class Server:
             raise StartError(objection)
         self.store = Store(settings.data, self.policy.current.retention)
         self.admission = Admission(settings.limits.max_calls)
+        self.bodies = Bodies(settings.limits)
         self._brakes = Brakes()
         self._tracing = Tracing(self.metrics)
         self._recorder = Recorder(self.metrics, self._tracing, self.store.calls, self._brakes)
@@ -98,7 +101,7 @@ class Server:
             stack.push_async_callback(runner.cleanup)
             stack.push_async_callback(tunnel.close_all, self.admission.open_calls)
             await self._listen(runner)
-            for work in (self._keep_up(), self.policy.follow()):
+            for work in (self._keep_up(), self._cut_stalled(runner), self.policy.follow()):
                 stack.callback(asyncio.create_task(work).cancel)
             yield self
 
@@ -113,6 +116,7 @@ class Server:
             self._settings.limits,
             self.policy,
             self.admission,
+            self.bodies,
             self._brakes,
             self.store,
             client,
@@ -158,6 +162,13 @@ class Server:
                 await self._pools.upkeep.run(self.store.recover)
             except Exception:
                 log.exception("upkeep failed")
+            await asyncio.sleep(_UPKEEP_SECONDS)
+
+    async def _cut_stalled(self, runner: web.AppRunner) -> None:
+        """Apart from upkeep, which can wait on storage."""
+        readers = StalledReaders(self._settings.limits.download_seconds)
+        while runner.server:
+            readers.cut(runner.server.connections)
             await asyncio.sleep(_UPKEEP_SECONDS)
 
     async def _close_storage(self) -> None:

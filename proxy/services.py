@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from interceptors.policy.brakes import Brakes
 from proxy.admission import Admission
+from proxy.bodies import Bodies
 from proxy.policy.live import LivePolicy
 from proxy.settings import Limits
 from proxy.telemetry.conversations import Conversations
@@ -24,6 +25,7 @@ class Services:
     limits: Limits
     policy: LivePolicy
     admission: Admission
+    bodies: Bodies
     brakes: Brakes
     store: Store
     client: UpstreamClient

@@ -27,6 +27,7 @@ class Payload:
     flaw: str | None = None
     unparsed: bool = False
     """It is not JSON at all."""
+    too_deep: bool = False
 
     def get(self, name: str) -> Any:
         return exact_json.peek(self.fields[name]) if name in self.fields else None
@@ -64,6 +65,8 @@ def read_payload(body: bytes | None, content_type: str = "") -> Payload:
             payload = Payload(batch=batch, flaw=next((item.flaw for item in batch if item.flaw), None))
         else:
             payload = read_object(body)
+    except exact_json.TooDeepError:
+        return Payload(flaw="is JSON that is nested too deeply", unparsed=True, too_deep=True)
     except ValueError:
         return Payload(flaw="is not a JSON object", unparsed=not _is_json(body))
     charsets = {name.lower() for name in _CHARSET.findall(content_type)}

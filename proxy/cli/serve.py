@@ -46,6 +46,16 @@ _ALSO_IN_A_POLICY = {name: name for name in ("mode", "threshold", "budget", "max
 @setting(
     "--max-calls", type=click.IntRange(1), metavar="N", default=_LIMITS.max_calls, help="Calls open at once."
 )
+@setting(
+    "--max-buffered", type=SIZE, default=show_size(_LIMITS.max_buffered), help="All open requests together."
+)
+@setting("--upload-timeout", type=DURATION, default=_LIMITS.upload_seconds, help="Wait for a request's body.")
+@setting(
+    "--download-timeout",
+    type=DURATION,
+    default=_LIMITS.download_seconds,
+    help="Wait for a client that has stopped reading.",
+)
 @setting("--connect-timeout", type=DURATION, default=_LIMITS.connect_seconds, help="Wait for a connection.")
 @setting(
     "--idle-timeout",
@@ -96,6 +106,9 @@ def serve(
         Limits(
             max_body=given["max_body"],
             max_calls=given["max_calls"],
+            max_buffered=given["max_buffered"],
+            upload_seconds=given["upload_timeout"],
+            download_seconds=given["download_timeout"],
             connect_seconds=given["connect_timeout"],
             idle_seconds=given["idle_timeout"],
             drain_seconds=given["drain_timeout"],

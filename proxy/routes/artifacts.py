@@ -11,7 +11,6 @@ from interceptors.errors import ProxyError
 from interceptors.outputs.shortening import original_of_bytes
 from interceptors.retrieval.pages import require_line
 from proxy import ranges
-from proxy.bodies import read_body
 from proxy.call import Call
 from proxy.descriptions import describe_artifact, describe_hit
 from proxy.downstream import abort, error_response, json_response
@@ -74,7 +73,7 @@ class ArtifactRoutes:
 
     async def _ingest(self, call: Call) -> web.Response:
         with self._services.admission.place(call):
-            raw = (await read_body(call.request, self._services.limits.max_body, self._threads)).plain
+            raw = (await self._services.bodies.read(call.request, self._threads)).plain
             if raw is None:
                 raise ProxyError(415, "unknown_encoding", "Send the body plain, or as gzip, deflate or zstd.")
             made = ToolCall("", call.request.query.get("tool", ""), "")

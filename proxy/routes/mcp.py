@@ -8,7 +8,6 @@ from interceptors.policy.ask import Ask
 from interceptors.policy.operations import Endpoint, Operation
 from interceptors.policy.payload import read_payload
 from proxy import downstream
-from proxy.bodies import read_body
 from proxy.call import Call
 from proxy.mcp_relay import reply_with
 from proxy.routes import Access, grantee, guarded
@@ -28,7 +27,7 @@ class McpRoutes:
         assert isinstance(unanswered, Unanswered)
         call.ask = ask = Ask("", request.method, request.path, endpoint=Endpoint(Operation.MCP))
         with self._services.admission.place(call):
-            call.body = await read_body(request, self._services.limits.max_body, self._threads)
+            call.body = await self._services.bodies.read(request, self._threads)
             payload = await self._threads.run(
                 read_payload, call.body.plain, request.headers.get(hdrs.CONTENT_TYPE, "")
             )

@@ -10,7 +10,6 @@ from interceptors.errors import ProxyError
 from interceptors.outputs import handover
 from interceptors.outputs.shortening import Output
 from interceptors.retrieval.definitions import READ, SEARCH
-from proxy.bodies import read_body
 from proxy.call import Call
 from proxy.downstream import json_response
 from proxy.routes import Access, grantee, guarded
@@ -70,7 +69,7 @@ class PluginRoutes:
         raise ProxyError(404, "no_such_route", "There is no such plugin route. Run toolweir setup hermes.")
 
     async def _read(self, call: Call, *required: str) -> dict[str, str]:
-        body = await read_body(call.request, self._services.limits.max_body, self._pools.calls)
+        body = await self._services.bodies.read(call.request, self._pools.calls)
         given = await self._pools.calls.run(exact_json.load_object, body.plain or b"")
         fields = {name: value for name, value in given.items() if isinstance(value, str)}
         if not all(name in fields for name in required):

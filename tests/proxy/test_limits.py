@@ -1,0 +1,79 @@
+"""What one client may cost: bytes held, time taken, and depth."""
+
+import asyncio
+import gzip
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.support.chat import chat
+from tests.support.proxy import until
+
+
+def padded(size):
+    return json.dumps(chat(task="x" * size)).encode()
+
+
+async def raw_post(proxy, body, length=None):
+    reader, writer = await asyncio.open_connection(*proxy.url.removeprefix("http://").split(":"))
+    writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n")
+    writer.write(b"Content-Length: %d\r\n\r\n%b" % (length or len(body), body))
+    return reader, writer
+
+
+@pytest.mark.parametrize("coding", ["identity", "gzip"])
+async def test_past_the_buffered_bytes_a_call_is_refused_until_others_end(start, model, coding):
+    proxy, release = await start(max_buffered=100_000), asyncio.Event()
+
+    async def slowly(_request):
+        await release.wait()
+        return web.json_response({})
+
+    model.will(slowly)
+    first = asyncio.create_task(proxy.send(padded(70_000)))
+    await until(lambda: model.chats)
+    body = gzip.compress(padded(70_000)) if coding == "gzip" else padded(70_000)
+    refused = await proxy.send(body, headers={"Content-Encoding": coding})
+    assert (refused.status, json.loads(refused.data)["error"]["code"]) == (503, "too_many_bytes")
+    assert (await proxy.fetch("/healthz")).status == 200
+    release.set()
+    await first
+    await until(lambda: proxy.server.bodies.buffered == 0)
+    assert (await proxy.send(padded(150_000))).status == 200, "a call that is alone always fits"
+
+
+async def test_a_body_that_never_ends_is_given_up(start, model):
+    proxy = await start(upload_seconds=0.05)
+    reader, writer = await raw_post(proxy, b'{"model":', 1000)
+    assert b" 408 " in await reader.readline()
+    assert b"--upload-timeout" in await reader.readuntil(b"}}")
+    writer.close()
+    await until(lambda: proxy.server.bodies.buffered == 0)
+    assert not model.seen
+
+
+async def test_a_client_that_stops_reading_is_cut_off_and_its_upstream_call_closed(start, model):
+    proxy, closed = await start(download_seconds=0.1), asyncio.Event()
+
+    async def endlessly(request):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        try:
+            while True:
+                await response.write(b": %b\n\n" % (b"x" * 60_000))
+        finally:
+            closed.set()
+
+    model.will(endlessly)
+    _, writer = await raw_post(proxy, json.dumps(chat(stream=True)).encode())
+    await until(closed.is_set)
+    await until(lambda: proxy.server.admission.in_flight == 0)
+    writer.close()
+
+
+@pytest.mark.parametrize("shape", [b'{"messages":%b}', b"%b"])
+async def test_json_100000_levels_deep_is_refused(proxy, model, shape):
+    response = await proxy.send(shape % (b"[" * 100_000 + b"]" * 100_000))
+    assert (response.status, json.loads(response.data)["error"]["code"]) == (400, "nested_too_deeply")
+    assert not model.seen
