@@ -33,7 +33,10 @@ class _Name:
 _PAIRS = msgspec.json.Decoder(dict[_Name, msgspec.Raw], dec_hook=lambda kind, text: kind(text))
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
-_SKIPPER = json.JSONDecoder(parse_int=str, parse_float=str)
+# Hooks in Python keep nothing, and let other threads run during a long scan.
+_SKIPPER = json.JSONDecoder(
+    parse_int=lambda _: None, parse_float=lambda _: None, object_pairs_hook=lambda _: None
+)
 _SPACE = re.compile(r"[ \t\r\n]*")
 # orjson silently turns an integer outside 64 bits into a float.
 _LONG_NUMBER = re.compile(rb"\d{19}")

@@ -1,16 +1,37 @@
 """Text as stored bytes and back. JSON can carry half a surrogate pair, which plain UTF-8 refuses."""
 
+import re
+from collections.abc import Iterator
+from typing import AnyStr
+
+# A call into C keeps every other thread waiting. On this much text the slowest take about 20 ms.
+PIECE_SIZE = 256 * 1024
+LINE_BREAK = re.compile("\n")
+
 
 def to_bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
+    if len(text) <= PIECE_SIZE or text.isascii():
+        return text.encode("utf-8", "surrogatepass")
+    return b"".join([to_bytes(text[at : at + PIECE_SIZE]) for at in range(0, len(text), PIECE_SIZE)])
 
 
-def to_text(data: bytes) -> str:
+def to_text(data: bytes | bytearray) -> str:
     """The inverse of `to_bytes`. Bytes that are not text at all read as U+FFFD."""
     try:
         return data.decode("utf-8", "surrogatepass")
     except UnicodeDecodeError:
         return data.decode("utf-8", "replace")
+
+
+def in_pieces(text: AnyStr, boundary: re.Pattern[AnyStr]) -> Iterator[AnyStr]:
+    """Pieces of about `PIECE_SIZE`, each but the first beginning where `boundary` matches."""
+    start = 0
+    for near in range(PIECE_SIZE, len(text), PIECE_SIZE):
+        found = boundary.search(text, near, near + PIECE_SIZE)
+        if found and boundary.match(text, found.start()):  # the search could not look beyond its end
+            yield text[start : found.start()]
+            start = found.start()
+    yield text[start:]
 
 
 def to_column(text: str, limit: int) -> str:

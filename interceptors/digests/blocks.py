@@ -13,7 +13,7 @@ _LIBRARY = any_of(
     r"/src/(?:runtime|testing|reflect)/|/pkg/mod/|at (?:java|jdk|sun|scala|kotlin|junit)",
     r"at org\.(?:junit|gradle|apache\.maven|springframework|assertj|opentest4j)",
 )
-_MARKED_CODE = re.compile(r"\s*+>|.*\^.*\w")
+_MARKED_CODE = re.compile(r"\s*+>|[^^]*+\^\W*+\w")
 _CHANGE = re.compile(r"\s*+(?:E\s++)?[-+](?: ++\S|[^-+ ])")
 _BEGUN = re.compile(r"\W*+(?:RUN|Running|Start)\b")
 _HEADS = (Role.ERROR, Role.FAILURE, Role.WARNING)

@@ -2,15 +2,18 @@
 
 import re
 
-# GitHub's log viewer has had escapes stored as the two characters ^[.
+from storage.text import in_pieces
+
+# Each kind's sign, start and whole. GitHub's log viewer has had escapes stored as the two characters ^[.
 _ESCAPES = (
     (
         "\x1b",
+        re.compile(r"\x1b(?!\\)"),
         re.compile(
             r"\x1b(?:\[[0-?]{0,60}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|[()][A-B0]|[=>78M])"
         ),
     ),
-    ("^[[", re.compile(r"\^\[\[[0-9;?]{0,60}[A-Za-z]")),
+    ("^[[", re.compile(r"\^\[\["), re.compile(r"\^\[\[[0-9;?]{0,60}[A-Za-z]")),
 )
 _REPORT = re.compile(r"(?i:error|fatal|warning|exception):|ERROR|FAIL|WARN")
 _MAX_SEGMENTS = 5000
@@ -37,9 +40,9 @@ _MAX_TASKS = 100
 
 def for_display(text: str) -> tuple[list[str], bool]:
     """The lines as a terminal would leave them, and whether a CI system's time stamps were taken off."""
-    for start, escape in _ESCAPES:
-        if start in text:
-            text = escape.sub("", text)
+    for sign, start, escape in _ESCAPES:
+        if sign[0] in text and sign in text:  # one character is found far more quickly
+            text = "".join([escape.sub("", piece) for piece in in_pieces(text, start)])
     text, stamped = _unstamped(text)
     lines = text.split("\n")
     if "\r" in text:

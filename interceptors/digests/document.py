@@ -4,12 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import compress, count
 
 from interceptors.digests import cleaning, relevance
 from interceptors.digests.source import Source
 from interceptors.digests.thinning import thin
-from storage.text import to_bytes
+from storage.text import LINE_BREAK, in_pieces, to_bytes
 
 JUDGED_WIDTH = 2000
 
@@ -54,7 +53,8 @@ class Document:
     @cached_property
     def shapes(self) -> list[bytes]:
         """Equal for lines that differ only in their numbers and hashes."""
-        data = b"".join(_between_hashes(to_bytes(_LONE_ZERO.sub("\0", self.text))))
+        marked = "".join([_LONE_ZERO.sub("\0", piece) for piece in in_pieces(self.text, LINE_BREAK)])
+        data = b"".join(_between_hashes(to_bytes(marked)))
         return data.translate(None, b"0123456789").split(b"\n")
 
     @cached_property
@@ -79,7 +79,7 @@ class Document:
 
     def matching(self, pattern: re.Pattern[str]) -> list[int]:
         """The lines that begin with `pattern`."""
-        return list(compress(count(), map(pattern.match, self.bodies)))
+        return [index for index, match in enumerate(map(pattern.match, self.bodies)) if match]
 
     def share_matching(self, pattern: re.Pattern[str]) -> float:
         """The same as a share, estimated from lines all through the document."""

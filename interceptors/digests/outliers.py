@@ -8,7 +8,7 @@ from contextlib import suppress
 import msgspec
 
 from interceptors.digests.document import Document
-from storage.text import to_bytes
+from storage.text import LINE_BREAK, in_pieces, to_bytes
 
 MIN_SAMPLE = 12
 _LEAST_ROWS = 2 * MIN_SAMPLE
@@ -47,9 +47,10 @@ def _by_label(document: Document) -> Iterator[int]:
     for label, count in Counter(_LABEL.findall(sample)).most_common(_MAX_LABELS):
         if count > 2:
             pattern = re.compile(rf"{re.escape(label)}(-?\d{{1,30}}(?:\.\d+)?(?:e-?\d\d?)?)")
-            if positions := extremes(list(map(float, pattern.findall(document.text)))):
-                matches = list(pattern.finditer(document.text))
-                yield from (document.text.count("\n", 0, matches[at].start()) for at in positions)
+            pieces = in_pieces(document.text, LINE_BREAK)
+            if positions := extremes([float(value) for piece in pieces for value in pattern.findall(piece)]):
+                starts = [match.start() for match in pattern.finditer(document.text)]
+                yield from (document.text.count("\n", 0, starts[at]) for at in positions)
 
 
 def _by_position(document: Document) -> Iterator[int]:
@@ -59,10 +60,14 @@ def _by_position(document: Document) -> Iterator[int]:
         groups[shape[:6].replace(b"\0", b"")[:4]] += lines
     for lines in groups.values():
         if len(lines) >= _LEAST_ROWS:
-            text = to_bytes("\n".join([document.bodies[index] for index in lines]))
-            for indices, columns in _tables(lines, _STRAY_DOT.sub(b" ", text.translate(_NUMBER_BYTES))):
+            text = "\n".join([document.bodies[index] for index in lines])
+            for indices, columns in _tables(lines, b"".join(map(_numbers_in, in_pieces(text, LINE_BREAK)))):
                 if len(columns) <= _MAX_COLUMNS:
                     yield from (indices[at] for column in columns for at in extremes(_floats(column)))
+
+
+def _numbers_in(text: str) -> bytes:
+    return _STRAY_DOT.sub(b" ", to_bytes(text).translate(_NUMBER_BYTES))
 
 
 def _tables(lines: list[int], numbers: bytes) -> Iterator[tuple[list[int], Sequence[Sequence[bytes]]]]:

@@ -17,6 +17,8 @@ _BLOCK_CHARACTERS = 2048
 # Little of a very long line is read, so it takes little of the allowance.
 _HEAVIEST_BLOCK = 3 * _BLOCK_CHARACTERS
 _HEAD_BLOCKS, _TAIL_BLOCKS = 3, 100
+# To grow or free a larger set holds up other threads. Forgetting only makes a line new once more.
+_MAX_REMEMBERED = 250_000
 
 _HEX_DIGITS = b"0123456789abcdef"
 _ALL_NINES = bytes.maketrans(b"012345678", b"9" * 9)
@@ -75,6 +77,8 @@ def _rank(blocks: list[_Block], terms: Sequence[str]) -> None:
         wordings = data.translate(None, _HEX_DIGITS).split(b"\n")
         new = set(wordings) - seen_wordings
         new_magnitudes = set(data.translate(_ALL_NINES).split(b"\n")) - seen_magnitudes
+        if len(seen_wordings) + len(seen_magnitudes) > _MAX_REMEMBERED:
+            seen_wordings, seen_magnitudes = set(), set()
         seen_wordings |= new
         seen_magnitudes |= new_magnitudes
         rank = 1 / len(new_magnitudes) if new_magnitudes else 0

@@ -8,11 +8,12 @@ import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from interceptors import exact_json
-from interceptors.outputs import wrapper
+from interceptors.outputs import large_json, wrapper
 from interceptors.outputs.json_layout import lay_out
-from storage.text import to_bytes, to_text
+from storage.text import PIECE_SIZE, to_bytes, to_text
 
 VIEW_VERSION = 1
 
@@ -21,6 +22,7 @@ _TRAILING_TEXT = re.compile(
     r"\n\n?\[(?:OUT-OF-BAND USER MESSAGE|Subdirectory context discovered: "
     r"|(?:Tool loop warning|Tool loop hard stop|Hint): [^\n]*+(?=\s*+\Z|\n\n\[))"
 )
+_TRAILING_START = re.compile(r"\n\[[HOST]")
 _SMALL_BYTES = 600
 _MAX_SMALL_FIELDS_BYTES = 2000
 _SHORT_FIELD_BYTES = 100
@@ -74,10 +76,9 @@ class Envelope:
 
 def open_envelope(result: str) -> Envelope:
     opening, payload, closing = wrapper.unwrap(result)
+    end = _trailing_text_start(payload)
     with contextlib.suppress(ValueError):
-        return _open_json(opening, payload, closing)
-    trailing = _TRAILING_TEXT.search(payload)
-    end = trailing.start() if trailing else len(payload)
+        return _open_json(opening, payload, closing, end)
     return Envelope(opening, payload[end:] + closing, [Section("", payload[:end])])
 
 
@@ -92,21 +93,32 @@ def digest_in(shown: str) -> str:
     return open_envelope(shown).text
 
 
-def _open_json(opening: str, payload: str, closing: str) -> Envelope:
+def _trailing_text_start(payload: str) -> int:
+    for near in range(0, len(payload), PIECE_SIZE):
+        for found in _TRAILING_START.finditer(payload, near, near + PIECE_SIZE + 2):
+            if _TRAILING_TEXT.match(payload, found.start()):
+                return found.start() - payload.endswith("\n", 0, found.start())
+    return len(payload)
+
+
+def _open_json(opening: str, payload: str, closing: str, likely_end: int) -> Envelope:
     """Raises ValueError unless the payload is one JSON object or array, perhaps with a note after it."""
     start = len(payload) - len(payload.lstrip())
     if payload[start : start + 1] not in ("{", "["):
         raise ValueError("not JSON")
-    end = exact_json.value_end(payload, start)
+    end = len(payload[:likely_end].rstrip())
+    raw = to_bytes(payload[start:end])
+    if not large_json.is_plain_value(raw):
+        end = exact_json.value_end(payload, start)
+        raw = to_bytes(payload[start:end])
     trailing = payload[end:]
     if not _TRAILING_TEXT.match(trailing) and (
         len(trailing) > min(end, _LONGEST_NOTE) or _starts_with_json(trailing)
     ):
         raise ValueError("the JSON is only the first line of the text")
 
-    raw = to_bytes(payload[start:end])
     before, after = opening + payload[:start], trailing + closing
-    fields = exact_json.members(raw) if raw.startswith(b"{") else {}
+    fields = large_json.members(raw) if raw.startswith(b"{") else {}
     codes = (exact_json.load(fields[name]) for name in _EXIT_CODES if 0 < len(fields.get(name, b"")) < 12)
     exit_code = next((code for code in codes if type(code) is int), None)
     # Deeper carving keeps more small fields in place, such as each fetched page's URL and title.
@@ -117,8 +129,8 @@ def _open_json(opening: str, payload: str, closing: str) -> Envelope:
         if 0 < len(bulk) <= _MAX_SECTIONS and 0 < kept <= _MAX_SMALL_FIELDS_BYTES:
             return Envelope(before, after, [_section(*part) for part in bulk], skeleton, exit_code)
 
-    short = [(name, value) for name, value in fields.items() if len(name) + len(value) <= _SHORT_FIELD_BYTES]
-    labels = [b"%b: %b, " % (exact_json.dump(name), value) for name, value in short[:_MAX_SECTIONS]]
+    short = ((name, value) for name, value in fields.items() if len(name) + len(value) <= _SHORT_FIELD_BYTES)
+    labels = [b"%b: %b, " % (exact_json.dump(name), value) for name, value in islice(short, _MAX_SECTIONS)]
     whole = _text_section("", payload if not trailing.strip() else payload[:end])
     return Envelope(before, after, [whole], [b"{", *labels, b'"toolweir": ', None, b"}"], exit_code)
 
@@ -135,13 +147,8 @@ def _carve(raw: bytes, name: str, depth: int, skeleton: _Skeleton) -> list[tuple
     if len(raw) <= _SMALL_BYTES:
         skeleton.append(raw)
         return []
-    parts: list[tuple[bytes, str, bytes]] = []
-    if depth and raw.startswith(b"{"):
-        members = exact_json.members(raw).items()
-        parts = [(exact_json.dump(k) + b": ", f"{name}.{k}" if name else k, value) for k, value in members]
-    elif depth and raw.startswith(b"[") and len(items := exact_json.items(raw)) <= _MAX_SECTIONS:
-        parts = [(b"", f"{name}[{number}]", value) for number, value in enumerate(items)]
-    if not any(len(value) > _SMALL_BYTES for _, _, value in parts):
+    parts = _parts(raw, name) if depth else []
+    if not parts:
         skeleton.append(None)
         return [(name, raw)]
 
@@ -153,10 +160,23 @@ def _carve(raw: bytes, name: str, depth: int, skeleton: _Skeleton) -> list[tuple
     return bulk
 
 
+def _parts(raw: bytes, name: str) -> list[tuple[bytes, str, bytes]]:
+    """Each part's label, path and value, if any is large. A long array is not taken apart."""
+    if raw.startswith(b"{"):
+        members = large_json.members(raw)
+        if any(len(value) > _SMALL_BYTES for value in members.values()):
+            return [(exact_json.dump(k) + b": ", f"{name}.{k}" if name else k, v) for k, v in members.items()]
+    elif raw.startswith(b"["):
+        items = list(islice(large_json.items(raw), _MAX_SECTIONS + 1))
+        if len(items) <= _MAX_SECTIONS and any(len(value) > _SMALL_BYTES for value in items):
+            return [(b"", f"{name}[{number}]", value) for number, value in enumerate(items)]
+    return []
+
+
 def _section(name: str, raw: bytes) -> Section:
     name = " ".join(name.split())[:80]
     if raw.startswith(b'"'):
-        return _text_section(name, exact_json.load(raw))
+        return _text_section(name, large_json.text_of(raw))
     return Section(name, lay_out(raw))
 
 

@@ -12,7 +12,9 @@ _SHELLS = frozenset(["sh", "bash", "zsh", "dash"])
 _LEADING_WORDS = re.compile(r"\w+=.*|then|else|do|\{", re.DOTALL)
 _COMMENT = re.compile(r"""('[^']*'|"(?:[^"\\]|\\.)*"|\\.)|(?<!\S)#[^\n]*""")
 _SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
-_HERE_DOCUMENT = re.compile(r"<<-?\s*(['\"]?)(\w+)\1([^\n]*)\n.*?(?:^\s*\2$|\Z)", re.DOTALL | re.MULTILINE)
+_HERE_DOCUMENT = re.compile(
+    r"<<-?\s*(['\"]?)(\w++)\1([^\n]*+)\n.*?(?:^[^\S\n]*+\2$|\Z)", re.DOTALL | re.MULTILINE
+)
 _ERROR_REDIRECTION = re.compile(r"(?<!\S)2>>?\s*(?:&\d|[^\s;|&]+)")
 
 

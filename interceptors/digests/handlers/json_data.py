@@ -23,6 +23,8 @@ _GRAVE = re.compile(
 _WARNING = re.compile(r'"(?:level|severity)": ?"warn')
 _MESSAGE = re.compile(rb'"(?:msg|message|error|event|reason)": ?"([^"]*)', re.IGNORECASE)
 _MAX_FIELDS_SHOWN = 14
+# Parsing is one call, which other threads wait for.
+_LONGEST_PARSED = 2_000_000
 
 
 def applies(document: Document) -> bool:
@@ -120,7 +122,7 @@ def _weigh_tree(document: Document, evidence: Evidence) -> None:
 
 def _parse(text: str) -> Any:
     try:
-        return exact_json.peek(to_bytes(text))
+        return exact_json.peek(to_bytes(text)) if len(text) <= _LONGEST_PARSED else None
     except ValueError:
         return None
 

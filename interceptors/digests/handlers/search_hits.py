@@ -14,7 +14,7 @@ _SEARCH_TOOL = re.compile(r"(?:^|_)(?:search_files|grep|ripgrep|code_search|sear
 _SEARCH_COMMAND = re.compile(r"(?:^|[;&(]\s*)(?:git )?(?:[ef]?grep|rg|ag|ack)\s")
 _HITS = (
     re.compile(r'\s*\{"path": ?"(?P<path>[^"]*)", ?"line": ?\d+, ?"content": ?"(?P<text>.*)'),
-    re.compile(r"(?P<path>[^\s:]*[^\s:\d][^\s:]*)(?::\d+:|-\d+-|:)(?P<text>.*)"),
+    re.compile(r"(?P<path>\d*+[^\s:\d][^\s:]*)(?::\d+:|-\d+-|:)(?P<text>.*)"),
     re.compile(r"\s*\d+[:-](?P<text>.*)"),  # under a line that names the file
 )
 _DEFINITION = re.compile(

@@ -3,7 +3,7 @@
 import re
 
 from interceptors.digests import signals
-from interceptors.digests.document import Document
+from interceptors.digests.document import JUDGED_WIDTH, Document
 from interceptors.digests.evidence import Evidence
 from interceptors.digests.handlers.base import FormatHandler
 
@@ -27,7 +27,10 @@ def applies(document: Document) -> bool:
 
 def weigh(document: Document) -> Evidence:
     nodes = {index: node for index, node in enumerate(map(_NODE.match, document.lines)) if node}
-    kind_of = {index: (node["role"], re.sub(r"\d+", "", node["name"] or "")) for index, node in nodes.items()}
+    kind_of = {
+        index: (node["role"], re.sub(r"\d+", "", (node["name"] or "")[:JUDGED_WIDTH]))
+        for index, node in nodes.items()
+    }
     same: dict[tuple[str, str], list[int]] = {}
     for index, kind in kind_of.items():
         same.setdefault(kind, []).append(index)

@@ -95,7 +95,7 @@ JEST = Rules(  # and vitest, which took over its layout
     {
         Role.DETAIL: [r"expect\(", r"→ "],
         Role.FRAME: [r"❯ (?:\S++ )?\S+:\d++:\d++$"],
-        Role.FAILURE: [r"❯ .*\d++ failed"],
+        Role.FAILURE: [r"❯ .*\d failed"],
         Role.NOISE: [r"console\.(?:log|info|debug|warn|error)$", _COVERAGE_ROW],
     }
 )

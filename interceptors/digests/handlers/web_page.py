@@ -14,7 +14,8 @@ _WEB_TOOL = re.compile(
 )
 _HEADING = re.compile(r"(#{1,6}) \S|==> .* <==$")
 _PARAGRAPH = re.compile(r"(?=.{150})[^\W\d_][^{}=|\t]*[.!?。:)]$")
-_LINKS = re.compile(r"\W*(?:!?\[[^\]]*\]\([^)]*\)\W*)+$")
+_LINK = r"\[[^\[\]]*+\]\([^)]*+\)"
+_LINKS = re.compile(rf"(?:(?!{_LINK})\W)*+(?:{_LINK}|\W)++$")
 _JSON = re.compile(r'\s*\{?"')
 _OUTLINE_CHARACTERS = 1600
 
