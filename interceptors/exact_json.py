@@ -84,7 +84,7 @@ def load(raw: bytes) -> Any:
 def peek(raw: bytes) -> Any:
     """For values that are not written back: huge integers are rounded, and stray bytes replaced."""
     try:
-        return orjson.loads(raw)
+        return orjson.loads(raw if type(raw) is bytes else memoryview(raw))  # it refuses a subclass
     except orjson.JSONDecodeError:
         return _load_slowly(to_text(raw))
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 
 from interceptors import exact_json
-from interceptors.history import History, key
+from interceptors.history import History
+from interceptors.keys import key
 from interceptors.policy.model import Alias
 from storage.pins import Pin, Pins
 

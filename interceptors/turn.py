@@ -1,6 +1,6 @@
 """One request to a model, from its rewriting to its delivered reply.
 
-`rewrite` and `settle` use storage, so they block.
+`rewrite`, `settle` and `bind` use storage, so they block.
 """
 
 from itertools import takewhile
@@ -15,7 +15,6 @@ from interceptors.retrieval.rounds import HiddenRounds
 from interceptors.retrieval.tools import Retriever
 from interceptors.tally import Prompt, Tally
 from storage.store import Store
-from storage.text import to_bytes
 
 
 class Turn:
@@ -66,31 +65,32 @@ class Turn:
 
     def must_settle(self, reply: Reply) -> bool:
         """False for most replies, which then cost no storage work."""
-        return not reply.failed and bool(
-            reply.hidden_calls or self._rounds.must_commit or self._offer.unbound
-        )
+        return not reply.failed and bool(reply.hidden_calls or self._rounds.must_commit)
 
     def settle(self, reply: Reply) -> bool:
         """Answer the reply's hidden calls. True if the request now holds another round to send."""
         if self._rounds.answer(reply):
             return True
-        key = self.key_of(reply)
-        self._rounds.commit(key)
-        self._offer.bind(key)
+        self._rounds.commit(self.key_of(reply))
         return False
+
+    def must_bind(self, reply: Reply) -> bool:
+        return not reply.failed and self._offer.unbound is not None
+
+    def bind(self, reply: Reply) -> None:
+        """The client need not wait for this: until it is done, the opening's pin gives the same answer."""
+        self._offer.bind(self.key_of(reply))
 
 
 def _measure(request: ModelRequest) -> Prompt:
     prompt = Prompt(schemas=sum(request.tool_sizes))
     for message in request.messages:
-        said = len(to_bytes(message.text)) + sum(
-            len(call.name) + len(call.arguments) for call in message.calls
-        )
         if message.role is Role.SYSTEM:
-            prompt.system += said
+            prompt.system += message.size
         else:
-            prompt.dialogue += said
-        prompt.tool_output += sum(result.size for result in message.results)
+            prompt.dialogue += message.size
+        for result in message.results:
+            prompt.tool_output += result.size
         prompt.has_attachments |= bool(message.attachments)
     prompt.unshortened = prompt.total
     return prompt

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
-from dataclasses import replace
 from typing import Any
 
 from interceptors import exact_json, sse
@@ -58,10 +57,10 @@ class AgentLink:
             if upstream.status < 300 and operation in _SMALL_REPLIES:
                 body = await read_whole(upstream.chunks, self._max_bytes)
                 await self._threads.run(self._note, exact_json.load_object(body))
-                yield replace(upstream, chunks=only(body))
+                yield upstream.with_chunks(only(body))
             elif upstream.status < 300 and operation is Operation.RUN_EVENTS:
                 async with contextlib.aclosing(self._watching(upstream.chunks)) as chunks:
-                    yield replace(upstream, chunks=chunks)
+                    yield upstream.with_chunks(chunks)
             else:
                 yield upstream
 

@@ -7,7 +7,8 @@ from dataclasses import replace
 from interceptors.commands.capture import Transcript
 from interceptors.commands.syntax import ANSWER_MARK, HELP, Command, Verb, command_in
 from interceptors.dialects.base import ModelRequest
-from interceptors.history import History, key
+from interceptors.history import History
+from interceptors.keys import key
 from interceptors.routing import Kind
 from interceptors.tiers import PROMOTE_AT
 from proxy.call import SESSION_HEADER, Call

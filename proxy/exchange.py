@@ -70,7 +70,11 @@ class Exchange:
             await self._write(reader.next_round())
             return True
         self._delivering(self._call, reply)
-        await self._deliver(reader.close(), reply, upstream)
+        try:
+            await self._deliver(reader.close(), reply, upstream)
+        finally:
+            if self._turn.must_bind(reply):
+                self._pools.calls.start(self._turn.bind, reply)
         return False
 
     async def _reader_for(self, upstream: UpstreamResponse) -> ReplyReader | None:
@@ -104,26 +108,29 @@ class Exchange:
         if not call.framed:
             upstream.headers[hdrs.CONTENT_LENGTH] = str(len(ending))
             await downstream.begin(call, upstream)
-        await self._write(ending)
-        # Set now, because SDKs hang up as soon as they have read the last event.
-        call.outcome = (
-            Outcome.UPSTREAM_ERROR if reply.failed or "X-Hermes-Error" in upstream.headers else Outcome.OK
-        )
         if self._keepalive:
             self._keepalive.cancel()
-        with contextlib.suppress(TimeoutError, ProxyError):
-            async with asyncio.timeout(_LINGER_SECONDS):
-                async for chunk in upstream.chunks:
-                    await self._write(chunk)
+        failed, is_last = reply.failed or "X-Hermes-Error" in upstream.headers, upstream.is_read()
+        await self._write(ending, last=is_last)
+        # Set now, because SDKs hang up as soon as they have read the last event.
+        call.outcome = Outcome.UPSTREAM_ERROR if failed else Outcome.OK
+        if not is_last:
+            with contextlib.suppress(TimeoutError, ProxyError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    async for chunk in upstream.chunks:
+                        # After an error nothing filters the stream, and it might name a hidden call.
+                        await self._write(b"" if reply.failed else chunk)
+            await self._write(b"", last=True)
 
-    async def _write(self, data: bytes) -> None:
+    async def _write(self, data: bytes, *, last: bool = False) -> None:
+        """With `last` the client has the whole response, and need not wait for the call to be recorded."""
         call = self._call
-        if data and call.response is not None:
+        if (data or last) and call.response is not None:
             self._last_write = call.elapsed
             if call.framed and call.first_chunk_seconds is None and self._reader and self._reader.has_output:
                 call.first_chunk_seconds = self._last_write
-            await call.response.write(data)
-        if call.framed and not self._keepalive and self._reader and self._reader.withholding:
+            await (call.response.write_eof(data) if last else call.response.write(data))
+        if call.framed and not last and not self._keepalive and self._reader and self._reader.withholding:
             self._keepalive = asyncio.create_task(self._keep_alive(self._reader))
 
     async def _keep_alive(self, reader: ReplyReader) -> None:

@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 from interceptors import exact_json, sse
 from interceptors.dialects.base import ToolCall
 from interceptors.errors import DenialError, ProxyError, quoted
-from interceptors.history import key
+from interceptors.keys import key
 from interceptors.mcp import own_tools, replies, rpc
 from interceptors.mcp.listing import ReadOnlyHints
 from interceptors.mcp.rpc import SESSION_HEADER, Rpc, Unanswered

@@ -14,7 +14,8 @@ from interceptors.policy import discovery
 from interceptors.policy.ask import read_ask
 from interceptors.policy.authorise import authorise
 from interceptors.policy.operations import Operation
-from interceptors.policy.payload import read_payload
+from interceptors.policy.payload import Payload, read_payload
+from interceptors.resent import ResentHistories
 from interceptors.routing import Kind
 from proxy import cors, credentials, downstream, tunnel
 from proxy.admission import check_page, identify
@@ -43,6 +44,7 @@ class Pipeline:
     def __init__(self, services: Services) -> None:
         self._services = services
         self._agent_models = AgentModels(services.client)
+        self._histories = ResentHistories()
         self._mcp_sessions = Sessions()
         self._revocations = Revocations()
         services.policy.on_change.append(self._revocations.enforce)
@@ -87,11 +89,7 @@ class Pipeline:
         request, services = call.request, self._services
         call.body = await services.bodies.read(request, services.pools.calls)
         call.received = call.elapsed
-        labelled = call.body.plain, ", ".join(request.headers.getall(hdrs.CONTENT_TYPE, ()))
-        if len(call.body.plain or b"") > _SPLIT_IN_PLACE_BYTES:
-            call.payload = await services.pools.calls.run(read_payload, *labelled)
-        else:
-            call.payload = read_payload(*labelled)
+        call.payload = await self._read_payload(call)
         if call.payload.too_deep:
             message = "The request's JSON is nested too deeply to be read. Keep it under 900 levels."
             raise ProxyError(400, "nested_too_deeply", message)
@@ -116,6 +114,15 @@ class Pipeline:
             call.trace.prefer_meta(call.ask.rpcs[0].meta if call.ask.rpcs else {})
             rpc.check_headers(list(request.headers.items()), call.ask.rpcs)
         return None
+
+    async def _read_payload(self, call: Call) -> Payload:
+        if call.body.plain is None:
+            return read_payload(None)
+        content_type = ", ".join(call.request.headers.getall(hdrs.CONTENT_TYPE, ()))
+        found = self._histories.recognise(call.caller_name, call.body.plain)
+        if found.unknown_bytes > _SPLIT_IN_PLACE_BYTES:
+            return await self._services.pools.calls.run(self._histories.read, found, content_type)
+        return self._histories.read(found, content_type)
 
     @contextlib.asynccontextmanager
     async def _authorised(self, call: Call) -> AsyncIterator[Link]:

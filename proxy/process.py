@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import uvloop
 from prometheus_client import disable_created_metrics
 
+from proxy import memory
 from proxy.capture import lacking
 from proxy.server import Server, StartError
 from proxy.settings import Settings
@@ -27,6 +28,7 @@ def serve(settings: Settings) -> None:
         raise StartError(advice)
     disable_created_metrics()  # type: ignore[no-untyped-call]
     _allow_descriptors((4 if captures else 2) * settings.limits.max_calls + 256)
+    memory.tune()
     uvloop.run(_serve(settings))
 
 

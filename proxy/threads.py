@@ -1,9 +1,12 @@
 """Threads for work that would block the event loop."""
 
 import asyncio
+import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -18,8 +21,17 @@ class Threads:
     async def run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
+    def start(self, work: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
+        """For work that nobody waits for, but `close`."""
+        self._pool.submit(work, *arguments).add_done_callback(_log_failure)
+
     async def close(self) -> None:
         await asyncio.to_thread(self._pool.shutdown)
+
+
+def _log_failure(work: Future[object]) -> None:
+    if error := work.exception():
+        log.error("work after a call failed", exc_info=error)
 
 
 class Pools:

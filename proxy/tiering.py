@@ -76,7 +76,7 @@ class Tiering:
                 body = await read_whole(upstream.chunks, services.limits.max_body)
             refused, route = self._refusal(), call.upstream_name
             if not await services.pools.calls.run(self._make_room, body.decode(errors="replace")):
-                yield replace(upstream, chunks=only(body))
+                yield upstream.with_chunks(only(body))
                 return
             call.rounds.pop()
             call.first_round_span = new_span_id()

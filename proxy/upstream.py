@@ -39,6 +39,11 @@ class UpstreamResponse:
     content_type: str
     chunks: AsyncIterator[bytes]
     """Raises ProxyError if the body is cut."""
+    is_read: Callable[[], bool] = lambda: False
+    """True once it is certain that `chunks` has no more."""
+
+    def with_chunks(self, chunks: AsyncIterator[bytes]) -> "UpstreamResponse":
+        return UpstreamResponse(self.status, self.reason, self.headers, self.content_type, chunks)
 
 
 Send = Callable[[Call], contextlib.AbstractAsyncContextManager[UpstreamResponse]]
@@ -126,7 +131,14 @@ class UpstreamClient:
                 headers = CIMultiDict(
                     (name, credentials.masked(value, *secrets)) for name, value in headers.items()
                 )
-            yield UpstreamResponse(response.status, response.reason, headers, response.content_type, relayed)
+            yield UpstreamResponse(
+                response.status,
+                response.reason,
+                headers,
+                response.content_type,
+                relayed,
+                response.content.at_eof,
+            )
 
     @contextlib.asynccontextmanager
     async def open_socket(self, call: Call) -> AsyncIterator[aiohttp.ClientWebSocketResponse[bool]]:

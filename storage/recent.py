@@ -1,4 +1,4 @@
-"""What storage works from while the ledger is away."""
+"""A bounded memory."""
 
 import threading
 from collections.abc import Callable
@@ -28,6 +28,10 @@ class Recent(Generic[K, V]):
             self._room -= self._weigh(value)
             while self._room < 0:
                 self._drop(next(iter(self._values)))
+
+    def drop(self, key: K) -> None:
+        with self._lock:
+            self._drop(key)
 
     def _drop(self, key: K) -> None:
         if key in self._values:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Protocol
 
 from interceptors.errors import ProxyError
+from interceptors.keys import key
 from storage.text import to_bytes
 
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
@@ -27,13 +28,21 @@ class ToolDefinition:
     description: str
     parameters: Mapping[str, Any]
 
+    @property
+    def fields(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True)
 class ToolCall:
     id: str
     name: str
     arguments: str
     """JSON text, as the model wrote it. It may be malformed."""
+
+    @cached_property
+    def key(self) -> bytes:
+        return key(self.id, self.name, self.arguments)
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ class ToolResult:
         return hashlib.sha256(data).digest(), len(data)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Message:
     role: Role
     text: str = ""
@@ -68,6 +77,15 @@ class Message:
     results: Sequence[ToolResult] = ()
     attachments: Sequence[bytes] = ()
     """Images and other parts that are not text, less their cache markers."""
+    keys: dict[bytes, tuple[bytes, bytes]] = field(
+        default_factory=dict, init=False, compare=False, repr=False
+    )
+    """What `History` made of it, by the chain before it. A resent message is the same object."""
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes of its text and its calls."""
+        return len(to_bytes(self.text)) + sum(len(call.name) + len(call.arguments) for call in self.calls)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,11 +1,12 @@
 """What the dialects' requests share: a JSON object with a list of history entries, and a list of tools."""
 
 import abc
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
 from interceptors import exact_json
 from interceptors.dialects.base import Message, Role, ToolDefinition, ToolResult
+from interceptors.dialects.entries import Entry, entries_in
 from interceptors.exact_json import as_list, as_object, as_text
 
 CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
@@ -16,8 +17,8 @@ class JsonRequest(abc.ABC):
 
     def __init__(self, fields: Mapping[str, bytes]) -> None:
         self._fields = dict(fields)
-        self._entries = self._split_history()
-        self._sent_entries = list(self._entries)
+        self._sent_entries = self._split_history()
+        self._entries: list[bytes] = list(self._sent_entries)
         self._restored: dict[int, Sequence[bytes]] = {}
         self._edited = False
 
@@ -36,7 +37,13 @@ class JsonRequest(abc.ABC):
 
     def replace_result(self, result: ToolResult, text: str) -> None:
         index, *path = result.position
-        self._entries[int(index)] = _replaced(self._entries[int(index)], path, exact_json.dump(text))
+        sent, current = self._sent_entries[int(index)], self._entries[int(index)]
+        asked, outcome = sent.edit
+        if current is not sent or asked != (path, text):
+            outcome = _replaced(current, path, exact_json.dump(text))
+        if current is sent:
+            sent.edit = (path, text), outcome
+        self._entries[int(index)] = outcome
         self._edited = True
 
     def add_tools(self, tools: Sequence[ToolDefinition]) -> None:
@@ -94,11 +101,22 @@ class JsonRequest(abc.ABC):
     def _field(self, name: str) -> Any:
         return exact_json.peek(self._fields.get(name, b"null"))
 
-    def _split_history(self) -> list[bytes]:
-        return exact_json.items(self._fields.get(self.history_field, b""))
+    def _split_history(self) -> list[Entry]:
+        return entries_in(self._fields.get(self.history_field, b""))
 
     def _history(self) -> list[dict[str, Any]]:
-        return [as_object(exact_json.peek(entry)) for entry in self._entries]
+        return [entry.fields for entry in self._sent_entries]
+
+    def _read_once(self, index: int, read: Callable[[int, dict[str, Any]], Message]) -> Message:
+        """For a message that depends on no later entry. A known one has its results' hashes already."""
+        entry = self._sent_entries[index]
+        known = entry.read
+        if known is None or known[0] is not type(self):
+            entry.read = known = type(self), read(index, entry.fields)
+        return known[1]
+
+    def _read_each(self, read: Callable[[int, dict[str, Any]], Message]) -> None:
+        self._one_entry_each([self._read_once(index, read) for index in range(len(self._entries))])
 
     def _one_entry_each(self, messages: list[Message]) -> None:
         self.messages, self._spans = messages, [range(n, n + 1) for n in range(len(messages))]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from interceptors import exact_json
 from interceptors.exact_json import as_object
-from interceptors.history import key
+from interceptors.keys import key
 from interceptors.mcp import own_tools, rpc, structured
 from interceptors.policy.authorise import Grant
 from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
-from interceptors.history import key
+from interceptors.keys import key
 from interceptors.mcp.structured import Shrinker
 from interceptors.outputs.envelope import digest_in, open_envelope
 from interceptors.outputs.pinning import new_result, pin_of

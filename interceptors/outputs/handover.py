@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
-from interceptors.history import key
+from interceptors.keys import key
 from interceptors.outputs import receipts, wrapper
 from interceptors.outputs.pinning import pin_of
 from interceptors.outputs.settings import OutputSettings

@@ -4,12 +4,11 @@ import contextlib
 import time
 from collections import defaultdict
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
 from interceptors.digests.recognition import artifacts_named
-from interceptors.history import key
+from interceptors.keys import key, key_of_keys
 from interceptors.outputs import receipts, wrapper
 from interceptors.outputs.protection import real_call
 from interceptors.outputs.settings import OutputSettings
@@ -23,29 +22,18 @@ from storage.store import Store
 from storage.text import to_bytes
 
 
-@dataclass(frozen=True)
-class _Call:
-    """Arguments can be large and results many, so they are read once."""
-
-    made: ToolCall
-
-    @cached_property
-    def key(self) -> bytes:
-        return key(self.made.id, self.made.name, self.made.arguments)
-
-    @cached_property
-    def tool(self) -> str:
-        return real_call(self.made)[0]
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Occurrence:
     result: ToolResult
-    call: _Call
-    output: Output
+    call: ToolCall
+    request: str
     key: bytes
     answered: bool
     """The model has replied to it, so it has seen it in some form."""
+
+    @property
+    def output(self) -> Output:
+        return Output(self.result.text, self.call, self.request)
 
 
 class ResultPinner:
@@ -59,7 +47,7 @@ class ResultPinner:
         self._settings = settings
         self._store = store
         self._tally = tally
-        self._originals: dict[str, Output] = {}
+        self._originals: dict[str, _Occurrence] = {}
         self.wrappers: dict[str, str] = {}
         """The client's mark of untrusted text, for each artifact that a marked result names."""
 
@@ -73,15 +61,15 @@ class ResultPinner:
         by_artifact = defaultdict(list)
         for occurrence in occurrences:
             if artifact_id := verdicts[occurrence.key].artifact_id:
-                self._originals[artifact_id] = occurrence.output
+                self._originals[artifact_id] = occurrence
                 by_artifact[artifact_id].append(occurrence)
                 if handler := verdicts[occurrence.key].handler:
                     self._tally.handlers[artifact_id] = handler
         quoted = []
         for occurrence in occurrences:
-            for artifact_id in artifacts_named(occurrence.output.text):
+            for artifact_id in artifacts_named(occurrence.result.text):
                 quoted.append(artifact_id)
-                if opening := wrapper.opening_of(occurrence.output.text[: wrapper.LONGEST_OPENING]):
+                if opening := wrapper.opening_of(occurrence.result.text[: wrapper.LONGEST_OPENING]):
                     self.wrappers[artifact_id] = opening
         readable = self._store.artifacts.use(self._caller, [*by_artifact, *quoted])
 
@@ -98,9 +86,9 @@ class ResultPinner:
 
     def revive(self, artifact_id: str) -> bool:
         """Store an artifact again from the original in this request."""
-        output = self._originals.get(artifact_id)
+        resent = self._originals.get(artifact_id)
         try:
-            return output is not None and self._put(original_of(output)) == artifact_id
+            return resent is not None and self._put(original_of(resent.output)) == artifact_id
         except StoreError:
             return False
 
@@ -112,16 +100,16 @@ class ResultPinner:
         last_reply = max(
             (n for n, message in enumerate(messages) if message.role is Role.ASSISTANT), default=-1
         )
-        calls: dict[str, _Call] = {}
+        calls: dict[str, ToolCall] = {}
         request, request_key = "", b""
         found = []
         for index, message in enumerate(messages):
-            calls |= {call.id: _Call(call) for call in message.calls}
+            for call in message.calls:
+                calls[call.id] = call
             for result in message.results:
-                call = calls.get(result.call_id) or _Call(ToolCall(result.call_id, result.name, ""))
-                pin = key("result", self._caller, result.sha256, call.key, request_key)
-                output = Output(result.text, call.made, request)
-                found.append(_Occurrence(result, call, output, pin, index < last_reply))
+                call = calls.get(result.call_id) or ToolCall(result.call_id, result.name, "")
+                pin = key_of_keys("result", self._caller, result.sha256, call.key, request_key)
+                found.append(_Occurrence(result, call, request, pin, index < last_reply))
             if message.role is Role.USER and message.text.strip():
                 request = message.text.strip()
                 request_key = key(request)
@@ -138,13 +126,15 @@ class ResultPinner:
             verdicts[pin] = judge(occurrence.output, self._settings, retrieval, self._put)
             intervals[pin] = Interval(started, time.time())
         lost = self._store.pins.claim([pin_of(k, verdict) for k, verdict in verdicts.items()])
+        # Arguments can be large and results many, so each call is read once.
+        tools = {call: real_call(call)[0] for call in {occurrence.call for occurrence in new.values()}}
         for pin, occurrence in new.items():
             if pin not in lost:
-                self._count(occurrence, verdicts[pin], intervals[pin])
+                self._count(occurrence, tools[occurrence.call], verdicts[pin], intervals[pin])
         return verdicts | {pin: _decode(value) for pin, value in lost.items()}
 
-    def _count(self, occurrence: _Occurrence, verdict: Verdict, judged: Interval) -> None:
-        tool, result = occurrence.call.tool, occurrence.result
+    def _count(self, occurrence: _Occurrence, tool: str, verdict: Verdict, judged: Interval) -> None:
+        result = occurrence.result
         pins, named = self._store.pins, artifacts_named(result.text)
         counted = new_result(tool, result.call_id, result.size, verdict, judged)
         counted = replace(counted, just_ran=not occurrence.answered)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
 from interceptors import exact_json
-from interceptors.history import key
+from interceptors.keys import key
 from storage.pins import Pin, Pins
 from storage.text import to_bytes, to_text
 

@@ -9,7 +9,7 @@ import secrets
 from interceptors import exact_json
 from interceptors.errors import DenialError, ProxyError, quoted
 from interceptors.exact_json import as_list, as_object, as_text
-from interceptors.history import key
+from interceptors.keys import key
 from interceptors.policy.ask import Ask
 from interceptors.policy.payload import Payload, text_of
 from storage.pins import Pin, Pins

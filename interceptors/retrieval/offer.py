@@ -1,10 +1,9 @@
 """Whether a conversation gets our tools. Tools come first in a prompt, so the answer must never change."""
 
-from dataclasses import asdict
-
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, ToolDefinition
-from interceptors.history import History, key
+from interceptors.history import History
+from interceptors.keys import key
 from interceptors.lazy_tools import LOAD, LazyTools
 from interceptors.outputs.settings import Mode
 from interceptors.patterns import Patterns
@@ -12,7 +11,7 @@ from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH, ToolNa
 from interceptors.tally import Tally
 from storage.pins import Pin, Pins
 
-_OUR_TOOLS = exact_json.dump([asdict(definition) for definition in DEFINITIONS])
+_OUR_TOOLS = exact_json.dump([definition.fields for definition in DEFINITIONS])
 OUR_TOOLS_BYTES = len(_OUR_TOOLS)
 _NO_TOOLS = b"[]"
 
@@ -47,8 +46,8 @@ class ToolOffer:
         self._adds_retrieval = not declared
         fresh = _OUR_TOOLS if mode.digests and possible else _NO_TOOLS
         if lazy_keep is not None and fresh != _NO_TOOLS:
-            fresh = exact_json.dump([*map(asdict, DEFINITIONS), asdict(LOAD) | {"keep": lazy_keep.texts}])
-        offered = {fields["name"]: fields for fields in exact_json.load(self._pinned(fresh))}
+            fresh = exact_json.dump([*exact_json.load(_OUR_TOOLS), LOAD.fields | {"keep": lazy_keep.texts}])
+        offered = {fields["name"]: fields for fields in exact_json.peek(self._pinned(fresh))}
         if not (offered or declared):
             self.retrieval = None
         if not possible:
@@ -70,7 +69,7 @@ class ToolOffer:
             tools.append(ToolDefinition(**loader))
         if tools:
             request.add_tools(tools)
-            self._tally.prompt.schemas += len(exact_json.dump([*map(asdict, tools)]))
+            self._tally.prompt.schemas += len(exact_json.dump([tool.fields for tool in tools]))
         # A relay's digest gives the bare names, as it can't know the prefix that the client adds.
         bare = (READ, SEARCH) if declared else ()
         self.hidden_tools = frozenset([*bare, *(tool.name for tool in tools)]).difference(names)
@@ -90,9 +89,10 @@ class ToolOffer:
 
         opening, *later = history.prompts
         latest_first = [*reversed(later), next(iter(history.replies.values())), opening]
-        keys = [own, *(key("tools", earlier) for earlier in latest_first)]
-        found = self._pins.get(keys[:2])  # nearly always enough
-        found = found or self._pins.get(keys[2:])
+        keys = [own, key("tools", latest_first[0])]
+        if not (found := self._pins.get(keys)):  # those two are nearly always enough
+            keys = [key("tools", earlier) for earlier in latest_first[1:]]
+            found = self._pins.get(keys)
         decision = next((found[known] for known in keys if known in found), None) or self._counted(fresh)
         return decision if own in found else self._pins.claim([Pin(own, decision)]).get(own, decision)
 

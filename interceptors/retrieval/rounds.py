@@ -5,7 +5,8 @@ import time
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Reply, ToolCall
 from interceptors.errors import ProxyError
-from interceptors.history import History, key
+from interceptors.history import History
+from interceptors.keys import key, key_of_keys
 from interceptors.lazy_tools import LazyTools
 from interceptors.retrieval.definitions import READ, SEARCH
 from interceptors.retrieval.tools import REPLY_CHARACTERS, Answer, Retriever
@@ -24,7 +25,6 @@ _NO_MORE_READS = (
     "[toolweir] There are no more reads in this turn. Do not call this tool again now: "
     "go on with what you have."
 )
-_NO_ROUNDS = b"[]"
 
 
 class HiddenRounds:
@@ -54,15 +54,15 @@ class HiddenRounds:
     def put_back(self, lazy: LazyTools | None) -> None:
         self._lazy = lazy
         if lazy:  # a tool stays loaded for as long as the round that loaded it is in the history
-            loads = self._pins.get([key("loaded", reply) for reply in self._history.replies.values()])
+            loads = self._pins.get([key_of_keys("loaded", reply) for reply in self._history.replies.values()])
             lazy.admit(name for names in loads.values() for name in exact_json.load(names))
-        keys = {index: key("rounds", reply) for index, reply in self._history.replies.items()}
+        keys = {index: key_of_keys("rounds", reply) for index, reply in self._history.replies.items()}
         if not keys:
             return
         found = self._pins.get([*keys.values(), self._marker()])
         self.regenerating = self._marker() in found
         for index, rounds in keys.items():
-            if entries := exact_json.items(found.get(rounds, _NO_ROUNDS)):
+            if rounds in found and (entries := exact_json.items(found[rounds])):
                 self._request.restore(index, entries)
                 delivered = len(to_bytes(self._request.messages[index].text))
                 self._tally.prompt.tool_output += max(sum(map(len, entries)) - delivered, 0)

@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from interceptors.dialects.base import Reply
-from interceptors.history import key
+from interceptors.keys import key
 from proxy.call import SESSION_HEADER, Call
 from storage.calls import Calls
 from storage.errors import LedgerError

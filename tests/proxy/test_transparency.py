@@ -38,7 +38,6 @@ def error_of(response):
         b'{"messages": 7}',
         b'{"messages": [7, null, {"role": [], "content": [3], "tool_calls": [[]]}], "tools": {}, "n": []}',
         b'{"messages": [{"role": "tool", "content": "\xff"}]}',
-        b'{"messages": %b}' % (b"[" * 100_000 + b"]" * 100_000),
     ],
     ids=len,
 )

@@ -58,9 +58,13 @@ class Assembly:
         """Take in a delta. Returns the call that each of its tool call fragments belongs to."""
         self._merge(self._fields, {name: value for name, value in delta.items() if name != "tool_calls"})
         calls = [self._add_fragment(as_object(fragment)) for fragment in as_list(delta.get("tool_calls"))]
-        if self._size > self._options.max_bytes:
-            raise reading.reply_too_large(self._options.max_bytes)
+        self._check_size()
         return calls
+
+    def add_text(self, delta: dict[Any, str | None]) -> None:
+        """The same, for a delta that has no calls."""
+        self._merge(self._fields, delta)
+        self._check_size()
 
     def settle_owners(self, finish: object) -> None:
         """The names are as complete as they will get."""
@@ -81,6 +85,10 @@ class Assembly:
             if call["type"] == "function":
                 call["function"] = {"name": "", "arguments": ""} | as_object(call.get("function"))
         return {**_finished(self._fields), "tool_calls": calls}
+
+    def _check_size(self) -> None:
+        if self._size > self._options.max_bytes:
+            raise reading.reply_too_large(self._options.max_bytes)
 
     def _add_fragment(self, fragment: dict[str, Any]) -> Call:
         index = fragment.get("index")

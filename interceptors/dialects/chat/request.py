@@ -1,7 +1,6 @@
 """A Chat Completions request: where its results and tools sit, and how to edit them in place."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from interceptors import exact_json
@@ -23,9 +22,7 @@ _ROLES = {
 class ChatRequest(JsonRequest):
     def __init__(self, fields: Mapping[str, bytes]) -> None:
         super().__init__(fields)
-        history = self._history()
-        self._replays_reasoning = any("reasoning_content" in message for message in history)
-        self._one_entry_each([_read_message(index, message) for index, message in enumerate(history)])
+        self._read_each(_read_message)
         self.allows_hidden_rounds = self._field("n") in (None, 1)
         self.max_tokens = as_count(self._field("max_completion_tokens") or self._field("max_tokens")) or None
 
@@ -38,7 +35,8 @@ class ChatRequest(JsonRequest):
 
     def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
         turn = {**reply.turn, "role": "assistant"}
-        if self._replays_reasoning and turn.get("reasoning_content") is None:
+        replays_reasoning = any("reasoning_content" in message for message in self._history())
+        if replays_reasoning and turn.get("reasoning_content") is None:
             turn["reasoning_content"] = ""  # DeepSeek wants the key even where the model did not think
         results = (
             {"role": "tool", "tool_call_id": call.id, "content": answer}
@@ -53,7 +51,7 @@ class ChatRequest(JsonRequest):
         return definition_in(as_object(tool["function"])) if "function" in tool else None
 
     def _write_tool(self, tool: ToolDefinition) -> dict[str, Any]:
-        return {"type": "function", "function": asdict(tool)}
+        return {"type": "function", "function": tool.fields}
 
     def _merge(
         self, rounds: Sequence[bytes], delivered: Sequence[bytes], results: Sequence[bytes]

@@ -131,6 +131,8 @@ class StreamReader:
 
     def _take(self, event: sse.Event) -> bytes:
         this, data = self._round, event.data
+        if data and self._is_flowing and not event.name and self._take_more_text(data):
+            return event.raw
         if self.done or (data or b"").strip() == _DONE:
             this.trailer += event.raw
             return b""
@@ -153,6 +155,25 @@ class StreamReader:
             self._note_delivered(chunk)
             return event.raw
         return b"" if this.failed else self._filter(chunk)
+
+    @property
+    def _is_flowing(self) -> bool:
+        """The first round's output has begun to reach the client, and nothing is held back."""
+        this = self._round
+        return self._first_round and self.has_output and not (this.held or this.trailer or this.failed)
+
+    def _take_more_text(self, data: bytes) -> bool:
+        """A short cut for nearly every event of a stream. False, with nothing done, for any other."""
+        try:
+            chunk = wire.MORE_TEXT.decode(data)
+        except (ValueError, RecursionError):
+            return False
+        this, (choice,) = self._round, chunk.choices
+        is_open = this.finishes.get(str(choice.index), "unseen") is None
+        if not is_open or (this.separator is None and choice.delta.get("content")):
+            return False
+        this.assembly.add_text(choice.delta)
+        return True
 
     def _take_rest(self) -> None:
         """Some servers leave out the blank line after their last event. Half an event is dropped."""

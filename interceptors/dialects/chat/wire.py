@@ -2,7 +2,9 @@
 
 import time
 import uuid
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from interceptors import exact_json, sse
 from interceptors.dialects.base import OwnReply, Reply, ReplyOptions, ToolCall, Usage
@@ -10,6 +12,24 @@ from interceptors.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
 
 CUT_OFF = ("length", "content_filter", "error")
+
+
+class _TextChoice(msgspec.Struct):
+    delta: dict[Literal["content", "reasoning_content", "reasoning", "refusal"], str | None]
+    index: int = 0
+    finish_reason: None = None
+
+
+class _TextChunk(msgspec.Struct):
+    choices: tuple[_TextChoice]
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+    usage: None = None
+    timings: None = None
+    error: None = None
+
+
+MORE_TEXT = msgspec.json.Decoder(_TextChunk)
+"""Refuses any chunk that does more than continue one choice's text."""
 
 
 def read_call(call: object) -> ToolCall:

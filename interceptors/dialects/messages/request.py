@@ -20,7 +20,7 @@ class MessagesRequest(JsonRequest):
 
     def __init__(self, fields: Mapping[str, bytes]) -> None:
         super().__init__(fields)
-        self._one_entry_each([_read_message(index, entry) for index, entry in enumerate(self._history())])
+        self._read_each(_read_message)
         self.messages.append(Message(Role.SYSTEM, wire.text_of(_blocks(self._field("system")))))
         self.max_tokens = as_count(self._field("max_tokens")) or None
 

@@ -2,15 +2,15 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from datetime import UTC, datetime
+from functools import partial
 
 from interceptors import exact_json
 from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolCall, ToolDefinition, ToolResult
 from interceptors.dialects.json_request import JsonRequest, definition_in
 from interceptors.dialects.reading import Part
 from interceptors.exact_json import as_count, as_list, as_object, as_text
-from interceptors.history import key
+from interceptors.keys import key
 
 _ROLES = {role.value: role for role in Role}
 
@@ -23,9 +23,13 @@ class OllamaRequest(JsonRequest):
         self.streamed = self._field("stream") is not False
         self.max_tokens = as_count(as_object(self._field("options")).get("num_predict")) or None
         messages, waiting = [], list[ToolCall]()
-        for index, entry in enumerate(self._history()):
-            messages.append(message := _read_message(index, entry, waiting))
-            waiting = list(message.calls) if message.role is Role.ASSISTANT else waiting
+        for index in range(len(self._entries)):
+            messages.append(message := self._read_once(index, partial(_read_message, waiting=waiting)))
+            if message.role is Role.ASSISTANT:
+                waiting = list(message.calls)
+            for result in message.results:
+                if answered := next((call for call in waiting if call.id == result.call_id), None):
+                    waiting.remove(answered)
         self._one_entry_each(messages)
 
     def lift_output_cap(self) -> None:
@@ -57,7 +61,7 @@ class OllamaRequest(JsonRequest):
         return definition_in(as_object(tool["function"])) if "function" in tool else None
 
     def _write_tool(self, tool: ToolDefinition) -> Part:
-        return {"type": "function", "function": asdict(tool)}
+        return {"type": "function", "function": tool.fields}
 
     def _merge(
         self, rounds: Sequence[bytes], _delivered: Sequence[bytes], results: Sequence[bytes]
@@ -83,7 +87,7 @@ def read_call(call: Part) -> ToolCall:
 
 
 def _read_message(index: int, entry: Part, waiting: list[ToolCall]) -> Message:
-    """A result takes its call out of `waiting`."""
+    """`waiting` are the calls that have no result yet."""
     role, text = _ROLES.get(as_text(entry.get("role")).lower(), Role.USER), as_text(entry.get("content"))
     images = [*map(exact_json.dump, as_list(entry.get("images")))]
     if role is not Role.TOOL:
@@ -91,6 +95,5 @@ def _read_message(index: int, entry: Part, waiting: list[ToolCall]) -> Message:
             role, text, [read_call(as_object(call)) for call in as_list(entry.get("tool_calls"))], (), images
         )
     name = as_text(entry.get("tool_name") or entry.get("name"))
-    number = next((n for n, call in enumerate(waiting) if name in ("", call.name)), None)
-    call_id = "" if number is None else waiting.pop(number).id
+    call_id = next((call.id for call in waiting if name in ("", call.name)), "")
     return Message(role, results=[ToolResult((index, "content"), call_id, name, text)], attachments=images)

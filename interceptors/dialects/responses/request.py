@@ -1,10 +1,10 @@
 """A Responses request. One reply of the model's is a run of items: reasoning, text and calls."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 
 from interceptors import exact_json
 from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
+from interceptors.dialects.entries import Entry, entries_in
 from interceptors.dialects.json_request import JsonRequest, definition_in, unmarked
 from interceptors.dialects.reading import Part
 from interceptors.dialects.responses import wire
@@ -26,7 +26,9 @@ class ResponsesRequest(JsonRequest):
             range(start, end) for start, end in zip(starts, [*starts[1:], len(items)], strict=False)
         ]
         self.messages = [
-            _read_message(span.start, roles[span.start], items[span.start : span.stop])
+            _read_reply(items[span.start : span.stop])
+            if roles[span.start] is Role.ASSISTANT
+            else self._read_once(span.start, _read_message)
             for span in self._spans
         ]
         self.messages.append(Message(Role.SYSTEM, as_text(self._field("instructions"))))
@@ -58,11 +60,9 @@ class ResponsesRequest(JsonRequest):
         ]
         return [*map(exact_json.dump, items)]
 
-    def _split_history(self) -> list[bytes]:
+    def _split_history(self) -> list[Entry]:
         given = self._fields.get("input", b"[]")
-        return (
-            [b'{"role":"user","content":%b}' % given] if given.startswith(b'"') else exact_json.items(given)
-        )
+        return entries_in(b'[{"role":"user","content":%b}]' % given if given.startswith(b'"') else given)
 
     def _name_of(self, tool: Part) -> str:
         return as_text(tool.get("name") or tool.get("type"))
@@ -75,7 +75,7 @@ class ResponsesRequest(JsonRequest):
     def _write_tool(self, tool: ToolDefinition) -> Part:
         return {
             "type": "function",
-            **asdict(tool),
+            **tool.fields,
             "strict": False,
         }  # strict would make every parameter required
 
@@ -104,14 +104,17 @@ def _role_of(item: Part) -> Role:
     return _ROLES.get(as_text(item.get("role")), Role.USER)
 
 
-def _read_message(index: int, role: Role, items: list[Part]) -> Message:
-    item = items[0]
-    if role is Role.ASSISTANT:
-        return Message(role, wire.text_of(items), [call for each in items if (call := wire.read_call(each))])
+def _read_reply(items: list[Part]) -> Message:
+    calls = [call for item in items if (call := wire.read_call(item))]
+    return Message(Role.ASSISTANT, wire.text_of(items), calls)
+
+
+def _read_message(index: int, item: Part) -> Message:
+    role = _role_of(item)
     parts = [*map(as_object, as_list(item.get("output" if role is Role.TOOL else "content")))]
     others = [unmarked(part) for part in parts if not ("text" in part or "stdout" in part)]
     if role is not Role.TOOL:
-        return Message(role, wire.text_of(items), attachments=others if "role" in item else [unmarked(item)])
+        return Message(role, wire.text_of([item]), attachments=others if "role" in item else [unmarked(item)])
     call_id = as_text(item.get("call_id") or item.get("id"))
     results = [
         ToolResult((index, "output", *path), call_id, "", text) for path, text in _texts(item.get("output"))
