@@ -42,7 +42,7 @@ class Services:
             "collector": self.tracing.problem,
             "policy": next(iter(self.policy.status()["errors"]), None),
         }
-        return {part: problem for part, problem in found.items() if problem}
+        return {part: problem for part, problem in found.items() if problem} | self.store.warnings
 
     async def from_ledger(self, query: Callable[[], T]) -> T:
         """Runs a query that sees every call that has ended."""

@@ -1,16 +1,19 @@
 """The ledger's knowledge of artifacts: what exists, who was granted it, and when it was last used."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 
 from storage.errors import LedgerError
-from storage.ledger import Ledger, Row
+from storage.ledger import Ledger, Row, Statement
 from storage.recent import Recent
 
 _REMEMBERED_GRANTS = 4096
 _SELECT = """SELECT id, sha256, view, raw_size, text_size, lines, stored_size, state, last_used,
     caller, tool, arguments, created FROM artifacts JOIN grants ON artifact = id"""
+_INSERT = "INSERT INTO artifacts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_GRANT = """INSERT INTO grants (caller, tool, arguments, created, artifact)
+    SELECT ?, ?, ?, ?, id FROM artifacts WHERE sha256 = ? ON CONFLICT DO NOTHING"""
 
 
 class State(enum.StrEnum):
@@ -97,6 +100,16 @@ class Catalogue:
         )
         return count, size
 
+    def count_corrupt(self) -> int:
+        return int(self._ledger.query("SELECT count(*) FROM artifacts WHERE state = 'corrupt'")[0][0])
+
+    def write_back(self, size_of: Callable[[str], int]) -> None:
+        """Give a rebuilt ledger the grants that it lacks, except for what was pruned or forgotten."""
+        statements: list[Statement] = []
+        for row in (astuple(known) for _, known in self._memory.items() if size_of(known.raw_file)):
+            statements += [(f"{_INSERT} ON CONFLICT DO NOTHING", row[:9]), (_GRANT, (*row[9:], row[1]))]
+        self._ledger.write(statements, durable=True)
+
     def add(self, artifact: Artifact) -> None:
         """Record the artifact, afresh if it was known, and grant it to its caller."""
         row = astuple(artifact)
@@ -104,17 +117,13 @@ class Catalogue:
         self._ledger.write(
             [
                 (
-                    """INSERT INTO artifacts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (id) DO UPDATE
+                    f"""{_INSERT} ON CONFLICT (id) DO UPDATE
                     SET view = excluded.view, text_size = excluded.text_size, lines = excluded.lines,
                         stored_size = excluded.stored_size, state = 'live', last_used = excluded.last_used
                     WHERE artifacts.sha256 = excluded.sha256 ON CONFLICT DO NOTHING""",
                     row[:9],
                 ),
-                (
-                    """INSERT INTO grants (caller, tool, arguments, created, artifact)
-                    SELECT ?, ?, ?, ?, id FROM artifacts WHERE sha256 = ? ON CONFLICT DO NOTHING""",
-                    (*row[9:], artifact.sha256),
-                ),
+                (_GRANT, (*row[9:], artifact.sha256)),
             ],
             durable=True,
         )

@@ -30,7 +30,7 @@ class Files:
             except OSError:
                 Path(unfinished).unlink(missing_ok=True)
                 raise
-        _sync_folder(self.folder)
+        sync(self.folder)
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[tuple[ReadAt, int]]:
@@ -65,11 +65,11 @@ def make_private_folder(folder: Path) -> None:
         return
     make_private_folder(folder.parent)
     folder.mkdir(mode=0o700, exist_ok=True)
-    _sync_folder(folder.parent)
+    sync(folder.parent)
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

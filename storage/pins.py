@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from storage.artifacts import ID_PATTERN
 from storage.errors import LedgerError
 from storage.ledger import Ledger, Statement
 from storage.recent import Recent
@@ -31,9 +32,14 @@ class Pins:
         self._claiming = threading.Lock()
 
     @property
-    def complete(self) -> bool:
+    def reachable(self) -> bool:
         """False while a missing pin may be one that we just can't read."""
         return self._ledger.problem is None
+
+    @property
+    def complete(self) -> bool:
+        """Also false while it may have been lost with a damaged ledger."""
+        return self.reachable and not self._ledger.set_aside
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         use_memory = self._ledger.behind
@@ -67,13 +73,33 @@ class Pins:
     def replace(self, pins: Sequence[Pin]) -> None:
         self._write(pins, "UPDATE SET value = excluded.value")
 
+    def write_back(self) -> None:
+        """Give a rebuilt ledger the pins that it lacks. Memory has no sources, so the ids named stand in."""
+        self._ledger.write(
+            [
+                statement
+                for key, value in self._memory.items()
+                for statement in _statements(Pin(key, value, _ids_in(value)), "NOTHING")
+            ]
+        )
+
     def _write(self, pins: Iterable[Pin], on_conflict: str) -> None:
-        insert = f"INSERT INTO pins VALUES (?, ?, ?) ON CONFLICT (key) DO {on_conflict}"
-        link = "INSERT INTO pin_sources VALUES (?, ?) ON CONFLICT DO NOTHING"
         statements: list[Statement] = []
         for pin in pins:
             self._memory.put(pin.key, pin.value)
-            statements.append((insert, (pin.key, pin.value, time.time())))
-            statements += [(link, (source, pin.key)) for source in pin.sources]
+            statements += _statements(pin, on_conflict)
         if statements:
             self._ledger.write(statements)
+
+
+def _statements(pin: Pin, on_conflict: str) -> list[Statement]:
+    insert = f"INSERT INTO pins VALUES (?, ?, ?) ON CONFLICT (key) DO {on_conflict}"
+    link = "INSERT INTO pin_sources VALUES (?, ?) ON CONFLICT DO NOTHING"
+    return [
+        (insert, (pin.key, pin.value, time.time())),
+        *((link, (source, pin.key)) for source in pin.sources),
+    ]
+
+
+def _ids_in(value: bytes) -> list[str]:
+    return list(set(ID_PATTERN.findall(value.decode("latin-1"))))

@@ -21,6 +21,10 @@ class Recent(Generic[K, V]):
         with self._lock:
             return self._values.get(key)
 
+    def items(self) -> list[tuple[K, V]]:
+        with self._lock:
+            return list(self._values.items())
+
     def put(self, key: K, value: V) -> None:
         with self._lock:
             self._drop(key)

@@ -33,11 +33,25 @@ class Store:
         self.calls = Calls(self.ledger)
         self.evals = Evals(self.ledger)
         self.history = History(self.ledger)
+        self.damaged_artifacts = 0
+        self.ledger.on_replaced += [lambda: self.catalogue.write_back(files.size), self.pins.write_back]
 
     @property
     def problems(self) -> dict[str, str]:
         parts = {"store": self.artifacts.problem, "ledger": self.ledger.problem}
         return {part: problem for part, problem in parts.items() if problem}
+
+    @property
+    def warnings(self) -> dict[str, str]:
+        """Damage that has been done. The store works, and sending calls elsewhere would mend nothing."""
+        found = {}
+        if self.damaged_artifacts:
+            found["damaged_artifacts"] = (
+                f"damaged artifacts: {self.damaged_artifacts:,}; toolweir artifacts verify lists them"
+            )
+        if aside := self.ledger.set_aside:
+            found["damaged_ledger"] = f"the ledger was rebuilt, and the damaged one is kept in {aside[-1]}"
+        return found
 
     def start(self) -> None:
         """Migrate, and look for faults. Only a ledger from a later release stops us."""
@@ -50,9 +64,17 @@ class Store:
         self.artifacts.probe()
 
     def recover(self) -> None:
+        self.count_damage()
+        self.ledger.repair()
         self.ledger.catch_up()
         if self.artifacts.problem:
             self.artifacts.probe()
+
+    def count_damage(self) -> None:
+        """The ledger has the count, since another process may have found the damage, or mended it."""
+        if not self.ledger.problem:
+            with contextlib.suppress(LedgerError):
+                self.damaged_artifacts = self.catalogue.count_corrupt()
 
     def sweep(self) -> None:
         """Apply the retention settings. What a failure leaves is due again at the next sweep."""

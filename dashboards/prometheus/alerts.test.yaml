@@ -48,6 +48,32 @@ tests:
     exp_alerts:
     - exp_labels: {part: store, severity: warning}
       exp_annotations: {summary: The store is failing. Calls go on; /readyz has the cause.}
+- name: ToolweirArtifactsDamaged
+  interval: 1m
+  input_series:
+  - {series: toolweir_damaged_artifacts, values: 0 1 0 2x20}
+  alert_rule_test:
+  - eval_time: 10m
+    alertname: ToolweirArtifactsDamaged
+    exp_alerts: []
+  - eval_time: 20m
+    alertname: ToolweirArtifactsDamaged
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: 'Stored tool output is damaged. Run toolweir artifacts verify, and check the disk.'}
+- name: ToolweirLedgerRebuilt
+  interval: 1m
+  input_series:
+  - {series: toolweir_damaged_ledgers, values: 0 0 1 1}
+  alert_rule_test:
+  - eval_time: 1m
+    alertname: ToolweirLedgerRebuilt
+    exp_alerts: []
+  - eval_time: 3m
+    alertname: ToolweirLedgerRebuilt
+    exp_alerts:
+    - exp_labels: {severity: warning}
+      exp_annotations: {summary: 'A damaged ledger was set aside. Check the disk, then move it out of the data folder.'}
 - name: ToolweirPolicyRefused
   interval: 1m
   input_series:

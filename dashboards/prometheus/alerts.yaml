@@ -25,6 +25,20 @@ groups:
         annotations:
           summary: "The {{ $labels.part }} is failing. Calls go on; /readyz has the cause."
 
+      - alert: ToolweirArtifactsDamaged
+        # The next turn of a live conversation mends its own.
+        expr: toolweir_damaged_artifacts > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Stored tool output is damaged. Run toolweir artifacts verify, and check the disk.
+
+      - alert: ToolweirLedgerRebuilt
+        expr: toolweir_damaged_ledgers > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A damaged ledger was set aside. Check the disk, then move it out of the data folder.
+
       - alert: ToolweirPolicyRefused
         expr: toolweir_policy_valid == 0
         for: 5m

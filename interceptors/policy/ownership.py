@@ -59,7 +59,7 @@ class Ownership:
     def owns(self, thing: Thing, name: str) -> bool:
         pin = self._key(thing, name)
         owner = self._pins.get([pin]).get(pin)
-        if owner is None and not self._pins.complete:
+        if owner is None and not self._pins.reachable:
             message = (
                 f"Toolweir's ledger is failing, so it can't tell whose {thing} this is. Try again later."
             )

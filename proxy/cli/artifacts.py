@@ -1,7 +1,10 @@
 """`toolweir artifacts`."""
 
 import json
+import sys
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,10 +12,13 @@ from proxy import ranges
 from proxy.cli import options, terminal
 from proxy.cli.stored import opened_store
 from proxy.units import show_size
-from storage.catalogue import Artifact
+from storage.catalogue import Artifact, State
 from storage.errors import CorruptArtifactError, StoreError
 from storage.retention import Retention
 from storage.text import to_bytes
+
+if TYPE_CHECKING:
+    from storage.store import Store
 
 _EVERYTHING = 2**62
 
@@ -114,24 +120,46 @@ def search(artifact_id: str, pattern: str, context: int, data: Path) -> None:
 @click.argument("ids", metavar="[ID]...", nargs=-1)
 @options.data
 def verify(ids: tuple[str, ...], data: Path) -> None:
-    """Check artifacts against their checksums, by default all. Exits with 1 if any is corrupt."""
+    """Check artifacts against their checksums, by default all and the ledger too. Exits with 1 on damage."""
     from rich.console import Console
-    from rich.progress import track
+    from rich.progress import DownloadColumn, Progress
 
-    corrupt = 0
-    with opened_store(data) as store:
+    corrupt, console = 0, Console(stderr=True)
+    columns = (*Progress.get_default_columns(), DownloadColumn(binary_units=True))
+    with (
+        opened_store(data) as store,
+        Progress(
+            *columns,
+            console=console,
+            transient=True,
+            disable=not console.is_terminal,
+            redirect_stdout=sys.stdout.isatty(),
+        ) as progress,
+    ):
+        bar = progress.add_task("Verifying", total=None)
+        if ledger_damage := None if ids else store.ledger.damage():
+            print(f"The ledger is damaged: {terminal.printable(ledger_damage)}")
         chosen = [store.artifacts.find(None, id_) for id_ in ids] or store.catalogue.least_used(_EVERYTHING)
-        progress = Console(stderr=True)
-        for artifact in track(
-            chosen, "Verifying", console=progress, transient=True, disable=not progress.is_terminal
-        ):
-            try:
-                store.artifacts.verify(artifact)
-            except (CorruptArtifactError, StoreError) as error:
+        progress.update(bar, total=sum(artifact.stored_size for artifact in chosen))
+        for artifact in chosen:
+            if fault := _fault_in(store, artifact):
                 corrupt += 1
-                click.echo(error)
+                print(fault)  # the bar makes way for this, but not for click.echo
+            progress.advance(bar, artifact.stored_size)
     click.echo(f"{len(chosen) - corrupt:,} sound, {corrupt:,} corrupt")
-    click.get_current_context().exit(int(corrupt > 0))
+    click.get_current_context().exit(int(bool(corrupt or ledger_damage)))
+
+
+def _fault_in(store: "Store", artifact: Artifact) -> str | None:
+    try:
+        store.artifacts.verify(artifact)
+    except (CorruptArtifactError, StoreError) as error:
+        return str(error)
+    except OSError as error:
+        return f"Artifact {artifact.id} can't be read: {error.strerror}."
+    if artifact.state is State.CORRUPT:  # its file has been put back
+        store.catalogue.add(replace(artifact, state=State.LIVE))
+    return None
 
 
 @artifacts.command()

@@ -1,5 +1,6 @@
 """/healthz, /readyz and /metrics."""
 
+import asyncio
 import contextlib
 from collections import Counter
 
@@ -29,6 +30,7 @@ class OperationRoutes:
         return json_response({"status": "ok"})
 
     async def _readiness(self, _call: Call) -> web.Response:
+        await self._threads.run(self._store.count_damage)
         problems = self._store.problems | ({"server": "shutting down"} if self._admission.draining else {})
         status = {"status": "degraded" if problems else "ok", "problems": problems}
         warnings = list(self._services.warnings)  # only their names, since this route may need no key
@@ -40,7 +42,11 @@ class OperationRoutes:
             count, size = await self._threads.run(store.catalogue.totals)
             metrics.artifacts.set(count)
             metrics.store_size.set(size)
+        await self._threads.run(store.count_damage)
+        metrics.damaged_artifacts.set(store.damaged_artifacts)
+        metrics.damaged_ledgers.set(len(store.ledger.set_aside))
         metrics.in_flight.set(self._admission.in_flight)
+        metrics.tasks.set(len(asyncio.all_tasks()))
         for part, failures in (("store", store.artifacts.failures), ("ledger", store.ledger.failures)):
             metrics.storage_up.labels(part).set(part not in store.problems)
             metrics.storage_failures.labels(part).inc(failures - self._counted_failures[part])

@@ -97,6 +97,9 @@ class Metrics:
 
         self.artifacts = gauge("store_artifacts", "Artifacts in the store.")
         self.store_size = gauge("store_size_bytes", "Their size on disk.")
+        self.damaged_artifacts = gauge("damaged_artifacts", "Artifacts found damaged and not yet mended.")
+        self.damaged_ledgers = gauge("damaged_ledgers", "Damaged ledgers that are kept in the data folder.")
+        self.tasks = gauge("tasks", "Tasks on the event loop.")
         self.storage_up = gauge("storage_up", "1 while this part of storage works.", "part")
         self.storage_failures = counter("storage_failures", "Failed storage operations.", "part")
         self.spans = counter("exported_spans", "Spans offered to the trace collector.", "result")

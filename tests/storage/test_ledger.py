@@ -87,7 +87,7 @@ def test_writes_wait_in_memory_while_the_ledger_is_locked(reopen, tmp_path):
     assert reopen().artifacts.find("ann", artifact.id) == artifact
 
 
-def test_a_file_that_is_no_database_is_left_alone_and_memory_stands_in(reopen, tmp_path):
+def test_a_file_that_is_no_database_is_left_alone_until_recovery_and_memory_stands_in(reopen, tmp_path):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/ledger.sqlite").write_bytes(b"junk" * 2000)
     store = reopen()

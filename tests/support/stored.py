@@ -1,7 +1,11 @@
 """Stored text without a store, and ways to break a store that work for root too."""
 
 import contextlib
+import ctypes
+import os
+import resource
 import sqlite3
+import subprocess
 
 from storage import seekable
 
@@ -32,6 +36,39 @@ def unwritable(data):
     yield
     folder.unlink()
     aside.rename(folder)
+
+
+def heed_permissions():
+    """For `preexec_fn`. Root's child gives up the capability that lets it ignore a file's mode."""
+    capbset_drop, dac_override = 24, 1
+    if os.geteuid() == 0 and ctypes.CDLL(None).prctl(capbset_drop, dac_override, 0, 0, 0):
+        raise PermissionError("CAP_DAC_OVERRIDE can't be dropped")
+
+
+@contextlib.contextmanager
+def read_only(data):
+    for path in (data, *data.rglob("*")):
+        path.chmod(path.stat().st_mode & ~0o222)
+    try:
+        yield
+    finally:
+        for path in (data, *data.rglob("*")):
+            path.chmod(path.stat().st_mode | 0o200)
+
+
+@contextlib.contextmanager
+def full_disk(pid):
+    """The kernel refuses every byte that the process writes to a file."""
+    before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, before[1]))
+    yield
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
+
+
+def overwrite(path, offset, content):
+    """From another process, since closing a file drops every lock that SQLite has on it in this one."""
+    command = ["dd", f"of={path}", "bs=1", f"seek={offset}", "conv=notrunc"]
+    subprocess.run(command, input=content, capture_output=True, check=True)
 
 
 @contextlib.contextmanager

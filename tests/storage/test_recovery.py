@@ -1,0 +1,144 @@
+import contextlib
+import random
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from storage import sqlite_recovery
+from storage.artifacts import Original
+from storage.pins import Pin
+from storage.store import Store
+from tests.support.stored import overwrite
+
+PAGE = 4096
+PINS = {b"key %d" % number: b"<value %d>" % number * 20 for number in range(2000)}
+
+
+@pytest.fixture
+def reopen(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield lambda: stack.enter_context(contextlib.closing(Store(tmp_path / "data")))
+
+
+@pytest.fixture
+def ledger(reopen):
+    """The file of a closed ledger that holds PINS."""
+    store = reopen()
+    store.pins.replace([Pin(key, value, ["art_0"]) for key, value in PINS.items()])
+    store.close()
+    return store.ledger.path
+
+
+def wipe_page_with(ledger, text):
+    """Returns the keys of the pins that were on it."""
+    content = ledger.read_bytes()
+    start = content.index(text) // PAGE * PAGE
+    overwrite(ledger, start, b"\xff" * PAGE)
+    return {key for key, value in PINS.items() if value in content[start : start + PAGE]}
+
+
+def recovered(store):
+    store.pins.get(list(PINS))
+    assert "ledger" in store.problems
+    store.recover()
+    assert (store.problems, store.ledger.damage()) == ({}, None)
+    return store
+
+
+def test_only_the_rows_of_a_damaged_page_are_lost_and_the_file_is_kept(reopen, ledger):
+    lost = wipe_page_with(ledger, PINS[b"key 700"]) | wipe_page_with(ledger, PINS[b"key 1999"])
+    damaged = ledger.read_bytes()
+    store = recovered(reopen())
+    assert reopen().pins.get(list(PINS)) == {key: PINS[key] for key in PINS.keys() - lost}
+    [aside] = store.ledger.set_aside
+    assert (aside / "ledger.sqlite").read_bytes() == damaged
+    assert (ledger.stat().st_mode & 0o777, aside.stat().st_mode & 0o777) == (0o600, 0o700)
+    assert (store.pins.reachable, store.pins.complete) == (True, False)
+
+
+def test_a_file_that_was_cut_short_gives_up_its_first_rows(reopen, ledger):
+    content = ledger.read_bytes()
+    ledger.write_bytes(content[: content.index(PINS[b"key 1500"]) // PAGE * PAGE])
+    assert recovered(reopen()).pins.get(list(PINS)).items() >= set(list(PINS.items())[:1400])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_damage_anywhere_leaves_a_sound_ledger(reopen, ledger, seed):
+    chance, content = random.Random(seed), bytearray(ledger.read_bytes())
+    for page in chance.sample(range(len(content) // PAGE), 30):
+        start = page * PAGE + chance.choice([0, 8, 2000])
+        content[start : start + 1000] = chance.randbytes(1000)
+    ledger.write_bytes(content)
+    store = recovered(reopen())
+    assert store.pins.claim([Pin(b"new", b"value")]) == {}
+    assert reopen().pins.get([b"new"]) == {b"new": b"value"}
+
+
+def test_those_who_notice_together_make_one_new_ledger_with_all_their_writes(reopen, ledger):
+    wipe_page_with(ledger, PINS[b"key 700"])
+    stores, together = [reopen() for _ in range(4)], threading.Barrier(4)
+
+    def notice(number):
+        stores[number].pins.get([b"key 700"])
+        stores[number].pins.claim([Pin(b"%d" % number, b"value")])
+        together.wait()
+        stores[number].ledger.repair()
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(notice, range(4)))
+    for store in stores:
+        store.recover()
+    assert [(store.problems, len(store.ledger.set_aside)) for store in stores] == [({}, 1)] * 4
+    assert len(reopen().pins.get([b"0", b"1", b"2", b"3"])) == 4
+
+
+def test_one_who_noticed_nothing_moves_to_the_new_ledger_and_fills_its_gaps(reopen, ledger):
+    bystander = reopen()
+    bystander.pins.get([b"key 700"])
+    bystander.pins.replace([Pin(b"before", b"value")])
+    wipe_page_with(ledger, PINS[b"key 700"])
+    recovered(reopen()).pins.replace([Pin(b"meanwhile", b"value")])
+    bystander.pins.replace([Pin(b"after", b"value")])
+    assert bystander.pins.get([b"meanwhile"]) == {b"meanwhile": b"value"}
+    bystander.recover()
+    bystander.close()
+    assert len(reopen().pins.get([b"before", b"meanwhile", b"after", b"key 700"])) == 4
+
+
+def test_a_removed_ledger_is_made_again_from_memory_less_what_was_forgotten(reopen, ledger):
+    store = reopen()
+    kept, forgotten = (store.artifacts.put("ann", Original(text, text, 1)) for text in (b"a", b"b"))
+    store.pins.replace([Pin(b"digest", f"see {kept.id}".encode(), [kept.id])])
+    store.pruner.forget(forgotten)
+    ledger.unlink()
+    store.recover()
+    assert (store.problems, reopen().catalogue.newest("ann", 10)) == ({}, [kept])
+    assert reopen().pins.quoting(kept.id) == [f"see {kept.id}".encode()]
+
+
+def test_a_rebuild_that_fails_changes_nothing_and_says_why(reopen, ledger, monkeypatch):
+    def no_space(_path):
+        raise OSError(28, "No space left on device")
+
+    wipe_page_with(ledger, PINS[b"key 700"])
+    damaged, store = ledger.read_bytes(), reopen()
+    monkeypatch.setattr(sqlite_recovery, "sync", no_space)
+    store.pins.get([b"key 700"])
+    store.recover()
+    assert "No space left" in store.problems["ledger"]
+    assert (ledger.read_bytes(), list(ledger.parent.glob("*unfinished*"))) == (damaged, [])
+    assert store.pins.get([b"key 1"]) == {b"key 1": PINS[b"key 1"]}
+
+
+def test_a_later_releases_ledger_is_not_rebuilt(reopen, ledger):
+    store = reopen()
+    store.start()
+    with contextlib.closing(sqlite3.connect(ledger)) as connection:
+        connection.execute("PRAGMA user_version = 999")
+    wipe_page_with(ledger, PINS[b"key 700"])
+    store.pins.get([b"key 700"])
+    store.recover()
+    assert "later release" in store.problems["ledger"]
+    assert sqlite_recovery.set_aside(ledger) == []
