@@ -14,9 +14,14 @@ from proxy.call import Call, Outcome
 from proxy.upstream import UpstreamResponse
 
 
-async def begin(call: Call, upstream: UpstreamResponse) -> web.StreamResponse:
-    """Send the upstream's status and headers on."""
-    response = web.StreamResponse(status=upstream.status, reason=upstream.reason, headers=upstream.headers)
+class _HeadersWithFirstWrite(web.StreamResponse):
+    _send_headers_immediately = False  # as in aiohttp's own Response. A packet costs more than all else here
+
+
+async def begin(call: Call, upstream: UpstreamResponse, *, writes_next: bool = False) -> web.StreamResponse:
+    """Send the upstream's status and headers on. With `writes_next` they wait for any write."""
+    kind = _HeadersWithFirstWrite if writes_next else web.StreamResponse
+    response = kind(status=upstream.status, reason=upstream.reason, headers=upstream.headers)
     call.response, call.status = response, upstream.status
     await response.prepare(call.request)
     return response

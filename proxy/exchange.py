@@ -54,24 +54,27 @@ class Exchange:
         if reader is None:
             await downstream.relay_untouched(self._call, upstream)
             return False
-        this = self._call.rounds[-1]
+        this, unsent = self._call.rounds[-1], b""
         async for chunk in upstream.chunks:
             relayed = reader.feed(chunk)
             if this.first_output is None and reader.round_has_output:
                 this.first_output = self._call.elapsed
-            await self._write(relayed)
             if reader.done:
+                unsent = relayed  # it can share a packet with the ending
                 break
+            await self._write(relayed)
         this.ended = self._call.elapsed
         this.reply = reply = reader.end_round()
         self._call.usage += reply.usage
-        threads = self._pools.retrieval if reply.hidden_calls else self._pools.calls
-        if self._turn.must_settle(reply) and await threads.run(self._settle, reply):
-            await self._write(reader.next_round())
-            return True
+        if self._turn.must_settle(reply):
+            await self._write(unsent)
+            threads, unsent = self._pools.retrieval if reply.hidden_calls else self._pools.calls, b""
+            if await threads.run(self._settle, reply):
+                await self._write(reader.next_round())
+                return True
         self._delivering(self._call, reply)
         try:
-            await self._deliver(reader.close(), reply, upstream)
+            await self._deliver(unsent + reader.close(), reply, upstream)
         finally:
             if self._turn.must_bind(reply):
                 self._pools.calls.start(self._turn.bind, reply)
@@ -92,7 +95,7 @@ class Exchange:
             if streamed:
                 call.framed = True
                 upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
-                await downstream.begin(call, upstream)
+                await downstream.begin(call, upstream, writes_next=upstream.has_begun)
         elif upstream.status != 200 or streamed != call.framed:
             raise await self._failed_round(upstream)
         return self._reader
@@ -107,7 +110,7 @@ class Exchange:
         call = self._call
         if not call.framed:
             upstream.headers[hdrs.CONTENT_LENGTH] = str(len(ending))
-            await downstream.begin(call, upstream)
+            await downstream.begin(call, upstream, writes_next=True)
         if self._keepalive:
             self._keepalive.cancel()
         failed, is_last = reply.failed or "X-Hermes-Error" in upstream.headers, upstream.is_read()
@@ -125,11 +128,13 @@ class Exchange:
     async def _write(self, data: bytes, *, last: bool = False) -> None:
         """With `last` the client has the whole response, and need not wait for the call to be recorded."""
         call = self._call
-        if (data or last) and call.response is not None:
+        if call.response is None:
+            return
+        if data:
             self._last_write = call.elapsed
             if call.framed and call.first_chunk_seconds is None and self._reader and self._reader.has_output:
                 call.first_chunk_seconds = self._last_write
-            await (call.response.write_eof(data) if last else call.response.write(data))
+        await (call.response.write_eof(data) if last else call.response.write(data))
         if call.framed and not last and not self._keepalive and self._reader and self._reader.withholding:
             self._keepalive = asyncio.create_task(self._keep_alive(self._reader))
 

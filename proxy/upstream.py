@@ -39,6 +39,8 @@ class UpstreamResponse:
     content_type: str
     chunks: AsyncIterator[bytes]
     """Raises ProxyError if the body is cut."""
+    has_begun: bool = False
+    """Some of the body came with the headers."""
     is_read: Callable[[], bool] = lambda: False
     """True once it is certain that `chunks` has no more."""
 
@@ -131,13 +133,9 @@ class UpstreamClient:
                 headers = CIMultiDict(
                     (name, credentials.masked(value, *secrets)) for name, value in headers.items()
                 )
+            begun, is_read = response.content.total_bytes > 0, response.content.at_eof
             yield UpstreamResponse(
-                response.status,
-                response.reason,
-                headers,
-                response.content_type,
-                relayed,
-                response.content.at_eof,
+                response.status, response.reason, headers, response.content_type, relayed, begun, is_read
             )
 
     @contextlib.asynccontextmanager

@@ -69,8 +69,7 @@ class Catalogue:
         found = {row[0]: _artifact(row) for row in rows}
         if use_memory:
             found |= {known.id: known for id_ in ids if (known := self._memory.get((caller, id_)))}
-        for artifact in found.values():
-            self._remember(artifact)
+        self._memory.put_all({(caller, id_): artifact for id_, artifact in found.items()})
         return found
 
     def under_any_grant(self, artifact_id: str) -> Artifact | None:

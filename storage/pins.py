@@ -47,11 +47,10 @@ class Pins:
             rows = self._ledger.query_each("SELECT key, value FROM pins WHERE key IN ({keys})", keys)
         except LedgerError:
             rows, use_memory = [], True
-        found = {row[0]: row[1] for row in rows}
+        found = dict[bytes, bytes](rows)
         if use_memory:
             found |= {key: value for key in keys if (value := self._memory.get(key)) is not None}
-        for key, value in found.items():
-            self._memory.put(key, value)
+        self._memory.put_all(found)
         return found
 
     def quoting(self, artifact_id: str, limit: int = 50) -> list[bytes]:

@@ -185,7 +185,12 @@ def pin_of(pin: bytes, verdict: Verdict) -> Pin:
     return Pin(pin, value, [verdict.artifact_id] if verdict.artifact_id and verdict.shown else [])
 
 
+_BARE_VERDICTS = {pin_of(b"", verdict).value: verdict for verdict in map(Verdict, Decision)}
+
+
 def _decode(value: bytes) -> Verdict:
+    if len(value) < 64 and value in _BARE_VERDICTS:  # as for every small result
+        return _BARE_VERDICTS[value]
     fields = exact_json.peek(value)
     return Verdict(
         Decision(fields["decision"]), fields.get("artifact"), fields.get("shown"), fields.get("handler")
