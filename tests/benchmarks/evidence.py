@@ -6,21 +6,16 @@ python -m tests.benchmarks.evidence CORPUS... [--peer 'NAME=COMMAND {port} {upst
 import argparse
 import asyncio
 import contextlib
-import os
-import shlex
-import signal
-import socket
-import subprocess
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import aiohttp
 
+from tests.benchmarks import contenders
 from tests.support import corpus
 from tests.support.chat import TERMINAL, chat, results_in, tool_turn
 from tests.support.model import Model
-from tests.support.proxy import TOOLWEIR, Client, free_port, until
+from tests.support.proxy import Client
 
 
 def cut(case, size, head_share):
@@ -41,34 +36,20 @@ async def stock_hermes(case, bare):
     return case.text if len(case.text) <= 78_643 else case.text[:1500]
 
 
-def is_listening(port):
-    with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-        return True
-
-
 @contextlib.asynccontextmanager
 async def proxied(command, model, http):
-    with tempfile.TemporaryDirectory() as data:
-        port, client = free_port(), Client(http)
-        client.url = f"http://127.0.0.1:{port}"
-        arguments = shlex.split(command.format(port=port, upstream=model.url, data=data))
-        process = subprocess.Popen(
-            arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True
-        )
+    async with contenders.running(command, model.url) as proxy:
+        client = Client(http)
+        client.url = proxy.url
 
         async def shown(case, bare):
             tool = {**TERMINAL, "function": {**TERMINAL["function"], "name": case.tool}}
             turn = tool_turn(case.result(bare), case.tool, **case.arguments)
-            body = chat(*turn, task=case.task, model="gpt-4o", tools=[tool], stream=True)
+            body = chat(*turn, task=case.task, model=contenders.MODEL, tools=[tool], stream=True)
             (await client.send(body, headers={"Authorization": "Bearer none"})).raise_for_status()
             return results_in(model.chats[-1])[0]
 
-        try:
-            await until(lambda: is_listening(port), 120)
-            yield shown
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        yield shown
 
 
 async def print_rows(name, method, corpora, show_lost):
@@ -88,7 +69,7 @@ async def print_rows(name, method, corpora, show_lost):
 async def main(folders, peer, lost):
     corpora = [list(corpus.load(folder)) for folder in folders]
     print(f"| Method | {' | '.join(folder.name for folder in folders)} |\n|---{'|---' * len(folders)}|")
-    serve = shlex.join(TOOLWEIR) + " serve --port {port} --upstream {upstream} --data {data}"
+    serve = contenders.SERVE
     commands = {"Toolweir": serve, "Toolweir, `reference` mode": f"{serve} --mode reference"}
     async with aiohttp.ClientSession() as http:
         for name, command in (commands | dict(each.split("=", 1) for each in peer)).items():

@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -226,3 +227,29 @@ def test_a_custom_tools_call_streams_at_once_and_is_kept_whole():
     ]
     made = {"id": "id0", "type": "custom", "custom": {"name": "terminal", "input": "abab"}}
     assert reader.end_round().turn["tool_calls"] == [made]
+
+
+_TEXT_OR_NOT = st.sampled_from(
+    [
+        chunk({"content": "a"}),
+        chunk({"content": None, "reasoning_content": "b"}),
+        chunk({"content": "\ud83c"}),
+        chunk({"content": "c"}, "stop"),
+        chunk({"content": "d"}, usage=USAGE),
+        chunk({"content": "e"}, timings={"predicted_n": 3}),
+        chunk({"content": "f"}, error="no"),
+        chunk({"content": "g"}, object="error"),
+        b"event: error\n" + chunk({"content": "h"}),
+        event({"choices": [{"index": 1, "delta": {"content": "i"}}]}),
+        chunk({"role": "assistant"}),
+        fragment(0, "call_1", name="artifact_read", arguments="{}"),
+        fragment(1, "call_2", name="term"),
+    ]
+)
+
+
+@given(st.lists(_TEXT_OR_NOT, max_size=8))
+def test_the_short_cut_for_text_changes_nothing(events):
+    quick = run([*events, DONE])
+    with mock.patch.object(StreamReader, "_take_more_text", return_value=False):
+        assert run([*events, DONE]) == quick

@@ -1,0 +1,54 @@
+"""The calls that the latency benchmarks make."""
+
+import asyncio
+import json
+import random
+import time
+
+from tests.benchmarks.contenders import KEY, MODEL
+from tests.support.chat import envelope
+
+HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
+WARM_UP = 5
+TITLES = {
+    "small": "A 1 KB request",
+    "replay": "1 MB of known history",
+    "fresh": "The same, and a new 50 KB result",
+}
+
+
+def job_output(seed):
+    dice = random.Random(seed)
+    lines = (
+        f"10:{n // 60:02}:{n % 60:02} INFO worker-{dice.randrange(9)} "
+        f"stored batch {dice.randrange(10**6)} in {dice.random():.3f}s"
+        for n in range(965)
+    )
+    return envelope("\n".join(lines), 0)
+
+
+def workloads_for(api):
+    """By name, a function from a call's number to its body."""
+    history = [api.user("Import the surveys.")]
+    history += [entry for n in range(20) for entry in api.tool_turn(n, job_output(n))]
+
+    def encoded(entries):
+        return json.dumps(api.body(entries, MODEL) | {"stream": True}).encode()
+
+    small, replay = encoded([api.user("Say hello. " * 70)]), encoded(history)
+    return {
+        "small": lambda _: small,
+        "replay": lambda _: replay,
+        "fresh": lambda n: encoded([*history, *api.tool_turn(100 + n, job_output(100 + n))]),
+    }
+
+
+async def milliseconds(http, url, body, pause=0.005):
+    """From the request's start to the reply's end. The pause is for the work that follows a reply."""
+    started = time.perf_counter()
+    async with http.post(url, data=body, headers=HEADERS) as response:
+        reply = await response.read()
+    elapsed = time.perf_counter() - started
+    assert b"word" in reply, f"{url}: {response.status} {reply[:300]}"
+    await asyncio.sleep(pause)
+    return elapsed * 1000
