@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PEERS ?= .ci/tools/peers
 VENV := .venv
 BIN := $(VENV)/bin
 
@@ -20,6 +21,9 @@ format: $(VENV)/.develops
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 
+bench: $(VENV)/.develops $(PEERS)/.installed
+	$(BIN)/python -m tests.benchmarks.overhead --peers $(PEERS) $(ARGS)
+
 clean:
 	rm -rf $(VENV) .ci/tools dist
 
@@ -34,3 +38,10 @@ $(VENV)/.runs: pyproject.toml | $(BIN)/pip
 $(VENV)/.develops: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	@touch $@ $(VENV)/.runs
+
+$(PEERS)/.installed:
+	$(PYTHON) -m venv $(PEERS)/headroom
+	$(PEERS)/headroom/bin/pip install --quiet --disable-pip-version-check 'headroom-ai[proxy]==0.42.*'
+	$(PYTHON) -m venv $(PEERS)/litellm
+	$(PEERS)/litellm/bin/pip install --quiet --disable-pip-version-check 'litellm[proxy]==1.108.*'
+	@touch $@
