@@ -30,7 +30,7 @@ class Files:
             except OSError:
                 Path(unfinished).unlink(missing_ok=True)
                 raise
-        _sync_folder(self.folder)
+        sync(self.folder)
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[tuple[ReadAt, int]]:
@@ -44,7 +44,7 @@ class Files:
     def size(self, name: str) -> int:
         """0 for a file that is missing or out of reach."""
         try:
-            return (self.folder / name).stat().st_size
+            return os.stat(f"{self.folder}/{name}").st_size  # noqa: PTH116 (a Path costs five times as much)
         except OSError:
             return 0
 
@@ -65,11 +65,11 @@ def make_private_folder(folder: Path) -> None:
         return
     make_private_folder(folder.parent)
     folder.mkdir(mode=0o700, exist_ok=True)
-    _sync_folder(folder.parent)
+    sync(folder.parent)
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

@@ -9,7 +9,7 @@ import secrets
 from interceptors import exact_json
 from interceptors.errors import DenialError, ProxyError, quoted
 from interceptors.exact_json import as_list, as_object, as_text
-from interceptors.history import key
+from interceptors.keys import key
 from interceptors.policy.ask import Ask
 from interceptors.policy.payload import Payload, text_of
 from storage.pins import Pin, Pins
@@ -59,7 +59,7 @@ class Ownership:
     def owns(self, thing: Thing, name: str) -> bool:
         pin = self._key(thing, name)
         owner = self._pins.get([pin]).get(pin)
-        if owner is None and not self._pins.complete:
+        if owner is None and not self._pins.reachable:
             message = (
                 f"Toolweir's ledger is failing, so it can't tell whose {thing} this is. Try again later."
             )
