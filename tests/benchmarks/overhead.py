@@ -139,6 +139,7 @@ async def main(peers, also, calls, chart_file):
         async def take_spans(_request):
             return web.Response(content_type="application/x-protobuf")
 
+        workloads = workloads_for(Chat(model))
         model.routes = {PATH: at_once, "/v1/traces": take_spans}
         commands = {
             "Bare aiohttp relay": contenders.BARE_RELAY,
@@ -155,7 +156,6 @@ async def main(peers, also, calls, chart_file):
         rest = {name: [f"{c.ready_seconds:.2f} s", f"{c.memory_mib:.0f} MiB"] for name, c in started.items()}
 
         urls = {"direct": model.root} | {name: contender.url for name, contender in started.items()}
-        workloads = workloads_for(Chat(model))
         added = {name: await latencies(http, urls, body_for, calls) for name, body_for in workloads.items()}
         print_latencies(added, started)
 
