@@ -89,12 +89,17 @@ def peek(raw: bytes) -> Any:
     try:
         return orjson.loads(raw if type(raw) is bytes else memoryview(raw))  # it refuses a subclass
     except orjson.JSONDecodeError:
-        return _load_slowly(to_text(raw))
+        return _load_slowly(to_text(raw), parse_int=_rounded)
 
 
-def _load_slowly(raw: bytes | str) -> Any:
+def _rounded(digits: str) -> int | float:
+    """`int` refuses more than 4,300 digits."""
+    return int(digits) if len(digits) <= 4300 else float(digits)
+
+
+def _load_slowly(raw: bytes | str, **hooks: Any) -> Any:
     try:
-        return json.loads(raw)
+        return json.loads(raw, **hooks)
     except RecursionError as error:
         raise TooDeepError from error
 

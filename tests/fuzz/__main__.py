@@ -16,7 +16,6 @@ except ImportError:
 with atheris.instrument_imports(include=["proxy", "interceptors", "storage"]):
     from tests.fuzz.targets import TARGETS
 
-LONGEST_INPUT = 16_384
 SECONDS_FOR_ONE_INPUT = 10
 
 
@@ -35,7 +34,7 @@ def fuzz(name, seconds):
         (corpus / f"seed-{number}").write_bytes(seed)
     flags = {
         "max_total_time": seconds,
-        "max_len": LONGEST_INPUT,
+        "max_len": TARGETS[name].longest_input,
         "timeout": SECONDS_FOR_ONE_INPUT,
         "artifact_prefix": f"{folder}/",
         "verbosity": 0,

@@ -74,7 +74,7 @@ def _carry_on(dialect, request, replies):
 
 
 def _results(request):
-    return [result for message in request.messages for result in message.results]
+    return [result for message in request.messages for result in message.results if result.text]
 
 
 def check_request(data):

@@ -8,3 +8,4 @@ from dataclasses import dataclass
 class Target:
     check: Callable[[bytes], None]
     seeds: Callable[[], list[bytes]]
+    longest_input: int = 16_384

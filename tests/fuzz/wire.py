@@ -82,7 +82,7 @@ def check_lineage(data):
 def check_seek_table(data):
     """Text reads back exactly. A damaged file reads back exactly or is refused."""
     frame_size, back, flip, *_ = data[:3].ljust(3)
-    text, sha256 = data[3:600], hashlib.sha256(data).digest()
+    text, sha256 = data[3:], hashlib.sha256(data).digest()
     packed = seekable.pack(text, sha256, frame_size + 8)
     assert zstandard.ZstdDecompressor().stream_reader(packed, read_across_frames=True).read() == text
     _read_back(packed, sha256, text)
@@ -143,6 +143,7 @@ SSE = Target(
         b'event: delta\nid: 7\ndata: {"a": 1}\n\n: keepalive\n\ndata: [DONE]\n\n',
         b"data: one\r\ndata:two\r\n\r\ndata: three\r\rdata: cut",
     ],
+    longest_input=200,
 )
 RANGES = Target(check_ranges, lambda: [b"120-180", b"7-", b"7", b"bytes=0-99", b"bytes=-5", b"bytes=990-"])
 LINEAGE = Target(
@@ -153,7 +154,9 @@ LINEAGE = Target(
         b"Count the bats.",
     ],
 )
-SEEK_TABLE = Target(check_seek_table, lambda: [b"", b"\0\3\1" + b"one line\n\nanother\r\n" * 9 + b"no end"])
+SEEK_TABLE = Target(
+    check_seek_table, lambda: [b"", b"\0\3\1" + b"one line\n\nanother\r\n" * 9 + b"no end"], longest_input=300
+)
 EXACT_JSON = Target(
     check_exact_json,
     lambda: [
