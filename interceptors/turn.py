@@ -74,12 +74,16 @@ class Turn:
         self._rounds.commit(self.key_of(reply))
         return False
 
-    def must_bind(self, reply: Reply) -> bool:
-        return not reply.failed and self._offer.unbound is not None
+    @property
+    def must_bind(self) -> bool:
+        return self._offer.unbound is not None
 
-    def bind(self, reply: Reply) -> None:
-        """The client need not wait for this: until it is done, the opening's pin gives the same answer."""
-        self._offer.bind(self.key_of(reply))
+    def bind(self, reply: Reply | None = None) -> None:
+        """Pin a new conversation's tools: once its first reply begins, and again when that is whole.
+
+        No client need wait for this. Until it is done, the same settings give the same tools.
+        """
+        self._offer.bind(self.history.tip, *([self.key_of(reply)] if reply and not reply.failed else []))
 
 
 def _measure(request: ModelRequest) -> Prompt:

@@ -38,6 +38,7 @@ class Exchange:
         self._reader: ReplyReader | None = None
         self._keepalive: asyncio.Task[None] | None = None
         self._last_write = 0.0
+        self._opening_unbound = self._turn.must_bind
 
     async def run(self) -> None:
         try:
@@ -76,7 +77,7 @@ class Exchange:
         try:
             await self._deliver(unsent + reader.close(), reply, upstream)
         finally:
-            if self._turn.must_bind(reply):
+            if self._turn.must_bind:
                 self._pools.calls.start(self._turn.bind, reply)
         return False
 
@@ -135,7 +136,12 @@ class Exchange:
             if call.framed and call.first_chunk_seconds is None and self._reader and self._reader.has_output:
                 call.first_chunk_seconds = self._last_write
         await (call.response.write_eof(data) if last else call.response.write(data))
-        if call.framed and not last and not self._keepalive and self._reader and self._reader.withholding:
+        if last:
+            return
+        if self._opening_unbound:
+            self._opening_unbound = False
+            self._pools.calls.start(self._turn.bind)
+        if call.framed and not self._keepalive and self._reader and self._reader.withholding:
             self._keepalive = asyncio.create_task(self._keep_alive(self._reader))
 
     async def _keep_alive(self, reader: ReplyReader) -> None:

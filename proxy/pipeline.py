@@ -149,7 +149,7 @@ class Pipeline:
     async def _rewrite(self, call: Call) -> Rewriting:
         rewriting = Rewriting(call, self._services)
         if call.dialect is not None and call.payload.fields:
-            await self._services.pools.calls.run(rewriting.run)
+            await rewriting.run()
         if call.edits and call.edited_body is None:
             call.edited_body = exact_json.join_members(call.payload.fields | call.edits)
         return rewriting

@@ -1,10 +1,10 @@
-"""The rewrite phase of a call in a model dialect. It uses storage, so it blocks."""
+"""The rewrite phase of a call in a model dialect."""
 
 import logging
 
 from interceptors.commands.syntax import ANSWER_MARK, Command, Verb, last_command, past_exchanges
 from interceptors.dialects import asks_for_a_reply
-from interceptors.dialects.base import ModelRequest, OwnReply
+from interceptors.dialects.base import ModelRequest, OwnReply, Role
 from interceptors.history import History
 from interceptors.routing import Kind
 from interceptors.turn import Turn
@@ -14,6 +14,9 @@ from proxy.services import Services
 from proxy.tiering import Tiering, has_tiers
 
 log = logging.getLogger(__name__)
+
+# Hermes opens a conversation with about 60 KB of instructions and tools.
+_READ_IN_PLACE_BYTES = 96 * 1024
 
 
 class Rewriting:
@@ -25,14 +28,29 @@ class Rewriting:
         self._call = call
         self._services = services
 
-    def run(self) -> None:
+    async def run(self) -> None:
+        """Storage blocks, so this takes a thread. An opening needs none, and is done sooner without."""
+        call, threads = self._call, self._services.pools.calls
+        if len(call.body.plain or b"") > _READ_IN_PLACE_BYTES:
+            await threads.run(lambda: self._guarded(self._parse()))
+        elif (sent := self._parse()) and _is_opening(sent) and not has_tiers(call):
+            self._guarded(sent)
+        else:
+            await threads.run(self._guarded, sent)
+
+    def _parse(self) -> ModelRequest | None:
         call = self._call
         assert call.dialect is not None
-        assert call.grant is not None
         try:
-            sent = call.dialect.parse_request(call.payload.fields | call.edits)
+            return call.dialect.parse_request(call.payload.fields | call.edits)
         except (ValueError, RecursionError):
-            return  # the upstream will say what is wrong with it
+            return None  # the upstream will say what is wrong with it
+
+    def _guarded(self, sent: ModelRequest | None) -> None:
+        call = self._call
+        assert call.grant is not None
+        if sent is None:
+            return
         to_model, command = call.grant.upstream.kind is Kind.MODEL, last_command(sent.messages)
         # The others are for the agent's own model, and are answered when it calls that through us.
         command = (
@@ -71,3 +89,10 @@ class Rewriting:
         if tiering:
             tiering.choose(lasting=self._wants_reply)
         self.tiering, call.edited_body = tiering if self._wants_reply else None, request.edited_body()
+
+
+def _is_opening(request: ModelRequest) -> bool:
+    messages = request.messages
+    return not (
+        last_command(messages) or any(each.role is Role.ASSISTANT or each.results for each in messages)
+    )

@@ -74,16 +74,15 @@ class ToolOffer:
         bare = (READ, SEARCH) if declared else ()
         self.hidden_tools = frozenset([*bare, *(tool.name for tool in tools)]).difference(names)
 
-    def bind(self, first_reply: bytes) -> None:
+    def bind(self, *places: bytes) -> None:
+        """Pin a new conversation's decision to its opening, or to its first reply."""
         if self.unbound is not None:
-            self._pins.replace([Pin(key("tools", first_reply), self.unbound)])
+            self._pins.replace([Pin(key("tools", place), self.unbound) for place in places])
 
     def _pinned(self, fresh: bytes) -> bytes:
         history = self._history
         own = key("tools", history.tip)
         if not history.replies:
-            if self._pins.get([own]).get(own) != fresh:
-                self._pins.replace([Pin(own, fresh)])
             self.unbound = self._counted(fresh)
             return fresh
 

@@ -15,25 +15,21 @@ from storage.text import to_text
 _DONE = b"[DONE]"
 
 
-@dataclass(slots=True)
 class _Chunk:
-    event: sse.Event
-    fields: dict[str, Any]
-    calls: list[Call] = field(default_factory=list)
-    """The call behind each tool call fragment."""
+    __slots__ = ("calls", "choice", "delta", "event", "fields")
 
-    @property
-    def choice(self) -> dict[str, Any]:
-        return as_object(next(iter(as_list(self.fields.get("choices"))), None))
+    def __init__(self, event: sse.Event, fields: dict[str, Any]) -> None:
+        self.event = event
+        self.fields = fields
+        self.choice = as_object(next(iter(as_list(fields.get("choices"))), None))
+        self.delta = as_object(self.choice.get("delta"))
+        self.calls: list[Call] = []
+        """The call behind each tool call fragment."""
 
     @property
     def is_error(self) -> bool:
         fields = self.fields
         return bool(fields.get("error")) or fields.get("object") == "error" or self.event.name == b"error"
-
-    @property
-    def delta(self) -> dict[str, Any]:
-        return as_object(self.choice.get("delta"))
 
     @property
     def has_output(self) -> bool:
@@ -228,7 +224,7 @@ class StreamReader:
         if not self._first_round:
             self._continue_reply(chunk)
         if not keep_ending:
-            chunk.choice["finish_reason"] = None
+            chunk.choice |= {"finish_reason": None} if chunk.choice else {}
             chunk.fields.pop("usage", None)
         self._note_delivered(chunk)
         if self._first_round and not reduced:
