@@ -37,6 +37,8 @@ _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
 _SKIPPER = json.JSONDecoder(
     parse_int=lambda _: None, parse_float=lambda _: None, object_pairs_hook=lambda _: None
 )
+# orjson reads deeper than Python can walk, compare or write back.
+_MAX_DEPTH = 256
 _SPACE = re.compile(r"[ \t\r\n]*")
 # orjson silently turns an integer outside 64 bits into a float.
 _LONG_NUMBER = re.compile(rb"\d{19}")
@@ -81,7 +83,21 @@ def join_items(values: Iterable[bytes]) -> bytes:
 
 
 def load(raw: bytes) -> Any:
-    return peek(raw) if raw.startswith(b'"') or not _LONG_NUMBER.search(raw) else _load_slowly(raw)
+    if raw.startswith(b'"'):
+        return peek(raw)
+    value = _load_slowly(raw) if _LONG_NUMBER.search(raw) else peek(raw)
+    if len(raw) > 2 * _MAX_DEPTH and raw.count(b"[") + raw.count(b"{") > _MAX_DEPTH:
+        _check_depth(value)
+    return value
+
+
+def _check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        parts = (part for each in level for part in (each.values() if type(each) is dict else as_list(each)))
+        if not (level := [part for part in parts if isinstance(part, dict | list)]):
+            return
+    raise TooDeepError
 
 
 def peek(raw: bytes) -> Any:

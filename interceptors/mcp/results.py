@@ -148,7 +148,7 @@ def _with_digest(raws: list[bytes], bulk: dict[int, _Block], digest: str) -> lis
 
 def _repeats(structured: bytes, text: str) -> bool:
     """SDKs send a value twice: as its JSON in the text, or a string as {"result": the text}."""
-    value = exact_json.load(structured)
     with contextlib.suppress(ValueError):
+        value = exact_json.load(structured)
         return bool(value in (text, {"result": text}) or value == exact_json.load(to_bytes(text)))
     return False

@@ -1,5 +1,7 @@
 """How long a digest takes: for real output at several sizes, and for input built to be slow.
 
+Times are processor time. The last column is the longest that one digest kept another thread waiting.
+
 python -m tests.benchmarks.digest_speed CORPUS...
 """
 
@@ -8,11 +10,13 @@ import random
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from tests.support import corpus
 
 SIZES = (50_000, 500_000, 10_000_000)
+HUGE = 20_000_000
 
 
 def milliseconds(case):
@@ -20,10 +24,23 @@ def milliseconds(case):
     result = case.result()
     runs = []
     for _ in range(7 if len(result) < 1_000_000 else 3):
-        start = time.perf_counter()
+        start = time.thread_time()
         corpus.verdict_on(result, case.tool, case.arguments, case.task)
-        runs.append(time.perf_counter() - start)
-    return statistics.median(runs) * 1000
+        runs.append(time.thread_time() - start)
+    return min(runs) * 1000
+
+
+def longest_wait(case):
+    """In milliseconds, between the ticks of a thread that asks to run every millisecond."""
+    result, longest = case.result(), 0
+    with ThreadPoolExecutor(1) as pool:
+        last = time.process_time()
+        digesting = pool.submit(corpus.verdict_on, result, case.tool, case.arguments, case.task)
+        while not digesting.done():
+            time.sleep(0.001)
+            now = time.process_time()
+            longest, last = max(longest, now - last), now
+    return longest * 1000
 
 
 def resized(case, size):
@@ -56,14 +73,16 @@ def awkward(size):
 
 def main(folders):
     cases = [case for folder in folders for case in corpus.load(folder) if case.tool == "terminal"]
-    print("| Input | " + " | ".join(f"{size // 1000:,} KB" for size in SIZES) + " |")
-    print("|---" * (len(SIZES) + 1) + "|")
+    print("| Input | " + " | ".join(f"{size // 1000:,} KB" for size in SIZES) + " | Wait, 20 MB |")
+    print("|---" * (len(SIZES) + 2) + "|")
     times = [[milliseconds(resized(case, size)) for case in cases] for size in SIZES]
+    times.append([longest_wait(resized(case, HUGE)) for case in cases])
     for name, pick in (("median", statistics.median), ("slowest", max)):
         print(f"| {len(cases)} logs, {name} | " + " | ".join(f"{pick(row):.0f} ms" for row in times) + " |")
     inputs = [awkward(size) for size in SIZES]
-    for name in inputs[0]:
+    for name, huge in awkward(HUGE).items():
         row = [milliseconds(replace(cases[0], text=texts[name])) for texts in inputs]
+        row.append(longest_wait(replace(cases[0], text=huge)))
         print(f"| {name} | " + " | ".join(f"{each:.0f} ms" for each in row) + " |", flush=True)
 
 

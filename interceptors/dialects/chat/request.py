@@ -90,7 +90,7 @@ def _merge(rounds: Sequence[bytes], delivered: bytes, client_results: Sequence[b
     order = {wire.read_call(call).id: n for n, call in enumerate(as_list(turn.get("tool_calls")))}
 
     def call_order(result: bytes) -> int:
-        call_id = exact_json.load(exact_json.members(result).get("tool_call_id", b"null"))
+        call_id = exact_json.peek(exact_json.members(result).get("tool_call_id", b"null"))
         return order.get(as_text(call_id), len(order))
 
     results = [*rounds[last + 1 :], *client_results]

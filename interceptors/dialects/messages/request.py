@@ -97,15 +97,15 @@ def _read_message(index: int, entry: Part) -> Message:
 def _joined(turn: bytes, ours: bytes, theirs: bytes) -> bytes:
     """Every result must open the one message after its call. Templates pair them by position."""
     order = {
-        block.get("id"): n
+        block["id"]: n
         for n, block in enumerate(_blocks(exact_json.load_object(turn).get("content")))
-        if "id" in block
+        if as_text(block.get("id"))
     }
     message = exact_json.members(theirs)
     blocks = exact_json.items(exact_json.members(ours)["content"]) + exact_json.items(message["content"])
     blocks.sort(
         key=lambda block: order.get(
-            as_text(exact_json.load_object(block).get("tool_use_id")) or None, len(order) + 2**20
+            as_text(exact_json.load_object(block).get("tool_use_id")), len(order) + 2**20
         )
     )
     return exact_json.join_members(message | {"content": exact_json.join_items(blocks)})

@@ -164,3 +164,16 @@ def test_a_diff_shows_a_repeated_edit_once_and_the_odd_edit_with_its_file():
     assert re.search(r"\+\+\+ b/auth.py\n.*\n.*-verify = True\n.*\+verify = False", digest)
     assert digest.count("+import newname") <= 2
     assert "200 files would be reformatted" in digest
+
+
+def test_a_line_of_links_that_ends_in_a_word_does_not_hang_a_pages_digest():
+    lines = [*noise(400), "[]()." * 300 + " otters"]
+    digest, handler = digest_of("\n".join(lines), tool="web_extract", request="Where are the otters?")
+    assert handler == "web_page"
+    assert "otters" in digest
+
+
+def test_a_passage_far_into_a_page_of_one_line_is_shown():
+    page = "Nothing to see in this part. " * 30_000 + "The otters live upstream. " + "Nor here. " * 500
+    digest, _ = digest_of(page, tool="web_extract", request="Where are the otters?")
+    assert "The otters live upstream." in digest
