@@ -22,9 +22,6 @@ class Event:
     def data(self) -> bytes | None:
         """None for a comment, or any other event with no data field."""
         raw = self.raw
-        if raw.startswith(b"data: ") and raw.find(b"\n") == len(raw) - 2 and b"\r" not in raw:
-            return raw[6:-2] if raw.endswith(b"\n") else raw[6:-2] + raw[-1:][:0]
-        raw = self.raw
         if raw[:6] == b"data: " and raw[raw.find(b"\n") :] == b"\n\n" and b"\r" not in raw:
             return raw[6:-2]  # as nearly all are
         lines = [line[5:].removeprefix(b" ") for line in raw.splitlines() if line.startswith(b"data:")]
