@@ -77,10 +77,10 @@ def hermes(
 
 
 def _show(plan: "Plan") -> None:
-    from proxy.hermes import masking
+    from proxy.hermes import display
 
     if plan.changes_config:
-        for line in masking.diff(str(plan.config.path), plan.config.text, plan.text, plan.config.values):
+        for line in display.diff(str(plan.config.path), plan.config.text, plan.text, plan.config.values):
             click.secho(printable(line), fg=_COLOURS[line[0]])
     if plan.changes_plugin:
         verb = "Remove" if plan.plugin_settings is None else "Install"
@@ -90,7 +90,7 @@ def _show(plan: "Plan") -> None:
 
 
 def _next_steps(url: str, upstream: str) -> str:
-    from proxy.hermes.masking import masked
+    from proxy.hermes.display import masked
 
     address = urlsplit(url)
     if not is_loopback(address.hostname or ""):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from proxy import report
 from proxy.descriptions import timestamp, with_timestamps
-from proxy.review.masking import Masker
+from proxy.review.masking import PolicyMasker
 from storage.evals import Record
 from storage.store import Store
 
@@ -48,7 +48,9 @@ class Brief:
     """All that the reviewer may read."""
 
 
-def gather(store: Store, since: float, caller: str | None, files: Mapping[str, str], masker: Masker) -> Brief:
+def gather(
+    store: Store, since: float, caller: str | None, files: Mapping[str, str], masker: PolicyMasker
+) -> Brief:
     records = store.evals.newest(since=since, caller=caller)
     room, lines, artifacts, abridged = MAX_EVAL_CHARACTERS, [], set(), 0
     for record in records:

@@ -16,7 +16,7 @@ from interceptors.retrieval.definitions import DEFINITIONS
 from interceptors.retrieval.tools import Retriever
 from interceptors.routing import Upstream
 from proxy.review.brief import INSTRUCTIONS, Brief
-from proxy.review.masking import Masker
+from proxy.review.masking import PolicyMasker
 from storage.records import CallRecord, Entry
 from storage.store import Store
 from storage.text import to_bytes
@@ -39,7 +39,7 @@ class Reviewer:
     alias: Alias
     brief: Brief
     store: Store
-    masker: Masker
+    masker: PolicyMasker
     follows: bool
     reads: list[str] = field(default_factory=list)
 

@@ -1,21 +1,21 @@
-"""Shows a change to a config without the secrets in it."""
+"""Shows a config's values, and a change to it, without the secrets in them."""
 
 import difflib
 import re
 from collections.abc import Iterator
 
-MASK = "****"
+from proxy.masking import SECRET_NAME, Masker
 
-_SECRET_NAME = r"(?:key|token|secret|passw(?:or)?d|authorization|cookie|credentials?)"
+_SECRET_NAME = rf"(?:{SECRET_NAME}|authorization)"
 _HOLDS_SECRETS = re.compile(rf"{_SECRET_NAME}$|headers$|^env$|^args$", re.IGNORECASE)
 _REFERENCE = re.compile(r"\$\{[^}]+\}")
-_BY_SHAPE = re.compile(
-    rf"""({_SECRET_NAME}["']?\s*[:=]\s*["']?+)(?!\$\{{)[^\s"',}}]+
-    | (://)[^/\s"']*(?=@)
-    | (://[^\s"'?]*\?)[^\s"',]+
-    | \b(sk-)[\w-]{{8,}}
-    | (/)(?=[\w-]*\d)[\w-]{{24,}}""",
-    re.IGNORECASE | re.VERBOSE,
+# A config's lines are few and need not make sense afterwards, so these err towards hiding.
+_SHAPES = (
+    rf"""(?i)({_SECRET_NAME}["']?\s*[:=]\s*["']?+)(?!\$\{{)[^\s"',}}]+""",
+    r"""(://)[^/\s"']*(?=@)""",
+    r"""(://[^\s"'?]*\?)[^\s"',]+""",
+    r"(?i)\b(sk-)[\w-]{8,}",
+    r"(/)(?=[\w-]*\d)[\w-]{24,}",
 )
 # A shorter one would be found inside ordinary words. It is still masked where it follows its name.
 _SHORTEST_TRACED = 6
@@ -23,9 +23,7 @@ _SHORTEST_TRACED = 6
 
 def masked(text: str, values: object = None) -> str:
     """`values` is the parsed config, whose secrets are then masked wherever they appear."""
-    for secret in sorted(set(_secrets(values)), key=len, reverse=True):
-        text = text.replace(secret, MASK)
-    return _BY_SHAPE.sub(lambda found: next(filter(None, found.groups())) + MASK, text)
+    return Masker("****", _secrets(values), _SHAPES).text(text)
 
 
 def diff(name: str, before: str, after: str, values: object) -> list[str]:
