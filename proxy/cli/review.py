@@ -22,9 +22,7 @@ _MAX_FILE_BYTES = 200_000
 
 @click.command()
 @click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@options.setting(
-    "--policy", type=click.Path(path_type=Path), required=True, metavar="FILE", help="It names the reviewer."
-)
+@options.policy("It names the reviewer.", required=True)
 @options.upstream
 @click.option(
     "--model",
@@ -68,11 +66,11 @@ def review(
 ) -> None:
     """Ask a frontier model to review the period's evals, and FILES such as SOUL.md. It applies nothing."""
     from proxy.review.brief import gather
-    from proxy.review.masking import Masker
+    from proxy.review.masking import PolicyMasker
     from proxy.review.reviewer import MAX_READS, Reviewer
 
     rules = load_file(policy, upstream).policy
-    alias, masker = _reviewing_model(rules, model, to), Masker(rules)
+    alias, masker = _reviewing_model(rules, model, to), PolicyMasker(rules)
     texts = {"/".join(file.parts[-2:]): _text_of(file) for file in files}
     with opened_store(data) as store:
         brief = gather(store, since, caller, texts, masker)

@@ -2,7 +2,7 @@
 
 import enum
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from aiohttp import web
 
@@ -15,7 +15,6 @@ from storage.errors import LedgerError
 
 Handler = Callable[[Call], Awaitable[web.StreamResponse]]
 
-PAGE_SIZES = range(1, 1001)
 ANY_COUNT = range(10**15)
 
 
@@ -76,9 +75,30 @@ class _Guard:
         raise error
 
 
+def no_such_route(advice: str) -> Handler:
+    """For the rest of a prefix of ours, which would otherwise go upstream."""
+
+    async def refuse(_call: Call) -> web.StreamResponse:
+        raise ProxyError(404, "no_such_route", advice)
+
+    return refuse
+
+
 def grantee(call: Call) -> str | None:
     """Whose artifacts a call may read. None for an admin, for whom any grant will do."""
     return None if call.policy.callers and call.caller and call.caller.admin else call.caller_name
+
+
+def listing(
+    request: web.Request, items: Sequence[object], following: Mapping[str, int] | None
+) -> web.Response:
+    """`following` has the parameters that ask for the next page, if there is one."""
+    after = str(request.rel_url.update_query(following)) if following else None
+    return downstream.json_response({"items": items, "next": after})
+
+
+def page_size(request: web.Request) -> int:
+    return number_parameter(request, "limit", 100, range(1, 1001))
 
 
 def number_parameter(request: web.Request, name: str, default: int, allowed: range) -> int:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from aiohttp import hdrs, web
 
@@ -15,7 +15,16 @@ from proxy.bodies import read_body
 from proxy.call import Call
 from proxy.descriptions import describe_artifact, describe_hit
 from proxy.downstream import abort, error_response, json_response
-from proxy.routes import ANY_COUNT, PAGE_SIZES, Access, grantee, guarded, number_parameter
+from proxy.routes import (
+    ANY_COUNT,
+    Access,
+    grantee,
+    guarded,
+    listing,
+    no_such_route,
+    number_parameter,
+    page_size,
+)
 from proxy.services import Services
 from storage import errors, search
 from storage.catalogue import Artifact
@@ -39,6 +48,9 @@ _TEXT_HEADERS = {
     "Cache-Control": "private, no-cache",
     "Accept-Ranges": "bytes",
 }
+_NO_SUCH_ROUTE = no_such_route(
+    "Use GET or POST /artifacts, or GET /artifacts/ID with nothing, /raw, /meta or /search after it."
+)
 
 
 class ArtifactRoutes:
@@ -59,18 +71,16 @@ class ArtifactRoutes:
                 "/artifacts/{id}/search": self._search,
             },
             post={"/artifacts": self._ingest},
-            any={"/artifacts/{rest:.*}": self._no_such_route},
+            any={"/artifacts/{rest:.*}": _NO_SUCH_ROUTE},
         )
 
     async def _list(self, call: Call) -> web.Response:
         request, caller = call.request, grantee(call)
-        limit = number_parameter(request, "limit", 100, PAGE_SIZES)
+        limit = page_size(request)
         skip = number_parameter(request, "offset", 0, ANY_COUNT)
         page = await self._stored(lambda: self._store.catalogue.newest(caller, limit + 1, skip))
-        following = request.rel_url.update_query(offset=skip + limit) if len(page) > limit else None
-        return json_response(
-            {"items": [*map(describe_artifact, page[:limit])], "next": following and str(following)}
-        )
+        following = {"offset": skip + limit} if page[limit:] else None
+        return listing(request, [*map(describe_artifact, page[:limit])], following)
 
     async def _ingest(self, call: Call) -> web.Response:
         with self._services.admission.place(call):
@@ -91,19 +101,19 @@ class ArtifactRoutes:
     async def _search(self, call: Call) -> web.Response:
         request, artifact = call.request, await self._find(call)
         context = number_parameter(request, "context", 0, range(search.MAX_CONTEXT + 1))
-        limit = number_parameter(request, "limit", 100, PAGE_SIZES)
+        limit = page_size(request)
         line = number_parameter(request, "start_line", 1, ANY_COUNT[1:])
         start = search.Place(line, number_parameter(request, "offset", 0, ANY_COUNT))
 
-        def find() -> dict[str, Any]:
+        def find() -> web.Response:
             pattern = search.compile_pattern(request.query.get("pattern", ""))
             with self._store.artifacts.open(artifact) as text:
                 findings = search.search(text, pattern, context, limit, start)
             resume = findings.resume
-            following = resume and request.rel_url.update_query(start_line=resume.line, offset=resume.offset)
-            return {"items": [*map(describe_hit, findings.hits)], "next": following and str(following)}
+            following = {"start_line": resume.line, "offset": resume.offset} if resume else None
+            return listing(request, [*map(describe_hit, findings.hits)], following)
 
-        return json_response(await self._stored(find))
+        return await self._stored(find)
 
     async def _content(self, call: Call, *, raw: bool) -> web.StreamResponse:
         request, artifact = call.request, await self._find(call)
@@ -133,13 +143,6 @@ class ArtifactRoutes:
         except (ProxyError, ConnectionError):
             abort(request)
         return response
-
-    async def _no_such_route(self, _call: Call) -> web.Response:
-        raise ProxyError(
-            404,
-            "no_such_route",
-            "Use GET or POST /artifacts, or GET /artifacts/ID with nothing, /raw, /meta or /search after it.",
-        )
 
     def _span(self, artifact: Artifact, raw: bool, lines: str | None) -> range:
         if lines is None:

@@ -9,7 +9,14 @@ from proxy import report
 from proxy.call import Call
 from proxy.descriptions import timestamp, with_timestamps
 from proxy.downstream import json_response
-from proxy.routes import PAGE_SIZES, Access, guarded, moment_parameter, number_parameter
+from proxy.routes import (
+    Access,
+    guarded,
+    listing,
+    moment_parameter,
+    number_parameter,
+    page_size,
+)
 from proxy.services import Services
 from proxy.telemetry.entries import keyless
 
@@ -53,19 +60,13 @@ class InsightRoutes:
 
     async def _conversations(self, call: Call) -> web.Response:
         request = call.request
-        limit, caller = number_parameter(request, "limit", 100, PAGE_SIZES), request.query.get("caller")
+        limit, caller = page_size(request), request.query.get("caller")
         before = number_parameter(request, "before", 0, range(10**18)) / 1e6 or None
         page = await self._services.from_ledger(
             lambda: self._history.conversations(limit + 1, caller, before)
         )
-        following = (
-            request.rel_url.update_query(before=int(page[limit]["last_call"] * 1e6) + 1)
-            if page[limit:]
-            else None
-        )
-        return json_response(
-            {"items": [*map(with_timestamps, page[:limit])], "next": following and str(following)}
-        )
+        following = {"before": int(page[limit]["last_call"] * 1e6) + 1} if page[limit:] else None
+        return listing(request, [*map(with_timestamps, page[:limit])], following)
 
     async def _conversation(self, call: Call) -> web.Response:
         name = call.request.match_info["id"]

@@ -13,8 +13,10 @@ from interceptors.retrieval.definitions import READ, SEARCH
 from proxy.bodies import read_body
 from proxy.call import Call
 from proxy.downstream import json_response
-from proxy.routes import Access, grantee, guarded
+from proxy.routes import Access, grantee, guarded, no_such_route
 from proxy.services import Services
+
+_NO_SUCH_ROUTE = no_such_route("There is no such plugin route. Run toolweir setup hermes.")
 
 
 class PluginRoutes:
@@ -29,7 +31,7 @@ class PluginRoutes:
             Access.CALLER,
             get={"/plugin": self._greet},
             post={"/plugin/results": self._take, "/plugin/retrieve": self._retrieve},
-            any={"/plugin/{rest:.*}": self._no_such_route},  # a later plugin's output must not go upstream
+            any={"/plugin/{rest:.*}": _NO_SUCH_ROUTE},  # a later plugin's output must not go upstream
         )
 
     async def _greet(self, call: Call) -> web.Response:
@@ -53,7 +55,7 @@ class PluginRoutes:
             handled = await self._pools.calls.run(
                 handover.hand_over, output, call.caller_name, call.policy.outputs, self._store
             )
-        return _exact_response(asdict(handled))
+        return json_response(asdict(handled))
 
     async def _retrieve(self, call: Call) -> web.Response:
         with self._services.admission.place(call):
@@ -64,10 +66,7 @@ class PluginRoutes:
             text = await self._pools.retrieval.run(
                 handover.retrieve, made, call.caller_name, grantee(call), self._store
             )
-        return _exact_response({"text": text})
-
-    async def _no_such_route(self, _call: Call) -> web.Response:
-        raise ProxyError(404, "no_such_route", "There is no such plugin route. Run toolweir setup hermes.")
+        return json_response({"text": text})
 
     async def _read(self, call: Call, *required: str) -> dict[str, str]:
         body = await read_body(call.request, self._services.limits.max_body, self._pools.calls)
@@ -76,8 +75,3 @@ class PluginRoutes:
         if not all(name in fields for name in required):
             raise ProxyError(400, "bad_body", f"Send a JSON object with {' and '.join(required)} as strings.")
         return fields
-
-
-def _exact_response(fields: dict[str, object]) -> web.Response:
-    """Output can hold half a surrogate pair."""
-    return web.Response(body=exact_json.dump(fields), content_type="application/json")
