@@ -1,4 +1,4 @@
-"""Sizes and durations as people write them."""
+"""Sizes, durations and counts as people write them."""
 
 import re
 from datetime import UTC, datetime
@@ -34,6 +34,10 @@ def show_size(size: int) -> str:
         if size >= factor:
             return f"{size / factor:.1f}".removesuffix(".0") + f" {unit}"
     return f"{size} B"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{('es' if noun.endswith('s') else 's') * (number != 1)}"
 
 
 def _parse(text: str, units: dict[str, int], expected: str) -> float:

@@ -1,13 +1,18 @@
 """Removing artifacts: by age, for room, or on request. Age always counts from the last use."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from storage.catalogue import Artifact, Catalogue
 from storage.errors import StoreError
-from storage.files import Files
-from storage.ledger import Ledger
+
+if TYPE_CHECKING:  # --help needs `Retention`, and must not wait for SQLite and zstd
+    from storage.catalogue import Artifact, Catalogue
+    from storage.files import Files
+    from storage.ledger import Ledger
 
 # A conversation that was left overnight may still go on, so its artifacts aren't evicted for room.
 LIVE_SECONDS = 24 * 3600

@@ -2,17 +2,20 @@
 
 import json
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from proxy import ranges
 from proxy.cli import options, terminal
 from proxy.cli.stored import opened_store
-from proxy.units import show_size
-from storage.catalogue import Artifact
+from proxy.units import counted, show_size
 from storage.errors import CorruptArtifactError, StoreError
 from storage.retention import Retention
 from storage.text import to_bytes
+
+if TYPE_CHECKING:
+    from storage.catalogue import Artifact
 
 _EVERYTHING = 2**62
 
@@ -24,7 +27,7 @@ def artifacts() -> None:
 
 @artifacts.command("list")
 @click.option("--limit", type=click.IntRange(1, _EVERYTHING), metavar="N", default=50, show_default=True)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@options.as_json
 @options.data
 def list_(limit: int, as_json: bool, data: Path) -> None:
     """List artifacts, newest first."""
@@ -37,10 +40,10 @@ def list_(limit: int, as_json: bool, data: Path) -> None:
         return
     if newest:
         _print_table(newest)
-    click.echo(f"{count:,} artifact{'s' * (count != 1)}, {show_size(size)} on disk")
+    click.echo(f"{counted(count, 'artifact')}, {show_size(size)} on disk")
 
 
-def _print_table(artifacts: list[Artifact]) -> None:
+def _print_table(artifacts: list["Artifact"]) -> None:
     from datetime import datetime
 
     rows = [
@@ -149,7 +152,7 @@ def prune(retention: float | None, max_bytes: int | None, dry_run: bool, data: P
         size = sum(artifact.stored_size for artifact in pruned)
         left = store.catalogue.totals()[1] - size * dry_run
     verb = "Would prune" if dry_run else "Pruned"
-    click.echo(f"{verb} {len(pruned):,} artifact{'s' * (len(pruned) != 1)}, {show_size(size)}")
+    click.echo(f"{verb} {counted(len(pruned), 'artifact')}, {show_size(size)}")
     if max_bytes is not None and left > max_bytes:
         click.echo(
             f"{show_size(left)} stay, as they were used in the last day; --retention removes those too"

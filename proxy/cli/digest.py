@@ -1,6 +1,5 @@
 """`toolweir digest`."""
 
-import hashlib
 import json
 from typing import BinaryIO
 
@@ -21,6 +20,8 @@ def digest(
     file: BinaryIO, tool: str, command: str, request: str, mode: str, threshold: int, budget: int
 ) -> None:
     """Print what the model would see of a tool result. FILE may be -. Nothing is stored."""
+    import hashlib
+
     from interceptors.dialects.base import ToolCall
     from interceptors.outputs.shortening import Output, judge
     from interceptors.retrieval.definitions import ToolNames

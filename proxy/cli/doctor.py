@@ -22,9 +22,7 @@ _COLOURS = {Status.PASS: "green", Status.FAIL: "red", Status.SKIP: "yellow"}
 
 @click.command()
 @options.proxy_address
-@options.setting(
-    "--policy", type=click.Path(path_type=Path, readable=False), metavar="FILE", help="The proxy's policy."
-)
+@options.policy("The proxy's policy.")
 @options.upstream
 @options.data
 @options.hermes_home

@@ -15,13 +15,8 @@ from proxy.cli.stored import opened_store
 if TYPE_CHECKING:
     from storage.store import Store
 
-_since = click.option(
-    "--since",
-    type=options.MOMENT,
-    help="A date, or an age such as 7d.",
-)
+_since = click.option("--since", type=options.MOMENT, help="A date, or an age such as 7d.")
 _caller = click.option("--caller", help="Only this caller's.")
-_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 @click.group()
@@ -32,7 +27,7 @@ def evals() -> None:
 @evals.command("list")
 @_since
 @_caller
-@_as_json
+@options.as_json
 @options.data
 def list_(since: float | None, caller: str | None, as_json: bool, data: Path) -> None:
     """List them, newest first."""
@@ -48,7 +43,7 @@ def list_(since: float | None, caller: str | None, as_json: bool, data: Path) ->
 
 @evals.command()
 @click.argument("eval_id", metavar="ID")
-@_as_json
+@options.as_json
 @options.data
 def show(eval_id: str, as_json: bool, data: Path) -> None:
     """Print one, with its turns."""
@@ -80,11 +75,8 @@ def _records(data: Path, since: float | None, caller: str | None) -> list[dict[s
     from proxy.descriptions import with_timestamps
 
     with opened_store(data) as store:
-        return [
-            *map(
-                with_timestamps, store.evals.newest(since=since, caller=caller and terminal.printable(caller))
-            )
-        ]
+        records = store.evals.newest(since=since, caller=caller and terminal.printable(caller))
+    return [*map(with_timestamps, records)]
 
 
 def _find(store: "Store", eval_id: str) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-import platformdirs
 
 from interceptors.outputs.settings import MIN_BUDGET, Mode, OutputSettings
 from interceptors.routing import Upstream
@@ -33,6 +32,8 @@ class Parsed(click.ParamType[Any]):
 SIZE = Parsed("size", units.parse_size)
 DURATION = Parsed("duration", units.parse_duration)
 MOMENT = Parsed("when", lambda text: units.parse_moment(text, time.time()))
+# Unchecked, since whatever opens it can say more exactly what is wrong.
+PATH = click.Path(path_type=Path, readable=False)
 
 
 def setting(flag: str, **attributes: Any) -> Callable[[Command], Command]:
@@ -50,12 +51,30 @@ def upstream(command: Command) -> Command:
     )(command)
 
 
+def policy(meaning: str, *, required: bool = False) -> Callable[[Command], Command]:
+    return setting("--policy", type=PATH, required=required, metavar="FILE", help=meaning)
+
+
+def as_json(command: Command) -> Command:
+    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
+
+
+def _absolute(_context: click.Context, _option: click.Parameter, path: Path) -> Path:
+    return path.expanduser().absolute()
+
+
+def _user_data_folder() -> Path:
+    import platformdirs
+
+    return platformdirs.user_data_path("toolweir")
+
+
 def data(command: Command) -> Command:
     return setting(
         "--data",
-        type=click.Path(path_type=Path, readable=False),
-        callback=lambda _context, _option, path: path.expanduser().absolute(),
-        default=lambda: platformdirs.user_data_path("toolweir"),
+        type=PATH,
+        callback=_absolute,
+        default=_user_data_folder,
         show_default="your user data folder",
         metavar="DIR",
         help="Where artifacts and the ledger live.",
@@ -68,8 +87,8 @@ def hermes_home(command: Command) -> Command:
         "--home",
         "home",
         envvar="HERMES_HOME",
-        type=click.Path(path_type=Path, readable=False),
-        callback=lambda _context, _option, path: path.expanduser().absolute(),
+        type=PATH,
+        callback=_absolute,
         default="~/.hermes",
         show_default="HERMES_HOME, or ~/.hermes",
         metavar="DIR",

@@ -14,11 +14,12 @@ from proxy.cli import options
 from proxy.cli.terminal import printable
 from proxy.policy.findings import PolicyError, suggestion
 from proxy.settings import PolicyOptions
+from proxy.units import counted
 
 if TYPE_CHECKING:
     from proxy.policy.loading import Loaded
 
-_file = click.argument("file", type=click.Path(path_type=Path, readable=False), envvar="TOOLWEIR_POLICY")
+_file = click.argument("file", type=options.PATH, envvar="TOOLWEIR_POLICY")
 
 
 @contextlib.contextmanager
@@ -63,7 +64,7 @@ def check(file: Path, upstream: Upstream | None, strict: bool) -> None:
         "route": sum(len(caller.routes) for caller in loaded.policy.callers.values()),
         "warning": len(loaded.warnings),
     }
-    counts = (f"{n} {name}{('es' if name[-1] == 's' else 's') * (n != 1)}" for name, n in parts.items())
+    counts = (counted(number, name) for name, number in parts.items())
     click.echo(printable(f"{file} is valid: {', '.join(counts)}"))
     click.get_current_context().exit(int(strict and bool(loaded.warnings)))
 
@@ -107,13 +108,13 @@ def schema() -> None:
 
 
 @policy.command()
-@click.argument("file", type=click.Path(path_type=Path, readable=False), required=False)
+@click.argument("file", type=options.PATH, required=False)
 @options.upstream
 @click.option("--caller", help="The agent's name in the policy.")
 @click.option(
     "--from-hermes",
     metavar="CONFIG",
-    type=click.Path(path_type=Path, readable=False),
+    type=options.PATH,
     help="Import the model and the hermes_herald.profiles of this config.yaml.",
 )
 def init(file: Path | None, upstream: Upstream | None, caller: str | None, from_hermes: Path | None) -> None:

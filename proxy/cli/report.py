@@ -23,7 +23,7 @@ _TOOLS_SHOWN = 15
     help="A date, or an age such as 7d. It counts from the start of that day, in UTC.",
 )
 @click.option("--caller", help="Only this caller's calls.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of tables.")
+@options.as_json
 @options.data
 def report(since: float | None, caller: str | None, as_json: bool, data: Path) -> None:
     """Say what fills contexts, what Toolweir saved, and what left the machine."""

@@ -13,6 +13,7 @@ from proxy.policy.document import read_bytes
 from proxy.policy.findings import PolicyError
 from proxy.policy.loading import load
 from proxy.settings import PolicyOptions
+from proxy.units import counted
 from storage.errors import LedgerError
 from storage.store import Store
 
@@ -95,4 +96,4 @@ def check_store(data: Path, running: Running) -> Check:
         return failed("store", f"{data}: {str(error).rstrip('.')}", mend)
     finally:
         store.close()
-    return passed("store", f"{data} takes writes, and holds {count:,} artifact{'s' * (count != 1)}")
+    return passed("store", f"{data} takes writes, and holds {counted(count, 'artifact')}")
