@@ -1,11 +1,13 @@
 import asyncio
 import json
+import re
 
 import openai
 import pytest
 from aiohttp import web
 
 from interceptors.retrieval.rounds import MAX_CHARACTERS
+from storage.retention import Retention
 from tests.support.chat import (
     BIG,
     ERROR_LINE,
@@ -24,16 +26,112 @@ from tests.support.chat import (
     tool_turn,
     user,
 )
-from tests.support.model import DONE, chunk, events_for, responding, streaming
-from tests.support.proxy import events_in
+from tests.support.model import DONE, chunk, events_for, fragment, responding, streaming
+from tests.support.proxy import both_ways, events_in
 from tests.support.stored import damage
 
-both_ways = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 HISTORY = tool_turn(BIG)
 
 
 def has_rounds(body):
     return any(f"{id_of(BIG)}, lines" in result for result in results_in(body))
+
+
+def choices_in(stream):
+    return [choice for event in events_in(stream) if event != "[DONE]" for choice in event.get("choices", [])]
+
+
+async def test_the_injected_tool_never_leaks(proxy, model):
+    arguments = read_call()["function"]["arguments"]
+    split_name = [fragment(0, "call_r", name="artifact_"), fragment(0, name="read", arguments=arguments)]
+    model.will(streaming(*split_name, chunk({}, "tool_calls"), DONE), "ok")
+    stream = (await proxy.send(chat(*tool_turn(BIG), stream=True))).data
+    assert b"artifact_" not in stream
+    assert b"tool_calls" not in stream
+    assert "".join(choice["delta"].get("content", "") for choice in choices_in(stream)) == "ok"
+    assert [choice["finish_reason"] for choice in choices_in(stream) if choice["finish_reason"]] == ["stop"]
+    assert events_in(stream).count("[DONE]") == 1
+    assert f"500|{ERROR_LINE}" in results_in(model.chats[-1])[-1]
+
+
+@both_ways
+@pytest.mark.parametrize("ours_first", [True, False])
+async def test_a_retrieval_beside_a_clients_call(proxy, model, stream, ours_first):
+    ours, theirs = read_call(), call("terminal", command="ls")
+    model.will(calls(*([ours, theirs] if ours_first else [theirs, ours])))
+    history = tool_turn(BIG)
+    reply = await proxy.reply(chat(*history), stream)
+    assert reply["tool_calls"] == [theirs]
+
+    await proxy.reply(chat(*history, reply, result_of(theirs, "a.c")), stream)
+    assert len(model.chats) == 2
+    assert_every_call_has_its_result(model.chats[-1])
+    assert f"500|{ERROR_LINE}" in results_in(model.chats[-1])[1 if ours_first else 2]
+
+
+@both_ways
+async def test_a_model_that_retrieves_forever_is_stopped(proxy, model, stream):
+    model.otherwise = lambda _body: calls(read_call())
+    response = await proxy.send(chat(*tool_turn(BIG), stream=stream))
+    assert len(model.chats) == 10
+    assert "no more reads" in results_in(model.chats[-1])[-1]
+    assert_each_extends_the_last(model.chats)
+    assert b"retrieval_limit" in response.data
+    assert not re.search(rb'artifact_read|tool_calls|"stop"|\[DONE\]', response.data)
+
+
+async def test_three_misses_give_three_errors_that_say_what_to_do(proxy, model):
+    deleted = json.loads((await proxy.fetch("/artifacts", "POST", data=b"old")).data)["id"]
+    proxy.server.store.pruner.prune(Retention(seconds=0))
+    misses = [(deleted, 1), ("art_xyz", 1), (id_of(BIG), 1001)]
+    model.will(
+        calls(*(call("artifact_read", id=id_, start_line=line, end_line=line) for id_, line in misses))
+    )
+    await proxy.send(chat(*tool_turn(BIG)))
+
+    advice = ["pruned.*Run the tool again", "not an artifact id.*copy it", "past the end.*between 1 and 1000"]
+    for answer, (id_, line), status, expected in zip(
+        results_in(model.chats[-1])[1:], misses, (410, 400, 416), advice, strict=True
+    ):
+        response = await proxy.fetch(f"/artifacts/{id_}?lines={line}-{line}")
+        assert response.status == status
+        assert re.search(expected, answer)
+        assert re.search(expected, json.loads(response.data)["error"]["message"])
+
+
+async def test_retrieving_everything_shows_as_a_net_loss(proxy, model):
+    def read_on(body):
+        last = results_in(body)[-1]
+        if len(results_in(body)) == 1:
+            return calls(read_call(first=1, last=1000))
+        following = re.search(r"To continue: .*start_line=(\d+)", last)
+        return calls(read_call(first=int(following[1]), last=1000)) if following else "done"
+
+    model.otherwise = read_on
+    await proxy.send(chat(*tool_turn(BIG)))
+    pages = results_in(model.chats[-1])[1:]
+    assert re.findall(r"^\d+\|(.*)", "\n".join(pages), re.MULTILINE) == BIG.splitlines()
+    await proxy.wait_for_metric("toolweir_hidden_rounds_total", len(pages))
+    assert await proxy.metric("toolweir_net_saved_bytes") < 0
+
+
+@both_ways
+async def test_reasoning_is_replayed(proxy, model, stream):
+    steps = [calls(read_call(), reasoning_content="Let me see."), calls(read_call(first=1)), "ok", "ok"]
+
+    def like_deepseek(body):
+        if any(
+            "tool_calls" in message and "reasoning_content" not in message for message in body["messages"]
+        ):
+            return responding(400, {"error": {"message": "reasoning_content must be passed back"}})
+        return steps.pop(0)
+
+    model.otherwise = like_deepseek
+    history = tool_turn(BIG)
+    history[0]["reasoning_content"] = " "
+    reply = await proxy.reply(chat(*history), stream)
+    assert (await proxy.reply(chat(*history, reply, user("Go on.")), stream))["content"] == "ok"
+    assert model.chats[-1]["messages"][4]["reasoning_content"] == "Let me see."
 
 
 @both_ways

@@ -1,4 +1,5 @@
 import asyncio
+import hashlib
 import json
 import resource
 
@@ -6,10 +7,12 @@ import pytest
 
 from interceptors import digests
 from storage.retention import Retention
+from storage.store import Store
 from tests.support.chat import (
     BIG,
     ERROR_LINE,
     STEER,
+    TERMINAL,
     WRAPPER,
     assert_each_extends_the_last,
     assistant,
@@ -17,15 +20,76 @@ from tests.support.chat import (
     calls,
     chat,
     envelope,
+    id_in,
     id_of,
+    lines_of,
     read_call,
     results_in,
     tool_names,
     tool_turn,
     user,
 )
-from tests.support.model import responding
+from tests.support.model import responding, streaming
 from tests.support.stored import artifact_files, locked_ledger, unwritable
+
+
+async def test_an_expired_artifact_comes_back_with_its_history(proxy, model):
+    body = chat(*tool_turn(BIG))
+    await proxy.send(body)
+    next_year = Store(proxy.data, Retention(seconds=3600), clock=lambda: 2**32)
+    next_year.sweep()
+    next_year.close()
+    assert (await proxy.fetch(f"/artifacts/{id_of(BIG)}")).status == 410
+
+    await proxy.send(body)
+    assert (await proxy.fetch(f"/artifacts/{id_of(BIG)}?lines=499-501")).data.decode() == lines_of(
+        BIG, 499, 501
+    )
+    assert model.chats[0] == model.chats[1]
+
+
+async def test_a_reference_outlives_a_killed_proxy(spawn, model):
+    first = await spawn()
+
+    async def kill(_request):
+        await first.kill()
+
+    model.will(streaming(kill))
+    with pytest.raises(Exception, match=r"(?i)disconnected|payload|reset"):
+        await first.send(chat(*tool_turn(BIG), stream=True))
+    fetched = await (await spawn()).fetch(f"/artifacts/{id_in(results_in(model.chats[0])[0])}/raw")
+    assert hashlib.sha256(fetched.data).digest() == hashlib.sha256(BIG.encode()).digest()
+
+
+async def test_an_unwritable_store_lets_the_original_through(start, model, tmp_path):
+    with unwritable(tmp_path / "data"):
+        assert (await (await start()).send(chat(*tool_turn(BIG)))).status == 200
+    assert results_in(model.chats[0]) == [BIG]
+
+
+async def test_old_turns_are_never_rewritten(start, model, tmp_path):
+    proxy, history = await start(), []
+    marker = {"cache_control": {"type": "ephemeral"}}
+    for turn in range(1, 7):
+        if turn in (3, 5):
+            await proxy.stop()
+            proxy = await (start() if turn == 3 else start(data=tmp_path / "empty replica"))
+        history += tool_turn([{"type": "text", "text": envelope(big_log(turn)), **marker}])
+        await proxy.send(chat(*history))
+    assert_each_extends_the_last(model.chats)
+    for [part] in results_in(model.chats[-1]):
+        assert len(part.pop("text")) <= 6000
+        assert part == {"type": "text", **marker}
+
+
+async def test_the_tool_list_never_flips(proxy, model):
+    tools = [{"type": "function", "function": {"name": "zebra"}}, TERMINAL]
+    history = tool_turn(BIG)
+    await proxy.send(chat(tools=tools, stream=True))
+    await proxy.send(chat(*history, tools=tools, stream=True))
+    await proxy.send(chat(*history, assistant("ok"), user("And now?"), tools=tools))
+    assert_each_extends_the_last(model.chats)
+    assert tool_names(model.chats[0]) == ["zebra", "terminal", "artifact_read", "artifact_search"]
 
 
 @pytest.mark.parametrize(("mode", "status"), [("telemetry", 404), ("advisory", 200)])

@@ -28,6 +28,18 @@ def error_of(response):
     return json.loads(response.data)["error"]
 
 
+async def test_discovery_passes_unchanged(proxy, model):
+    answers = {
+        "/props": {"default_generation_settings": {"n_ctx": 65536}},
+        "/v1/models": {"data": [{"id": "local-27b", "context_length": 65536}]},
+    }
+    model.routes = {path: responding(200, answer) for path, answer in answers.items()}
+    for path, answer in answers.items():
+        assert (await proxy.fetch(path)).data == json.dumps(answer).encode()
+    for path in ("/api/v1/models", "/api/tags", "/v1/props", "/version"):
+        assert (await proxy.fetch(path)).status == 404
+
+
 @pytest.mark.parametrize(
     "body",
     [

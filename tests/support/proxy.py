@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import openai
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
@@ -21,6 +22,8 @@ from storage.retention import Retention
 
 ROOT = Path(__file__).parents[2]
 TOOLWEIR = [sys.executable, "-m", "proxy"]
+
+both_ways = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
 def free_port():

@@ -53,7 +53,7 @@ async def test_a_million_characters_become_a_digest_that_the_client_can_read_bac
 
 
 @ERAS
-async def test_fault_28_shortened_results_still_fit_their_schemas(network, relay, era):
+async def test_shortened_results_still_fit_their_schemas(network, relay, era):
     async with client_of(await start_with_relay(network, relay.url), mode=era) as client:
         schemas = {tool.name: tool.output_schema for tool in (await client.list_tools()).tools}
         assert schemas["get_table"]
@@ -84,7 +84,7 @@ async def test_notifications_pass(network, relay, era):
     assert progress == [(1, 2)]
 
 
-async def test_fault_27_the_server_can_ask_the_client_in_mid_call(network, relay):
+async def test_the_server_can_ask_the_client_in_mid_call(network, relay):
     async def answer(_context, _params):
         return ElicitResult(action="accept", content={"answer": "yes"})
 

@@ -38,7 +38,7 @@ def error_of(response):
     return response.status, response.value["error"]["code"]
 
 
-async def test_fault_26_a_session_is_carried_stays_its_callers_and_can_expire(network, relaying):
+async def test_a_session_is_carried_stays_its_callers_and_can_expire(network, relaying):
     alive = set()
 
     async def reply(incoming):

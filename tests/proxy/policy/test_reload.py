@@ -18,7 +18,7 @@ def held_stream(network):
     return release
 
 
-async def test_29_every_way_of_saving_takes_effect_and_a_bad_save_changes_nothing(network, tmp_path):
+async def test_every_way_of_saving_takes_effect_and_a_bad_save_changes_nothing(network, tmp_path):
     for folder in ("one", "two"):
         (tmp_path / folder).mkdir()
     (tmp_path / "current").symlink_to("one")
