@@ -1,4 +1,4 @@
-"""A call to an MCP server: whose session it is, what we answer ourselves, and the relaying of the rest."""
+"""A call to an MCP server: what we answer ourselves, and the relaying of the rest."""
 
 import asyncio
 import codecs
@@ -8,34 +8,18 @@ from collections.abc import AsyncIterator, Sequence
 from aiohttp import hdrs, web
 
 from interceptors import exact_json, sse
-from interceptors.dialects.base import ToolCall
 from interceptors.errors import DenialError, ProxyError, quoted
-from interceptors.history import key
 from interceptors.mcp import own_tools, replies, rpc
 from interceptors.mcp.listing import ReadOnlyHints
 from interceptors.mcp.rpc import SESSION_HEADER, Rpc, Unanswered
-from interceptors.policy.ownership import Ownership, Thing
 from proxy import downstream
 from proxy.call import Call, Outcome
+from proxy.mcp_sessions import CallSession, Sessions
 from proxy.services import Services
 from proxy.upstream import UpstreamResponse, read_whole
-from storage.recent import Recent
 
-_REMEMBERED_SESSIONS, _REMEMBERED_REQUEST_BYTES = 4096, 4 * 2**20
-_REMEMBERED_ARGUMENTS = 4000
 # A server of the old transport names its endpoint at once. One of the new may have nothing to say for hours.
 _ENDPOINT_SECONDS = 0.5
-
-
-class Sessions:
-    """What outlasts one call."""
-
-    def __init__(self) -> None:
-        self.owners: Recent[tuple[str, str], str] = Recent(_REMEMBERED_SESSIONS)
-        self.requests: Recent[bytes, ToolCall] = Recent(
-            _REMEMBERED_REQUEST_BYTES, lambda call: 500 + len(call.arguments)
-        )
-        """A result can come on a resumed stream, which says nothing of its request."""
 
 
 class McpRelay:
@@ -44,9 +28,9 @@ class McpRelay:
         assert call.grant is not None
         assert isinstance(call.errors, Unanswered)
         self._call, self._ask, self._grant, self._unanswered = call, call.ask, call.grant, call.errors
-        self._services, self._sessions = services, sessions
+        self._services = services
         self._threads = services.pools.calls
-        self._ownership = Ownership(services.store.pins, call.caller_name, call.ask.upstream)
+        self._session = CallSession(call, services, sessions)
         self._replies = replies.Replies(
             call.caller_name,
             call.grant,
@@ -54,18 +38,12 @@ class McpRelay:
             services.store,
             call.tally,
             call.errors,
-            lambda request_id: sessions.requests.get(self._request_key(request_id)),
+            self._session.recall,
         )
 
     async def check(self) -> None:
         call = self._call
-        for session in call.request.headers.getall(SESSION_HEADER, ()) if call.policy.callers else ():
-            if self._sessions.owners.get((self._ask.upstream, session)) != call.caller_name:
-                if not await self._threads.run(self._ownership.owns, Thing.SESSION, session):
-                    # As for an expired one, so that a client starts over and a stranger learns nothing.
-                    reason = f"Session not found among those of {call.caller_name}. Initialise a new one."
-                    raise DenialError("unknown_session", reason, status=404)
-                self._sessions.owners.put((self._ask.upstream, session), call.caller_name)
+        await self._session.check_owner()
         hints = ReadOnlyHints(self._services.store.pins, call.caller_name, self._ask.upstream)
         for message in self._ask.rpcs if self._grant.route.read_only else ():
             if (
@@ -94,7 +72,7 @@ class McpRelay:
         self._prepare(theirs)
         self._unanswered.ours = ours
         async with self._services.client.send(call) as upstream:
-            await self._note_session(upstream)
+            await self._session.note_owner(upstream)
             if call.request.method == hdrs.METH_HEAD:
                 await downstream.relay_untouched(call, upstream)
             elif upstream.content_type == "text/event-stream":
@@ -112,13 +90,7 @@ class McpRelay:
     def _prepare(self, messages: Sequence[Rpc]) -> None:
         call = self._call
         self._unanswered.expect(messages, is_batch=self._unanswered.is_batch)
-        for request_id, request in self._unanswered.requests.items():
-            if request.name and SESSION_HEADER in call.request.headers:
-                made = replies.call_of(request)
-                arguments = made.arguments if len(made.arguments) <= _REMEMBERED_ARGUMENTS else ""
-                self._sessions.requests.put(
-                    self._request_key(request_id), ToolCall("", made.name[:200], arguments)
-                )
+        self._session.remember(self._unanswered.requests)
         parent = call.trace.traceparent(call.first_round_span)
         if messages and (parent or len(messages) < len(self._ask.rpcs)):
             encoded = [
@@ -128,17 +100,6 @@ class McpRelay:
                 for each in messages
             ]
             call.edited_body = exact_json.join_items(encoded) if self._unanswered.is_batch else encoded[0]
-
-    def _request_key(self, request_id: str) -> bytes:
-        session = self._call.request.headers.get(SESSION_HEADER, "")
-        return key(self._call.caller_name, self._ask.upstream, session, request_id)
-
-    async def _note_session(self, upstream: UpstreamResponse) -> None:
-        """Before the caller learns of it. A relay that has restarted may hand an id out again."""
-        session, call = upstream.headers.get(SESSION_HEADER), self._call
-        if session and upstream.status < 300 and session != call.request.headers.get(SESSION_HEADER):
-            await self._threads.run(self._ownership.assign, Thing.SESSION, session)
-            self._sessions.owners.put((self._ask.upstream, session), call.caller_name)
 
     async def _edit(self, data: bytes) -> bytes:
         return (

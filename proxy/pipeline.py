@@ -22,7 +22,8 @@ from proxy.agent_link import AgentLink
 from proxy.agent_models import AgentModels
 from proxy.call import Call
 from proxy.exchange import Exchange
-from proxy.mcp_relay import McpRelay, Sessions
+from proxy.mcp_relay import McpRelay
+from proxy.mcp_sessions import Sessions
 from proxy.revocation import Revocations
 from proxy.rewriting import Rewriting
 from proxy.services import Services
