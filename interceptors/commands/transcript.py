@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from interceptors.dialects.base import Message, Role, ToolResult
-from interceptors.digests.recognition import artifacts_named
 from interceptors.outputs.envelope import digest_in
 from interceptors.outputs.pinning import digests_of
+from interceptors.outputs.recognition import artifacts_named
 from storage.artifacts import shortest_id
 from storage.store import Store
 

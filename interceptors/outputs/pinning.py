@@ -8,10 +8,10 @@ from functools import cached_property
 
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
-from interceptors.digests.recognition import artifacts_named
 from interceptors.history import key
 from interceptors.outputs import receipts, wrapper
 from interceptors.outputs.protection import real_call
+from interceptors.outputs.recognition import artifacts_named
 from interceptors.outputs.settings import OutputSettings
 from interceptors.outputs.shortening import Output, Verdict, judge, original_of
 from interceptors.retrieval.definitions import READ, SEARCH, ToolNames, is_retrieval_tool

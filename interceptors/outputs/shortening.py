@@ -4,12 +4,10 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from interceptors import digests
 from interceptors.dialects.base import ToolCall
-from interceptors.digests.recognition import artifacts_named, is_ours
-from interceptors.digests.source import Frame, Source
 from interceptors.outputs.envelope import VIEW_VERSION, Envelope, open_envelope
 from interceptors.outputs.protection import is_working_material, real_call
+from interceptors.outputs.recognition import artifacts_named, is_ours
 from interceptors.outputs.settings import Mode, OutputSettings
 from interceptors.retrieval.definitions import ToolNames, is_retrieval_tool
 from interceptors.tally import Decision
@@ -109,6 +107,10 @@ def _shorten(
     room = settings.budget - len(envelope.payload(""))
     if room < _SMALLEST_ROOM:
         return Verdict(Decision.LITTLE_SAVED, artifact_id)
+    # Compiling the engine's patterns is the largest part of our own start-up, so it waits for a digest.
+    from interceptors import digests
+    from interceptors.digests.source import Frame, Source
+
     source = Source(text, tool, arguments, output.request, envelope.exit_code)
     frame = Frame(artifact_id, retrieval, room, envelope.cost)
     digest = digests.digest(source, frame, handlers=settings.mode is Mode.HANDLERS)

@@ -11,7 +11,6 @@ from interceptors.policy.model import Policy
 from proxy.doctor import Check, failed, passed, probe, skipped
 from proxy.policy.document import read_bytes
 from proxy.policy.findings import PolicyError
-from proxy.policy.loading import load
 from proxy.settings import PolicyOptions
 from proxy.units import counted
 from storage.errors import LedgerError
@@ -69,7 +68,10 @@ def check_policy(options: PolicyOptions, running: Running) -> tuple[Check, Polic
     file, policy = options.file, None
     mend = f"correct the file; toolweir policy check {file or 'FILE'} lists every fault"
     try:
-        policy = load(str(file), read_bytes(file), options).policy if file else None
+        if file:
+            from proxy.policy.loading import load  # without a file, the checks are spared pydantic
+
+            policy = load(str(file), read_bytes(file), options).policy
     except PolicyError as error:
         return failed("policy", str(error.findings[0]).rstrip("."), mend), None
     if running.warns_of("policy"):

@@ -1,15 +1,16 @@
 """Decides from the standard variables whether spans are exported. With none set, nothing is even imported."""
 
+from __future__ import annotations
+
 import logging
 import os
 from typing import TYPE_CHECKING
 
-from proxy.call import Call
-from proxy.telemetry.metrics import Metrics
-from storage.records import Entry
-
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # `toolweir doctor` needs this module, and none of the server
+    from proxy.call import Call
+    from proxy.telemetry.metrics import Metrics
     from proxy.telemetry.otlp import Collector
+    from storage.records import Entry
 
 log = logging.getLogger(__name__)
 

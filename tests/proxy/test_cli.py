@@ -4,6 +4,7 @@ import pty
 import re
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -44,6 +45,33 @@ def data(store, tmp_path):
 )
 def test_a_mistake_gives_one_clear_line(arguments, words):
     assert_one_clear_line(toolweir(*arguments), words)
+
+
+HEAVY = {
+    "aiohttp", "asyncio", "mitmproxy", "msgspec", "opentelemetry", "orjson", "prometheus_client", "pydantic",
+    "re2", "rich", "ruamel", "sqlite3", "uvloop", "yaml", "zstandard",
+}  # fmt: skip
+
+
+def test_no_help_page_imports_a_heavy_library():
+    program = """
+import sys
+from proxy.cli import toolweir
+
+def show(command, words):
+    toolweir.main([*words, "--help"], "toolweir", standalone_mode=False)
+    for name, inner in getattr(command, "commands", {}).items():
+        show(inner, [*words, name])
+
+show(toolweir, [])
+print(*sys.modules, file=sys.stderr)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], capture_output=True, text=True, cwd=ROOT, check=True
+    )
+    assert "Usage: toolweir artifacts verify" in done.stdout
+    assert "click" in done.stderr.split()
+    assert not HEAVY.intersection(done.stderr.split())
 
 
 def test_a_busy_port_gives_one_clear_line(tmp_path):
