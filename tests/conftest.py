@@ -1,7 +1,10 @@
 import contextlib
+import gc
 import os
+from pathlib import Path
 
 import aiohttp
+import certifi
 import pytest
 from hypothesis import settings
 
@@ -14,10 +17,31 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk through all of the SDKs' classes
+
+
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_shell(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("TOOLWEIR_", "OTEL_"))]:
         monkeypatch.delenv(name)
+    # Images often set this, and then each of some hundreds of commands would compile Toolweir again.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+
+
+@pytest.fixture(scope="session")
+def one_root(tmp_path_factory):
+    first, end, _ = Path(certifi.where()).read_bytes().partition(b"-----END CERTIFICATE-----\n")
+    file = tmp_path_factory.mktemp("roots") / "root.pem"
+    file.write_bytes(first + end)
+    return file
+
+
+@pytest.fixture(autouse=True)
+def _few_roots(request, monkeypatch, one_root):
+    """Each SDK client and each process would spend 40 ms on the public roots, which only capture needs."""
+    if not request.node.get_closest_marker("capture"):
+        monkeypatch.setenv("SSL_CERT_FILE", str(one_root))
 
 
 @pytest.fixture

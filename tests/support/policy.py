@@ -88,7 +88,7 @@ class Network:
         return self.document["callers"][name]["routes"][to]
 
     def text(self):
-        return yaml.safe_dump(self.document, sort_keys=False)
+        return yaml.dump(self.document, Dumper=getattr(yaml, "CSafeDumper", yaml.SafeDumper), sort_keys=False)
 
     async def start(self, **settings):
         self.file.write_text(self.text())

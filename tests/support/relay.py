@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import ssl
 from typing import Annotated
 
 import httpx2
@@ -18,6 +19,7 @@ from tests.support.policy import bearer
 from tests.support.proxy import until
 
 RELAY_KEY = "relay-secret-0123456789"
+_NO_ROOTS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading them takes longer than most tests
 IMAGE = "iVBORw0KGgo" + "A" * 40_001
 
 
@@ -149,7 +151,7 @@ class Relay:
 @contextlib.asynccontextmanager
 async def client_of(url, caller="emily", **options):
     async with (
-        httpx2.AsyncClient(headers=bearer(caller), timeout=60, trust_env=False) as http,
+        httpx2.AsyncClient(headers=bearer(caller), timeout=60, trust_env=False, verify=_NO_ROOTS) as http,
         Client(streamable_http_client(url, http_client=http), **options) as client,
     ):
         yield client

@@ -5,6 +5,9 @@ import os
 import pytest
 import yaml
 
+from proxy.hermes import plans
+from proxy.hermes.config import Config
+from proxy.hermes.home import Home
 from tests.support.cli import toolweir
 from tests.support.model import responding
 from tests.support.policy import AGENT_KEY, FRONTIER_KEY, key_of
@@ -39,7 +42,7 @@ def doctor(home, tmp_path):
 
 def set_up(home, url):
     (home / "config.yaml").write_text(yaml.safe_dump({"model": {"default": "m", "api_key": KEY}}))
-    assert toolweir("setup", "hermes", "--hermes-home", home, "--url", url).returncode == 0
+    plans.setting_up(Home(home), Config(home / "config.yaml"), url, None).carry_out()
 
 
 def edit(home, **sections):
