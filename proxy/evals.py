@@ -6,7 +6,8 @@ import logging
 from interceptors.commands.syntax import command_in
 from interceptors.commands.transcript import Transcript
 from interceptors.dialects.base import ModelRequest
-from interceptors.history import History, key
+from interceptors.history import History
+from interceptors.keys import key
 from interceptors.routing import Kind
 from proxy.call import SESSION_HEADER, Call
 from proxy.services import Services

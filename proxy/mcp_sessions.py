@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from interceptors.dialects.base import ToolCall
 from interceptors.errors import DenialError
-from interceptors.history import key
+from interceptors.keys import key
 from interceptors.mcp import replies
 from interceptors.mcp.rpc import SESSION_HEADER, Rpc
 from interceptors.policy.ownership import Ownership, Thing

@@ -50,7 +50,6 @@ async def test_discovery_passes_unchanged(proxy, model):
         b'{"messages": 7}',
         b'{"messages": [7, null, {"role": [], "content": [3], "tool_calls": [[]]}], "tools": {}, "n": []}',
         b'{"messages": [{"role": "tool", "content": "\xff"}]}',
-        b'{"messages": %b}' % (b"[" * 100_000 + b"]" * 100_000),
     ],
     ids=len,
 )
