@@ -1,5 +1,6 @@
 """The `toolweir` command. Heavy imports wait until a command runs, so that --help is quick."""
 
+import gc
 import os
 import sys
 
@@ -28,6 +29,7 @@ def toolweir() -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports leave no garbage, and looking for some takes a tenth of their time
     try:
         status = toolweir.main(prog_name="toolweir", standalone_mode=False)
         sys.stdout.flush()
