@@ -26,7 +26,10 @@ _TOOLS_SHOWN = 15
 @options.as_json
 @options.data
 def report(since: float | None, caller: str | None, as_json: bool, data: Path) -> None:
-    """Say what fills contexts, what Toolweir saved, and what left the machine."""
+    """Say what fills contexts, what was saved, and what was sent.
+
+    It reads the data folder, whether or not the proxy is running.
+    """
     from proxy.report import build
 
     with opened_store(data) as store:

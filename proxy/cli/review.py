@@ -64,7 +64,7 @@ def review(
     output: Path | None,
     data: Path,
 ) -> None:
-    """Ask a frontier model to review the period's evals, and FILES such as SOUL.md. It applies nothing."""
+    """Ask a frontier model to review the period's evals. It also reads FILES, and applies nothing."""
     from proxy.review.brief import gather
     from proxy.review.masking import PolicyMasker
     from proxy.review.reviewer import MAX_READS, Reviewer
