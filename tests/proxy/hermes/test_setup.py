@@ -168,6 +168,14 @@ def test_an_unreadable_config_is_left_alone(config, data):
     assert files_beside(config) == {config: data}
 
 
+def test_a_token_that_only_a_comment_holds_is_masked_by_its_look(config):
+    token = "ghp_" + "a1" * 18
+    config.write_text(f"model:\n  base_url: http://127.0.0.1:8080/v1  # was {token}\n")
+    shown = set_up(config, "--dry-run").out
+    assert "# was ****" in shown
+    assert token not in shown
+
+
 def test_no_home(tmp_path):
     assert_one_clear_line(set_up(tmp_path / "absent" / "config.yaml"), "no Hermes home")
 
