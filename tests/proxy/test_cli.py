@@ -10,9 +10,10 @@ import pytest
 
 from interceptors.dialects.base import ToolCall
 from interceptors.outputs.shortening import Output, original_of
+from tests.support import forked
 from tests.support.chat import BIG, ERROR_LINE, chat, envelope, id_of, lines_of, results_in, tool_turn
 from tests.support.cli import assert_one_clear_line, toolweir
-from tests.support.proxy import ROOT, TOOLWEIR
+from tests.support.proxy import ROOT, TOOLWEIR, free_port
 from tests.support.stored import artifact_files, damage
 
 UPSTREAM = ("--upstream", "http://127.0.0.1:8080/v1")
@@ -41,6 +42,9 @@ def data(store, tmp_path):
         (["digest", "absent.log"], "No such file"),
         (["artifacts", "list", "--data", "absent"], "no store in"),
         (["artifacts", "prune"], "--retention"),
+        (["policy", "explain", "absent.yaml"], "can't be read"),
+        (["review", "--policy", "absent.yaml"], "can't be read"),
+        (["report", "--data", "absent"], "no store in"),
     ],
 )
 def test_a_mistake_gives_one_clear_line(arguments, words):
@@ -72,6 +76,12 @@ print(*sys.modules, file=sys.stderr)
     assert "Usage: toolweir artifacts verify" in done.stdout
     assert "click" in done.stderr.split()
     assert not HEAVY.intersection(done.stderr.split())
+
+
+def test_doctor_says_how_to_start_a_proxy_that_is_down(tmp_path):
+    done = toolweir("doctor", "--port", free_port(), "--data", tmp_path, "--hermes-home", tmp_path)
+    assert (done.returncode, done.err) == (1, "")
+    assert re.search(r"FAIL proxy: .*toolweir serve", done.out)
 
 
 def test_a_busy_port_gives_one_clear_line(tmp_path):
@@ -120,30 +130,36 @@ def test_a_terminal_is_shown_control_codes_and_not_sent_them(data):
 
 
 def test_search(data):
-    assert toolweir("artifacts", "search", ID, "undefined", "--data", data).out == f"500|{ERROR_LINE}\n"
-    assert toolweir("artifacts", "search", ID, ".", "-C", "1", "--data", data).out.count("\n") == 1001
-    assert toolweir("artifacts", "search", ID, "absent", "--data", data).returncode == 1
+    assert (
+        forked.toolweir("artifacts", "search", ID, "undefined", "--data", data).out == f"500|{ERROR_LINE}\n"
+    )
+    assert forked.toolweir("artifacts", "search", ID, ".", "-C", "1", "--data", data).out.count("\n") == 1001
+    assert forked.toolweir("artifacts", "search", ID, "absent", "--data", data).returncode == 1
 
 
 def test_verify_finds_damage_and_show_refuses_it(data):
-    assert toolweir("artifacts", "verify", "--data", data).out == "1 sound, 0 corrupt\n"
+    assert forked.toolweir("artifacts", "verify", "--data", data).out == "1 sound, 0 corrupt\n"
     damage(data)
-    done = toolweir("artifacts", "verify", "--data", data)
+    done = forked.toolweir("artifacts", "verify", "--data", data)
     assert (done.returncode, f"{ID} is corrupt" in done.out) == (1, True)
-    assert_one_clear_line(toolweir("artifacts", "show", ID, "--data", data), "corrupt")
+    assert_one_clear_line(forked.toolweir("artifacts", "show", ID, "--data", data), "corrupt")
 
 
 def test_prune_and_forget(data):
-    assert "used in the last day" in toolweir("artifacts", "prune", "--max-bytes", "1", "--data", data).out
     assert (
-        "Would prune 1" in toolweir("artifacts", "prune", "--retention", "0", "--dry-run", "--data", data).out
+        "used in the last day"
+        in forked.toolweir("artifacts", "prune", "--max-bytes", "1", "--data", data).out
+    )
+    assert (
+        "Would prune 1"
+        in forked.toolweir("artifacts", "prune", "--retention", "0", "--dry-run", "--data", data).out
     )
     assert len(artifact_files(data)) == 2
-    assert "Pruned 1" in toolweir("artifacts", "prune", "--retention", "0", "--data", data).out
+    assert "Pruned 1" in forked.toolweir("artifacts", "prune", "--retention", "0", "--data", data).out
     assert artifact_files(data) == []
-    assert_one_clear_line(toolweir("artifacts", "show", ID, "--data", data), "was pruned")
-    assert toolweir("artifacts", "forget", ID, "--data", data).returncode == 0
-    assert_one_clear_line(toolweir("artifacts", "show", ID, "--data", data), "no artifact")
+    assert_one_clear_line(forked.toolweir("artifacts", "show", ID, "--data", data), "was pruned")
+    assert forked.toolweir("artifacts", "forget", ID, "--data", data).returncode == 0
+    assert_one_clear_line(forked.toolweir("artifacts", "show", ID, "--data", data), "no artifact")
 
 
 def test_the_demo_does_the_main_job():

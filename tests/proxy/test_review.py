@@ -4,7 +4,8 @@ import json
 import pytest
 
 from tests.support.chat import BIG, assistant, call, calls, chat, id_of, results_in, tool_turn, user
-from tests.support.cli import assert_one_clear_line, toolweir
+from tests.support.cli import assert_one_clear_line
+from tests.support.forked import toolweir
 from tests.support.model import responding
 from tests.support.policy import AGENT_KEY, FRONTIER_KEY, key_of
 

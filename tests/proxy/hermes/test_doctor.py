@@ -8,7 +8,7 @@ import yaml
 from proxy.hermes import plans
 from proxy.hermes.config import Config
 from proxy.hermes.home import Home
-from tests.support.cli import toolweir
+from tests.support.forked import toolweir
 from tests.support.model import responding
 from tests.support.policy import AGENT_KEY, FRONTIER_KEY, key_of
 from tests.support.proxy import free_port, until

@@ -6,7 +6,8 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.cli import assert_one_clear_line, toolweir
+from tests.support.cli import assert_one_clear_line
+from tests.support.forked import toolweir
 from tests.support.proxy import ROOT, TOOLWEIR
 
 URL = "http://127.0.0.1:18790"

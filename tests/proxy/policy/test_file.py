@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from proxy.policy.findings import PolicyError
 from proxy.policy.loading import load
 from proxy.settings import PolicyOptions
-from tests.support.cli import assert_one_clear_line, toolweir
+from tests.support.cli import assert_one_clear_line
+from tests.support.forked import toolweir
 from tests.support.proxy import ROOT
 
 SECRET = "sk-Zq81hT0pLm44vXc9"

@@ -3,7 +3,8 @@ import json
 import pytest
 
 from tests.support.chat import BIG, TERMINAL, big_log, chat, envelope, id_of, results_in, tool_turn, user
-from tests.support.cli import assert_one_clear_line, toolweir
+from tests.support.cli import assert_one_clear_line
+from tests.support.forked import toolweir
 from tests.support.policy import SESSION
 from tests.support.traffic import TASK, agent_turn, answering
 
