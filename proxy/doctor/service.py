@@ -11,8 +11,8 @@ from interceptors.policy.model import Policy
 from proxy.doctor import Check, failed, passed, probe, skipped
 from proxy.policy.document import read_bytes
 from proxy.policy.findings import PolicyError
-from proxy.policy.loading import load
 from proxy.settings import PolicyOptions
+from proxy.units import counted
 from storage.errors import LedgerError
 from storage.store import Store
 
@@ -68,7 +68,10 @@ def check_policy(options: PolicyOptions, running: Running) -> tuple[Check, Polic
     file, policy = options.file, None
     mend = f"correct the file; toolweir policy check {file or 'FILE'} lists every fault"
     try:
-        policy = load(str(file), read_bytes(file), options).policy if file else None
+        if file:
+            from proxy.policy.loading import load  # without a file, the checks are spared pydantic
+
+            policy = load(str(file), read_bytes(file), options).policy
     except PolicyError as error:
         return failed("policy", str(error.findings[0]).rstrip("."), mend), None
     if running.warns_of("policy"):
@@ -95,4 +98,4 @@ def check_store(data: Path, running: Running) -> Check:
         return failed("store", f"{data}: {str(error).rstrip('.')}", mend)
     finally:
         store.close()
-    return passed("store", f"{data} takes writes, and holds {count:,} artifact{'s' * (count != 1)}")
+    return passed("store", f"{data} takes writes, and holds {counted(count, 'artifact')}")
