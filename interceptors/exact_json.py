@@ -33,7 +33,10 @@ class _Name:
 _PAIRS = msgspec.json.Decoder(dict[_Name, msgspec.Raw], dec_hook=lambda kind, text: kind(text))
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
-_SKIPPER = json.JSONDecoder(parse_int=str, parse_float=str)
+# Hooks in Python keep nothing, and let other threads run during a long scan.
+_SKIPPER = json.JSONDecoder(
+    parse_int=lambda _: None, parse_float=lambda _: None, object_pairs_hook=lambda _: None
+)
 _SPACE = re.compile(r"[ \t\r\n]*")
 # orjson silently turns an integer outside 64 bits into a float.
 _LONG_NUMBER = re.compile(rb"\d{19}")
@@ -86,12 +89,17 @@ def peek(raw: bytes) -> Any:
     try:
         return orjson.loads(raw if type(raw) is bytes else memoryview(raw))  # it refuses a subclass
     except orjson.JSONDecodeError:
-        return _load_slowly(to_text(raw))
+        return _load_slowly(to_text(raw), parse_int=_rounded)
 
 
-def _load_slowly(raw: bytes | str) -> Any:
+def _rounded(digits: str) -> int | float:
+    """`int` refuses more than 4,300 digits."""
+    return int(digits) if len(digits) <= 4300 else float(digits)
+
+
+def _load_slowly(raw: bytes | str, **hooks: Any) -> Any:
     try:
-        return json.loads(raw)
+        return json.loads(raw, **hooks)
     except RecursionError as error:
         raise TooDeepError from error
 
