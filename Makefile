@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint format clean
+.PHONY: demo test stress lint format clean
 
 demo: $(VENV)/.runs
 	@$(BIN)/toolweir demo --exit
 
 test: $(VENV)/.develops
 	$(BIN)/pytest -q -n 2
+
+stress: $(VENV)/.develops
+	$(BIN)/python -m tests.stress $(ARGS)
 
 lint: $(VENV)/.develops
 	$(BIN)/ruff check
