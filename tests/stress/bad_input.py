@@ -10,7 +10,7 @@ import zstandard
 from tests.stress.agent import read_then_answer
 from tests.stress.rig import MIB
 from tests.support.chat import chat, tool_turn
-from tests.support.model import open_stream
+from tests.support.model import chunk, open_stream
 
 # The kernel's cap also counts what is only reserved, such as threads' stacks.
 CAP_MIB, PEAK_MIB = 768, 300
@@ -30,10 +30,11 @@ async def _answer(request, body):
     if not fields["stream"]:
         return await read_then_answer(request, fields)
     response = await open_stream(request)
-    await response.write(b"data: ")
+    is_one_line = fields["messages"][-1]["content"] == "One line."
+    await response.write(b"data: " * is_one_line)
     with contextlib.suppress(ConnectionError):
         while True:
-            await response.write(b"x" * 65_536)
+            await response.write(b"x" * 65_536 if is_one_line else chunk({"content": "x" * 65_536}))
     return response
 
 
@@ -47,7 +48,12 @@ async def refusals(rig):
         "deep arrays in a message": (plain.replace('"DEEP"', DEEP).encode(), "identity", too_deep),
         "deep objects": (b'{"a":' * 100_000 + b"1" + b"}" * 100_000, "identity", too_deep),
         # The stream's status has gone by then, so the refusal is its last event.
-        "an endless SSE line": (chat(stream=True), "identity", "200 upstream_event_too_large"),
+        "an endless SSE line": (
+            chat(task="One line.", stream=True),
+            "identity",
+            "200 upstream_event_too_large",
+        ),
+        "an endless reply": (chat(stream=True), "identity", "200 upstream_reply_too_large"),
         # This is only text to the API, so there is nothing to refuse.
         "deep JSON as a tool's result": (chat(*tool_turn(DEEP), stream=False), "identity", "200"),
     }

@@ -45,9 +45,12 @@ class WatchedProxy(ProxyProcess):
     async def refusal(self, body, **options):
         """The status with the error's code, and the seconds that it took."""
         started = time.monotonic()
-        response = await self.send(body, **options)
+        async with self.post(body, **options) as response:
+            ending = b""
+            async for piece in response.content.iter_any():
+                ending = (ending + piece)[-4096:]
         seconds = time.monotonic() - started
-        last = response.data.strip().splitlines()[-1].removeprefix(b"data: ")
+        last = ending.strip().splitlines()[-1].removeprefix(b"data: ")
         return f"{response.status} {json.loads(last).get('error', {}).get('code', '')}".strip(), seconds
 
 
