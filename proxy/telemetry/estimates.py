@@ -53,7 +53,7 @@ class Calibration:
 
     def scale_after(self, call: Call) -> Scale:
         """For the call's model, with what this call has taught us."""
-        model = (call.upstream_name, call.resolved_model)
+        model = (call.upstream_name, call.resolved_model[:200])  # a client chose it, at any length
         scale = self._scales.get(model) or Scale(Rate(), Rate())
         now, before = call.thread, call.previous
         if now and now.prompt_tokens and call.turn and not call.turn.tally.prompt.has_attachments:

@@ -11,13 +11,14 @@ import click
 import uvloop
 
 from proxy.cli.options import DURATION
-from tests.stress import bad_input, clients, crowds, kills, neighbour, scaling, soak
+from tests.stress import bad_input, clients, crashes, crowds, neighbour, scaling, soak
 from tests.stress.rig import Rig
 
 SCENARIOS = {
     "streams": crowds.slow_streams,
     "limits": crowds.limits,
-    "kills": kills.kills,
+    "kills": crashes.kills,
+    "corruptions": crashes.corruptions,
     "neighbour": neighbour.large_results,
     "stalled": clients.stalled_readers,
     "abandoned": clients.abandoned_calls,
@@ -44,9 +45,7 @@ async def run(name, scenario, seed, seconds):
 @click.argument("names", nargs=-1, type=click.Choice(list(SCENARIOS)))
 @click.option("--soak", "soaks", is_flag=True, help="Run the soak, after any scenarios that are named.")
 @click.option("--soak-time", type=DURATION, default="10m", show_default=True)
-@click.option(
-    "--seed", default=1, show_default=True, help="For the moments of the kills, and the soak's mix."
-)
+@click.option("--seed", default=1, show_default=True, help="For the faults' moments, and the soak's mix.")
 def main(names, soaks, soak_time, seed):
     if sys.platform != "linux":
         raise click.ClickException("the scenarios read the proxy's memory from /proc, so they need Linux")
