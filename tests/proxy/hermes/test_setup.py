@@ -6,7 +6,8 @@ import subprocess
 import pytest
 import yaml
 
-from tests.support.cli import assert_one_clear_line, toolweir
+from tests.support.cli import assert_one_clear_line
+from tests.support.forked import toolweir
 from tests.support.proxy import ROOT, TOOLWEIR
 
 URL = "http://127.0.0.1:18790"
@@ -166,6 +167,14 @@ def test_an_unreadable_config_is_left_alone(config, data):
     config.write_bytes(data)
     assert_one_clear_line(set_up(config), "Nothing is changed")
     assert files_beside(config) == {config: data}
+
+
+def test_a_token_that_only_a_comment_holds_is_masked_by_its_look(config):
+    token = "ghp_" + "a1" * 18
+    config.write_text(f"model:\n  base_url: http://127.0.0.1:8080/v1  # was {token}\n")
+    shown = set_up(config, "--dry-run").out
+    assert "# was ****" in shown
+    assert token not in shown
 
 
 def test_no_home(tmp_path):
