@@ -100,12 +100,15 @@ def _check_depth(value: Any) -> None:
     raise TooDeepError
 
 
-def peek(raw: bytes) -> Any:
-    """For values that are not written back: huge integers are rounded, and stray bytes replaced."""
+def peek(raw: bytes, *, any_number: bool = True) -> Any:
+    """For values that are not written back: huge integers are rounded, and stray bytes replaced.
+
+    Without `any_number`, an integer too long for Python is refused.
+    """
     try:
         return orjson.loads(raw if type(raw) is bytes else memoryview(raw))  # it refuses a subclass
     except orjson.JSONDecodeError:
-        return _load_slowly(to_text(raw), parse_int=_rounded)
+        return _load_slowly(to_text(raw), parse_int=_rounded if any_number else None)
 
 
 def _rounded(digits: str) -> int | float:

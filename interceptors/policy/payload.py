@@ -30,7 +30,7 @@ class Payload:
     too_deep: bool = False
 
     def get(self, name: str) -> Any:
-        return exact_json.peek(self.fields[name]) if name in self.fields else None
+        return exact_json.peek(self.fields[name], any_number=False) if name in self.fields else None
 
     def text(self, name: str) -> str:
         return as_text(self.get(name))
