@@ -9,9 +9,9 @@ from interceptors.dialects.entries import Entries, Entry, entries_in
 from interceptors.policy.payload import Payload, read_payload
 from storage.recent import Recent
 
-# About thirty conversations of a megabyte each. One that has dropped out is only parsed again.
-_MEMORY_BYTES = 64 * 2**20
-_LARGEST_HISTORY = _MEMORY_BYTES // 8
+# About fifteen conversations of a megabyte each. One that has dropped out is only parsed again.
+_MEMORY_BYTES = 32 * 2**20
+_LARGEST_HISTORY = _MEMORY_BYTES // 4
 _SMALLEST_HISTORY = 8192
 _ENTRY_BYTES = 2000
 _SAMPLE_BYTES = 1024

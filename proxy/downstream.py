@@ -49,6 +49,8 @@ def answer(call: Call, response: web.Response) -> web.Response:
 
 async def fail(call: Call, error: ProxyError) -> web.StreamResponse:
     """Tell the client. A response that has begun must not end as if it were complete."""
+    # Its tracebacks lead back to the call, and that cycle would hold the request until the collector ran.
+    error.__traceback__ = error.__cause__ = error.__context__ = None
     call.outcome, call.error = error.code, error
     if call.response is None:
         call.status = error.status

@@ -49,6 +49,7 @@ class Exchange:
         finally:
             if self._keepalive:
                 self._keepalive.cancel()
+            self._keepalive = None  # its traceback leads back here, and the cycle would hold the request
 
     async def _round(self, upstream: UpstreamResponse) -> bool:
         reader = await self._reader_for(upstream)

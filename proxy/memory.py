@@ -17,4 +17,4 @@ def tune() -> None:
         mallopt(_TRIM_THRESHOLD, 16 * 2**20)
         mallopt(_ARENA_MAX, 1)  # or each thread would keep that much spare
     gc.freeze()  # a full collection would walk every module, and stall each stream for tens of milliseconds
-    gc.set_threshold(10_000)
+    gc.set_threshold(5000)

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from interceptors.digests import signals
 from interceptors.digests.blocks import block_of
@@ -25,7 +26,7 @@ _LEAD_UP_REACH = 600
 
 
 def weigh(log: Log) -> Evidence:
-    return _Engine(log).evidence
+    return _Engine(log).findings()
 
 
 class _Engine:
@@ -48,9 +49,6 @@ class _Engine:
         )
         self._typical: dict[int, Sequence[int]] = {}
         self.evidence = Evidence(
-            groups=self._groups,
-            block=self._block,
-            repeats=self._repeats,
             focus=self._long_lines.focus,
             end=max(log.endings),
             notes=log.notes,
@@ -64,6 +62,10 @@ class _Engine:
         self.evidence.offer_all(log.landmarks)
         for index, worth in self._long_lines.worth.items():
             self.evidence.offer(index, worth * log.weights[index])
+
+    def findings(self) -> Evidence:
+        """A copy, since a cycle between the two would keep the whole text until the garbage collector ran."""
+        return replace(self.evidence, groups=self._groups, block=self._block, repeats=self._repeats)
 
     def _may_be_rare(self, index: int) -> bool:
         return self._log.roles[index] not in _DULL and self._log.weights[index] > 0.5
