@@ -1,6 +1,7 @@
 """Reads requests' bodies, and undoes their compression, within limits on size and time."""
 
 import asyncio
+import contextlib
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -60,9 +61,9 @@ class Bodies:
 
     async def _receive(self, request: web.BaseRequest, hold: Callable[[int], None]) -> bytes:
         pieces, size, limits = [], 0, self._limits
-        has_arrived = request.content.is_eof()  # then it needs no timer
+        seconds = None if request.content.is_eof() else limits.upload_seconds  # most have arrived
         try:
-            async with asyncio.timeout(None if has_arrived else limits.upload_seconds or None):
+            async with asyncio.timeout(seconds) if seconds else contextlib.nullcontext():
                 while piece := await request.content.readany():
                     pieces.append(piece)
                     size += len(piece)

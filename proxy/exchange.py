@@ -25,7 +25,7 @@ class Exchange:
     def __init__(
         self, call: Call, send: Send, pools: Pools, limits: Limits, delivering: Callable[[Call, Reply], None]
     ) -> None:
-        """`delivering` is told of the last reply before the client has its end, and so can call again."""
+        """`delivering` is told of the last reply before the client's next call can be read."""
         assert call.turn is not None
         assert call.dialect is not None
         self._call = call
@@ -38,6 +38,7 @@ class Exchange:
         self._reader: ReplyReader | None = None
         self._keepalive: asyncio.Task[None] | None = None
         self._last_write = 0.0
+        self._has_ended = False
         self._opening_unbound = self._turn.must_bind
 
     async def run(self) -> None:
@@ -58,6 +59,8 @@ class Exchange:
             return False
         this, unsent = self._call.rounds[-1], b""
         async for chunk in upstream.chunks:
+            if upstream.is_read() and reader.ends_plainly(chunk):
+                await self._write(chunk, last=True)
             relayed = reader.feed(chunk)
             if this.first_output is None and reader.round_has_output:
                 this.first_output = self._call.elapsed
@@ -136,8 +139,10 @@ class Exchange:
             self._last_write = call.elapsed
             if call.framed and call.first_chunk_seconds is None and self._reader and self._reader.has_output:
                 call.first_chunk_seconds = self._last_write
-        await (call.response.write_eof(data) if last else call.response.write(data))
-        if last:
+        if not self._has_ended:
+            self._has_ended = last
+            await (call.response.write_eof(data) if last else call.response.write(data))
+        if self._has_ended:
             return
         if self._opening_unbound:
             self._opening_unbound = False

@@ -239,6 +239,9 @@ class ReplyReader(Protocol):
     def withholding(self) -> bool:
         """The client may be hearing nothing because of us."""
 
+    def ends_plainly(self, data: bytes) -> bool:
+        """True if `data` is sure to end the reply and pass unchanged, so it can be sent before it is fed."""
+
     def feed(self, data: bytes) -> bytes: ...
 
     def end_round(self) -> Reply:

@@ -13,6 +13,7 @@ from storage.pins import Pin, Pins
 
 _OUR_TOOLS = exact_json.dump([definition.fields for definition in DEFINITIONS])
 OUR_TOOLS_BYTES = len(_OUR_TOOLS)
+_OUR_NAMES = frozenset([READ, SEARCH])
 _NO_TOOLS = b"[]"
 
 
@@ -47,7 +48,13 @@ class ToolOffer:
         fresh = _OUR_TOOLS if mode.digests and possible else _NO_TOOLS
         if lazy_keep is not None and fresh != _NO_TOOLS:
             fresh = exact_json.dump([*exact_json.load(_OUR_TOOLS), LOAD.fields | {"keep": lazy_keep.texts}])
-        offered = {fields["name"]: fields for fields in exact_json.peek(self._pinned(fresh))}
+        decision = self._pinned(fresh)
+        if decision == _OUR_TOOLS and possible and not declared:  # as it nearly always is
+            request.add_tools(DEFINITIONS)
+            self._tally.prompt.schemas += OUR_TOOLS_BYTES
+            self.hidden_tools = _OUR_NAMES
+            return
+        offered = {fields["name"]: fields for fields in exact_json.peek(decision)}
         if not (offered or declared):
             self.retrieval = None
         if not possible:

@@ -48,7 +48,7 @@ class Assembly:
         self._options = options
         self._fields: dict[str, Any] = {}
         self._by_index: dict[object, Call] = {}
-        self._size = 0
+        self.size = 0
 
     @property
     def text(self) -> str:
@@ -87,7 +87,7 @@ class Assembly:
         return {**_finished(self._fields), "tool_calls": calls}
 
     def _check_size(self) -> None:
-        if self._size > self._options.max_bytes:
+        if self.size > self._options.max_bytes:
             raise reading.reply_too_large(self._options.max_bytes)
 
     def _add_fragment(self, fragment: dict[str, Any]) -> Call:
@@ -132,7 +132,7 @@ class Assembly:
                     known = into[name] = _Pieces()
                 if value and (name not in _LABELS or value != "".join(known[:_LONGEST_LABEL])):
                     known.append(value)
-                    self._size += len(value)
+                    self.size += len(value)
             elif isinstance(value, dict):
                 into[name] = as_object(known)
                 self._merge(into[name], value)
