@@ -3,7 +3,7 @@ PEERS ?= .ci/tools/peers
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test stress lint format clean
+.PHONY: demo test stress bench lint format clean
 
 demo: $(VENV)/.runs
 	@$(BIN)/toolweir demo --exit

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_TRIM_SECONDS = 8
+
 
 def serve(settings: Settings) -> None:
     """Raises StartError."""
@@ -58,7 +60,9 @@ async def _serve(settings: Settings) -> None:
         if capture:
             log.info("capturing at http://%s", capture.place)
             print(capture.exports(), flush=True)
+        trimming = asyncio.create_task(_give_memory_back())
         await signals.get()
+        trimming.cancel()
         if capture:
             capture.stop_accepting()
         if open_calls := server.admission.in_flight:
@@ -67,6 +71,12 @@ async def _serve(settings: Settings) -> None:
         _, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         for task in pending:
             task.cancel()
+
+
+async def _give_memory_back() -> None:
+    while True:
+        await asyncio.sleep(_TRIM_SECONDS)
+        await asyncio.to_thread(memory.give_back)
 
 
 def _capturing(
