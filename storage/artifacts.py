@@ -28,7 +28,6 @@ ID_PATTERN = re.compile(r"art_[0-9a-f]{16,64}")
 _ID_DIGITS = (16, 32, 64)
 # Every turn uses every artifact of its conversation. Recording that more often would only cost writes.
 _USE_RESOLUTION_SECONDS = 60
-_PROBE = ".probe"
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,13 +55,18 @@ class Artifacts:
         clock: Callable[[], float],
     ) -> None:
         self.retention = retention
-        self.problem: str | None = None
+        self._problem: str | None = None
         self.failures = 0
         self._files = files
         self._catalogue = catalogue
         self._pruner = pruner
         self._clock = clock
         self._refused_size = 0
+
+    @property
+    def problem(self) -> str | None:
+        outage = self._files.outage
+        return self._problem or (outage and f"the store {self._files.label} can't be used: {outage}")
 
     def put(self, caller: str, original: Original) -> Artifact:
         """Store `original` durably and grant it to `caller`. A pruned or corrupt copy is replaced."""
@@ -95,8 +99,12 @@ class Artifacts:
     def use(self, caller: str, ids: Sequence[str]) -> set[str]:
         """Note that `caller` still refers to these artifacts. Returns those that can be read."""
         found = self._catalogue.granted(caller, ids).values()
-        self._note_use(*found)
-        return {artifact.id for artifact in found if self._is_present(artifact)}
+        if self._note_use(*found):  # one may have been pruned just before that
+            found = self._catalogue.granted(caller, ids).values()
+        if self._files.is_local:
+            return {artifact.id for artifact in found if self._is_present(artifact)}
+        # The ledger's word must do. An object that has gone is found out when it is read.
+        return {artifact.id for artifact in found if artifact.state is State.LIVE}
 
     def find(self, caller: str | None, artifact_id: str) -> Artifact:
         """The one grant check. With no caller, as for the store's owner, any grant will do."""
@@ -141,8 +149,7 @@ class Artifacts:
     def probe(self) -> None:
         """Find out whether the store takes writes, or takes them again."""
         with contextlib.suppress(StoreError), self._writing(self._refused_size, probing=True):
-            self._files.write({_PROBE: b"\0"})
-            self._files.remove(_PROBE)
+            self._files.probe()
 
     def _identify(self, sha256: str) -> tuple[str, Artifact | None]:
         """The shortest id that no other content has, and what is stored under it."""
@@ -169,6 +176,9 @@ class Artifacts:
         with self._writing(artifact.stored_size - counted):
             self._files.write(packed)
         self._catalogue.add(artifact)
+        if replaced and not self._is_present(artifact):  # the old copy was being pruned just then
+            with self._writing(0):
+                self._files.write(packed)
         return artifact
 
     @contextlib.contextmanager
@@ -181,33 +191,44 @@ class Artifacts:
         except (OSError, StoreError) as error:
             problem = str(error)
             if isinstance(error, OSError):
-                problem = f"the store {self._files.folder} can't be written: {error.strerror}"
-            if not self.problem:
+                problem = f"the store {self._files.label} can't be written: {error.strerror}"
+            if not self._problem:
                 log.warning("%s. Oversized results go to the model whole until this is mended", problem)
-            self.problem, self._refused_size = problem, size
+            self._problem, self._refused_size = problem, size
             self.failures += not probing
             raise StoreError(problem) from error
-        if self.problem:
+        if self._problem:
             log.info("the store takes writes again")
-        self.problem, self._refused_size = None, 0
+        self._problem, self._refused_size = None, 0
 
     @contextlib.contextmanager
     def _open(self, artifact: Artifact, name: str) -> Iterator[SeekableText]:
         try:
             with contextlib.ExitStack() as stack:
-                try:
+                with self._reading(artifact):
                     read_at, size = stack.enter_context(self._files.open(name))
-                except (FileNotFoundError, NotADirectoryError) as error:
-                    raise CorruptArtifactError("its file is missing") from error
-                except OSError as error:
-                    raise StoreError(f"Artifact {artifact.id} can't be opened: {error.strerror}.") from error
-                yield SeekableText(read_at, size, bytes.fromhex(artifact.sha256))
+
+                def guarded_read(offset: int, length: int) -> bytes:
+                    with self._reading(artifact):
+                        return read_at(offset, length)
+
+                yield SeekableText(guarded_read, size, bytes.fromhex(artifact.sha256))
         except CorruptArtifactError as error:
             self.failures += 1
             self._catalogue.mark_corrupt(artifact)
             raise CorruptArtifactError(
                 f"Artifact {artifact.id} is corrupt: {error}. Run the tool again to get its output."
             ) from error
+
+    @contextlib.contextmanager
+    def _reading(self, artifact: Artifact) -> Iterator[None]:
+        try:
+            yield
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise CorruptArtifactError("its file is missing") from error
+        except OSError as error:
+            self.failures += 1
+            raise StoreError(f"Artifact {artifact.id} can't be read now: {error.strerror}.") from error
 
     def _is_present(self, artifact: Artifact) -> bool:
         return (
@@ -222,12 +243,14 @@ class Artifacts:
             for name in artifact.files:
                 with self._open(artifact, name) as text:
                     text.check()
-        except (CorruptArtifactError, StoreError, OSError):
+        except (CorruptArtifactError, StoreError):
             return False
         return True
 
-    def _note_use(self, *artifacts: Artifact) -> None:
+    def _note_use(self, *artifacts: Artifact) -> bool:
+        """True if any had gone unused for long enough to be written down."""
         now = self._clock()
         resolution = min(_USE_RESOLUTION_SECONDS, (self.retention.seconds or float("inf")) / 10)
         if stale := [artifact for artifact in artifacts if now - artifact.last_used > resolution]:
             self._catalogue.mark_used(stale, now)
+        return bool(stale)

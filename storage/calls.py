@@ -5,12 +5,13 @@ from dataclasses import fields
 from functools import cache
 from operator import attrgetter
 
-from storage.ledger import Ledger, Statement
+from storage.ledger import TOTALS_LOCK, Ledger, Statement
 from storage.records import CallRecord, Entry, ResultRecord, Thread, day_of
 from storage.text import to_column
 
 TEXT_CHARACTERS = 500
 _TASK_CHARACTERS = 20_000
+_PRUNED_AT_ONCE = 5000
 
 CALL_COLUMNS = tuple(field.name for field in fields(CallRecord))
 RESULT_COLUMNS = tuple(field.name for field in fields(ResultRecord))
@@ -24,10 +25,10 @@ _CALL_VALUES, _RESULT_VALUES, _SUMMED_VALUES = (
     attrgetter(*names) for names in (CALL_COLUMNS, RESULT_COLUMNS, SUMMED)
 )
 _MERGES = {
-    "sum": "{0} + excluded.{0}",
-    "most": "max({0}, excluded.{0})",
-    "latest": "excluded.{0}",
-    "first": "{0}",
+    "sum": "{old} + {new}",
+    "most": "CASE WHEN {old} > {new} THEN {old} ELSE {new} END",
+    "latest": "{new}",
+    "first": "{old}",
 }
 
 
@@ -36,7 +37,7 @@ class Calls:
         self._ledger = ledger
 
     def add(self, entries: Sequence[Entry]) -> None:
-        self._ledger.write([statement for entry in entries for statement in _statements(entry)])
+        self._ledger.write([statement for entry in entries for statement in _statements(entry)], lock=TOTALS_LOCK)
 
     def thread_after(self, reply: bytes) -> Thread | None:
         """Only a conversation's latest reply is kept."""
@@ -45,19 +46,21 @@ class Calls:
         return Thread(*rows[0]) if rows else None
 
     def prune(self, before: float) -> None:
+        """Raises LedgerError."""
         times = {
             "calls": "started",
             "results": "started",
             "conversations": "last_call",
             "offered_tools": "seen",
         }
-        self._ledger.write(
-            [(f"DELETE FROM {table} WHERE {column} < ?", (before,)) for table, column in times.items()]
-            + [
-                (f"DELETE FROM {table} WHERE day < ?", (day_of(before),))
-                for table in ("traffic", "tool_totals")
-            ]
-        )
+        old = [(table, column, before) for table, column in times.items()]
+        old += [(table, "day", day_of(before)) for table in ("traffic", "tool_totals")]
+        # Never through the backlog, where a long deletion that timed out would hold up every write.
+        for table, column, limit in old:
+            sql = f"SELECT {column} FROM {table} WHERE {column} < ? ORDER BY {column} LIMIT {_PRUNED_AT_ONCE}"
+            while oldest := self._ledger.query(sql, (limit,)):
+                with self._ledger.transaction(lock=TOTALS_LOCK) as ledger:
+                    ledger.execute(f"DELETE FROM {table} WHERE {column} <= ?", oldest[-1])
 
 
 def _statements(entry: Entry) -> Iterator[Statement]:
@@ -66,7 +69,7 @@ def _statements(entry: Entry) -> Iterator[Statement]:
     row = _storable(_CALL_VALUES(call))
     if call.task:
         row[CALL_COLUMNS.index("task")] = to_column(call.task, _TASK_CHARACTERS)
-    yield _insert("calls", CALL_COLUMNS), row
+    yield insert("calls", CALL_COLUMNS), row
     counts = {
         "calls": not call.denied,
         "denials": call.denied,
@@ -74,7 +77,7 @@ def _statements(entry: Entry) -> Iterator[Statement]:
         "bytes_that_left": call.sent_bytes * left,
         "tokens_that_left": (call.input_tokens or call.charged_tokens) * left,
     }
-    yield _merge(
+    yield merge(
         "traffic",
         {"day": day, "caller": call.caller, "upstream": call.upstream},
         sum=counts | dict(zip(SUMMED, _SUMMED_VALUES(call), strict=True)),
@@ -83,16 +86,16 @@ def _statements(entry: Entry) -> Iterator[Statement]:
     if call.conversation:
         yield _conversation(call, entry.thread)
     for result in entry.results:
-        yield _insert("results", RESULT_COLUMNS), _storable(_RESULT_VALUES(result))
+        yield insert("results", RESULT_COLUMNS), _storable(_RESULT_VALUES(result))
         yield _tool_totals({"day": day, "caller": call.caller, "tool": result.tool}, result)
     for tool, size in entry.offered_tools.items():
         key = {"caller": call.caller, "tool": tool}
-        yield _merge("offered_tools", key, latest={"size": size, "seen": call.started})
+        yield merge("offered_tools", key, latest={"size": size, "seen": call.started})
 
 
 def _conversation(call: CallRecord, thread: Thread | None) -> Statement:
     latest = {"upstream": call.upstream, "model": call.model, "session": call.session}
-    return _merge(
+    return merge(
         "conversations",
         {"id": call.conversation},
         first={"caller": call.caller, "started": call.started},
@@ -109,7 +112,7 @@ def _conversation(call: CallRecord, thread: Thread | None) -> Statement:
 def _tool_totals(key: Mapping[str, object], result: ResultRecord) -> Statement:
     sizes = {name: getattr(result, name) for name in ("size", "tokens", "shown_tokens", "possible_tokens")}
     counts = {"results": 1, "digests": bool(result.handler), "timed": result.seconds is not None}
-    return _merge(
+    return merge(
         "tool_totals",
         key,
         sum=sizes | counts | {"seconds": result.seconds or 0},
@@ -117,7 +120,7 @@ def _tool_totals(key: Mapping[str, object], result: ResultRecord) -> Statement:
     )
 
 
-def _merge(table: str, key: Mapping[str, object], **by_rule: Mapping[str, object]) -> Statement:
+def merge(table: str, key: Mapping[str, object], **by_rule: Mapping[str, object]) -> Statement:
     """Inserts a row, or combines it with the one that has its key. `_MERGES` has the rules."""
     rules = tuple((rule, tuple(values)) for rule, values in by_rule.items())
     values = [*key.values(), *(value for values in by_rule.values() for value in values.values())]
@@ -126,13 +129,17 @@ def _merge(table: str, key: Mapping[str, object], **by_rule: Mapping[str, object
 
 @cache
 def _merge_sql(table: str, key: tuple[str, ...], rules: tuple[tuple[str, tuple[str, ...]], ...]) -> str:
-    updates = {name: _MERGES[rule].format(name) for rule, names in rules for name in names}
+    updates = {
+        name: _MERGES[rule].format(old=f"{table}.{name}", new=f"excluded.{name}")
+        for rule, names in rules
+        for name in names
+    }
     assignments = ", ".join(f"{name} = {value}" for name, value in updates.items())
-    return f"{_insert(table, (*key, *updates))} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}"
+    return f"{insert(table, (*key, *updates))} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}"
 
 
 @cache
-def _insert(table: str, columns: tuple[str, ...]) -> str:
+def insert(table: str, columns: tuple[str, ...]) -> str:
     return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 

@@ -11,7 +11,9 @@ from storage.recent import Recent
 _REMEMBERED_GRANTS = 4096
 _SELECT = """SELECT id, sha256, view, raw_size, text_size, lines, stored_size, state, last_used,
     caller, tool, arguments, created FROM artifacts JOIN grants ON artifact = id"""
-_INSERT = "INSERT INTO artifacts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)"
+_INSERT = "INSERT INTO artifacts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
+_RENEW = """UPDATE artifacts SET view = ?, raw_size = ?, text_size = ?, lines = ?, stored_size = ?, state = ?,
+    last_used = ? WHERE id = ? AND sha256 = ?"""
 _GRANT = """INSERT INTO grants (caller, tool, arguments, created, artifact)
     SELECT ?, ?, ?, ?, id FROM artifacts WHERE sha256 = ? ON CONFLICT DO NOTHING"""
 
@@ -106,33 +108,21 @@ class Catalogue:
         """Give a rebuilt ledger the grants that it lacks, except for what was pruned or forgotten."""
         statements: list[Statement] = []
         for row in (astuple(known) for _, known in self._memory.items() if size_of(known.raw_file)):
-            statements += [(f"{_INSERT} ON CONFLICT DO NOTHING", row[:9]), (_GRANT, (*row[9:], row[1]))]
+            statements += [(_INSERT, row[:9]), (_GRANT, (*row[9:], row[1]))]
         self._ledger.write(statements, durable=True)
 
     def add(self, artifact: Artifact) -> None:
         """Record the artifact, afresh if it was known, and grant it to its caller."""
-        row = astuple(artifact)
+        row = astuple(replace(artifact, state=State.LIVE))
         self._remember(artifact)
-        self._ledger.write(
-            [
-                (
-                    f"""{_INSERT} ON CONFLICT (id) DO UPDATE
-                    SET view = excluded.view, text_size = excluded.text_size, lines = excluded.lines,
-                        stored_size = excluded.stored_size, state = 'live', last_used = excluded.last_used
-                    WHERE artifacts.sha256 = excluded.sha256 ON CONFLICT DO NOTHING""",
-                    row[:9],
-                ),
-                (_GRANT, (*row[9:], artifact.sha256)),
-            ],
-            durable=True,
-        )
+        statements = [(_INSERT, row[:9]), (_RENEW, (*row[2:9], *row[:2])), (_GRANT, (*row[9:], row[1]))]
+        self._ledger.write(statements, durable=True)
 
     def mark_used(self, artifacts: Sequence[Artifact], now: float) -> None:
         for artifact in artifacts:
             self._remember(replace(artifact, last_used=now))
-        self._ledger.write(
-            [("UPDATE artifacts SET last_used = ? WHERE id = ?", (now, a.id)) for a in artifacts]
-        )
+        ids = sorted(artifact.id for artifact in artifacts)  # so that two writers lock rows in one order
+        self._ledger.write([("UPDATE artifacts SET last_used = ? WHERE id = ?", (now, id_)) for id_ in ids])
 
     def mark_corrupt(self, artifact: Artifact) -> None:
         self._remember(replace(artifact, state=State.CORRUPT))

@@ -13,6 +13,10 @@ class NewerLedgerError(LedgerError):
     """A later release wrote the ledger, so writing to it could damage it."""
 
 
+class RejectedStatementError(LedgerError):
+    """The ledger works, but refuses a value, and would again."""
+
+
 class ArtifactError(Exception):
     """An artifact, or the part of it that was asked for, can't be served."""
 

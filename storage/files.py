@@ -1,76 +1,43 @@
-"""Named, immutable files in a private folder. A file is either whole and on disk, or absent."""
+"""Named, immutable files. A file is either whole and durable, or absent."""
 
+import abc
 import contextlib
-import os
-import tempfile
-from collections.abc import Iterator
-from pathlib import Path
 
 from storage.seekable import ReadAt
 
-_UNFINISHED = ".unfinished-"
+PROBE = ".probe"
 
 
-class Files:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
+class Files(abc.ABC):
+    """Methods raise OSError, whose `strerror` gives the cause and no secret."""
 
+    label: str
+    """Where they are, for messages."""
+    is_local: bool
+    """Looking at a file is cheap enough to do on every call."""
+    outage: str | None = None
+    """Set while every method fails at once, until a `probe` succeeds."""
+
+    @abc.abstractmethod
     def write(self, contents: dict[str, bytes]) -> None:
         """Return once every file would survive a power cut."""
-        if not self.folder.is_dir():
-            make_private_folder(self.folder)
-        for name, content in contents.items():
-            descriptor, unfinished = tempfile.mkstemp(prefix=_UNFINISHED, dir=self.folder)
-            try:
-                with os.fdopen(descriptor, "wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(descriptor)
-                Path(unfinished).replace(self.folder / name)
-            except OSError:
-                Path(unfinished).unlink(missing_ok=True)
-                raise
-        sync(self.folder)
 
-    @contextlib.contextmanager
-    def open(self, name: str) -> Iterator[tuple[ReadAt, int]]:
+    @abc.abstractmethod
+    def open(self, name: str) -> contextlib.AbstractContextManager[tuple[ReadAt, int]]:
         """A way to read the file at any offset, and its size."""
-        descriptor = os.open(self.folder / name, os.O_RDONLY)
-        try:
-            yield (lambda offset, size: os.pread(descriptor, size, offset)), os.fstat(descriptor).st_size
-        finally:
-            os.close(descriptor)
 
+    @abc.abstractmethod
     def size(self, name: str) -> int:
         """0 for a file that is missing or out of reach."""
-        try:
-            return os.stat(f"{self.folder}/{name}").st_size  # noqa: PTH116 (a Path costs five times as much)
-        except OSError:
-            return 0
 
+    @abc.abstractmethod
     def remove(self, name: str) -> None:
-        (self.folder / name).unlink(missing_ok=True)
+        """It may be gone already."""
 
+    @abc.abstractmethod
     def remove_unfinished(self, before: float) -> None:
         """Clear away what a killed process left half written."""
-        for path in self.folder.glob(f"{_UNFINISHED}*"):
-            with contextlib.suppress(FileNotFoundError):
-                if path.stat().st_mtime < before:
-                    path.unlink()
 
-
-def make_private_folder(folder: Path) -> None:
-    """Create `folder`, and any missing parent, for its owner alone."""
-    if folder.is_dir():
-        return
-    make_private_folder(folder.parent)
-    folder.mkdir(mode=0o700, exist_ok=True)
-    sync(folder.parent)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    @abc.abstractmethod
+    def probe(self) -> None:
+        """Write and remove a file."""

@@ -1,4 +1,7 @@
-"""The ledger's schema, as numbered steps. A released step never changes: add another."""
+"""The ledger's schema, as numbered steps. A released step never changes: add another.
+
+They are written for SQLite. `backends/postgres.py` swaps the names of the types.
+"""
 
 MIGRATIONS: tuple[tuple[str, ...], ...] = (
     (
@@ -188,5 +191,29 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             record TEXT NOT NULL
         )""",
         "CREATE INDEX evals_by_age ON evals (created)",
+    ),
+    (
+        """CREATE TABLE holds (
+            id TEXT PRIMARY KEY,
+            caller TEXT NOT NULL,
+            upstream TEXT NOT NULL,
+            calls INTEGER NOT NULL,
+            started REAL NOT NULL,
+            lease REAL NOT NULL
+        )""",
+        "CREATE INDEX holds_by_edge ON holds (caller, upstream, started)",
+        """CREATE TABLE spending (
+            caller TEXT NOT NULL,
+            upstream TEXT NOT NULL,
+            day INTEGER NOT NULL,
+            tokens INTEGER NOT NULL,
+            PRIMARY KEY (caller, upstream)
+        )""",
+        """CREATE TABLE transfers (
+            source TEXT NOT NULL,
+            part TEXT NOT NULL,
+            progress TEXT NOT NULL,
+            PRIMARY KEY (source, part)
+        )""",
     ),
 )

@@ -3,6 +3,7 @@
 The ledger is the authority, since other processes share it. Memory stands in while it fails.
 """
 
+import contextlib
 import threading
 import time
 from collections.abc import Iterable, Sequence
@@ -61,16 +62,18 @@ class Pins:
         """Set each pin unless it is set. The first writer wins: returns the values of those that lost."""
         with self._claiming:
             lost = self.get([pin.key for pin in pins])
-            free = [pin for pin in pins if pin.key not in lost]
-            self._write(free, "NOTHING")
-            # Another process may have come between the read and the write.
-            stored = self.get([pin.key for pin in free])
-        return lost | {
-            pin.key: stored[pin.key] for pin in free if stored.get(pin.key, pin.value) != pin.value
-        }
+            free, now = [pin for pin in pins if pin.key not in lost], time.time()
+            self._write(free, "NOTHING", now)
+            # Another process may have come between the read and the write, even with the same value.
+            with contextlib.suppress(LedgerError):
+                sql = "SELECT key, value FROM pins WHERE created != ? AND key IN ({keys})"
+                beaten = dict[bytes, bytes](self._ledger.query_each(sql, [pin.key for pin in free], now))
+                self._memory.put_all(beaten)
+                lost |= beaten
+        return lost
 
     def replace(self, pins: Sequence[Pin]) -> None:
-        self._write(pins, "UPDATE SET value = excluded.value")
+        self._write(pins, "UPDATE SET value = excluded.value", time.time())
 
     def write_back(self) -> None:
         """Give a rebuilt ledger the pins that it lacks. Memory has no sources, so the ids named stand in."""
@@ -78,24 +81,24 @@ class Pins:
             [
                 statement
                 for key, value in self._memory.items()
-                for statement in _statements(Pin(key, value, _ids_in(value)), "NOTHING")
+                for statement in _statements(Pin(key, value, _ids_in(value)), "NOTHING", time.time())
             ]
         )
 
-    def _write(self, pins: Iterable[Pin], on_conflict: str) -> None:
+    def _write(self, pins: Iterable[Pin], on_conflict: str, now: float) -> None:
         statements: list[Statement] = []
-        for pin in pins:
+        for pin in sorted(pins, key=lambda pin: pin.key):  # so that two writers lock rows in one order
             self._memory.put(pin.key, pin.value)
-            statements += _statements(pin, on_conflict)
+            statements += _statements(pin, on_conflict, now)
         if statements:
             self._ledger.write(statements)
 
 
-def _statements(pin: Pin, on_conflict: str) -> list[Statement]:
+def _statements(pin: Pin, on_conflict: str, now: float) -> list[Statement]:
     insert = f"INSERT INTO pins VALUES (?, ?, ?) ON CONFLICT (key) DO {on_conflict}"
     link = "INSERT INTO pin_sources VALUES (?, ?) ON CONFLICT DO NOTHING"
     return [
-        (insert, (pin.key, pin.value, time.time())),
+        (insert, (pin.key, pin.value, now)),
         *((link, (source, pin.key)) for source in pin.sources),
     ]
 

@@ -82,10 +82,10 @@ class Pruner:
         self._ledger.erase_deleted()
 
     def _remove(self, artifact: Artifact) -> bool:
-        # The files go under the ledger's write lock, and only if nobody has used the artifact meanwhile.
+        # The files go while the artifact's row is locked, and only if nobody has used the artifact meanwhile.
         with self._ledger.transaction() as ledger:
             unused = ledger.execute(
-                "UPDATE artifacts SET state = 'pruned' WHERE id = ? AND last_used = ?",
+                "UPDATE artifacts SET state = 'pruned' WHERE id = ? AND last_used = ? AND state != 'pruned'",
                 (artifact.id, artifact.last_used),
             ).rowcount
             if unused:

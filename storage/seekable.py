@@ -8,7 +8,7 @@ import struct
 import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import zstandard
 
@@ -17,6 +17,7 @@ from storage.errors import CorruptArtifactError
 FORMAT_VERSION = 1
 # A frame this size inflates in about 0.1 ms, and compresses nearly as well as the whole file would.
 FRAME_SIZE = 128 * 1024
+_FRAMES_PER_READ = 32
 
 _INDEX_MAGIC = 0x184D2A57
 _TABLE_MAGIC = 0x184D2A5E
@@ -76,16 +77,20 @@ class SeekableText:
         self._file_offsets = [0, *accumulate(sizes[::2])]
         self._offsets = [0, *accumulate(sizes[1::2])]
         self._last_frame = (-1, b"")
+        self._fetched: dict[int, bytes] = {}
+        self._run = (0, 0)
+        """The frame after the last that was read, and how many that read took."""
         self.line_count: int = line_count
         self.size: int = self._offsets[-1]
 
     def chunks(self, start: int = 0, end: int | None = None) -> Iterator[bytes]:
         """The bytes from `start` up to `end`, a frame at a time."""
         end = self.size if end is None else min(end, self.size)
+        stop = bisect_left(self._offsets, end)
         while start < end:
             number = bisect_right(self._offsets, start) - 1
             base = self._offsets[number]
-            yield self._frame(number)[start - base : end - base]
+            yield self._frame(number, stop)[start - base : end - base]
             start = self._offsets[number + 1]
 
     def read(self, start: int = 0, end: int | None = None) -> bytes:
@@ -98,7 +103,7 @@ class SeekableText:
         if line > self.line_count:
             return self.size
         number = bisect_left(self._line_feeds_before, line - 1) - 1
-        frame = self._frame(number)
+        frame = self._frame(number, number + 1)
         rest = frame.split(b"\n", line - 1 - self._line_feeds_before[number])[-1]
         return self._offsets[number + 1] - len(rest)
 
@@ -107,19 +112,32 @@ class SeekableText:
         first = bisect_right(self._offsets, start) - 1
         last = len(self._checksums) if end is None else bisect_left(self._offsets, min(end, self.size))
         for number in range(first if start else 0, last):
-            self._compressed(number)
+            self._compressed(number, last)
 
-    def _compressed(self, number: int) -> bytes:
-        start, end = self._file_offsets[number : number + 2]
-        frame = self._read_at(start, end - start)
+    def _fetch(self, number: int, stop: int) -> None:
+        """A read may be a request to a server. Those of a long run grow, but never past the frame `stop`."""
+        following, count = self._run
+        count = min(max(2 * count * (number == following), 1), _FRAMES_PER_READ, stop - number)
+        offsets = self._file_offsets[number : number + count + 1]
+        data = self._read_at(offsets[0], offsets[-1] - offsets[0])
+        if len(self._fetched) > _FRAMES_PER_READ:
+            self._fetched.clear()
+        for each, (start, end) in enumerate(pairwise(offsets), number):
+            self._fetched[each] = data[start - offsets[0] : end - offsets[0]]
+        self._run = number + count, count
+
+    def _compressed(self, number: int, stop: int) -> bytes:
+        if number not in self._fetched:
+            self._fetch(number, stop)
+        frame = self._fetched[number]
         if zlib.crc32(frame) != self._checksums[number]:
             raise CorruptArtifactError(f"frame {number} fails its checksum")
         return frame
 
-    def _frame(self, number: int) -> bytes:
+    def _frame(self, number: int, stop: int) -> bytes:
         if self._last_frame[0] != number:
             try:
-                self._last_frame = (number, zstandard.decompress(self._compressed(number)))
+                self._last_frame = (number, zstandard.decompress(self._compressed(number, stop)))
             except zstandard.ZstdError as error:
                 raise CorruptArtifactError(f"frame {number} does not decompress") from error
         return self._last_frame[1]

@@ -1,4 +1,4 @@
-"""One data folder, and the parts of storage that live in it."""
+"""The parts of storage, put together over a data folder or over servers."""
 
 import contextlib
 import time
@@ -8,24 +8,36 @@ from pathlib import Path
 from storage.artifacts import Artifacts
 from storage.calls import Calls
 from storage.catalogue import Catalogue
-from storage.errors import LedgerError, NewerLedgerError
+from storage.errors import LedgerError, NewerLedgerError, StoreError
 from storage.evals import Evals
+from storage.backends.folder import Folder
+from storage.backends.sqlite import SqliteLedger
 from storage.files import Files
+from storage.holds import Holds
+from storage.location import Servers
 from storage.history import History
 from storage.ledger import Ledger
 from storage.pins import Pins
 from storage.retention import Pruner, Retention
 
+LEDGER_FILE = "ledger.sqlite"
+
 
 class Store:
-    """Nothing touches the disk until it is used."""
+    """Nothing touches the disk or the network until it is used."""
 
     def __init__(
-        self, folder: Path, retention: Retention | None = None, clock: Callable[[], float] = time.time
+        self,
+        folder: Path,
+        retention: Retention | None = None,
+        clock: Callable[[], float] = time.time,
+        servers: Servers = Servers(),  # noqa: B008 (it is frozen)
     ) -> None:
-        files = Files(folder / "artifacts")
+        """Raises LedgerError or StoreError for a server that can't even be tried."""
+        self.servers = servers
+        self.files = files = _bucket(servers.artifacts) if servers.artifacts else Folder(folder / "artifacts")
         self._clock = clock
-        self.ledger = Ledger(folder / "ledger.sqlite")
+        self.ledger = _postgres(servers.ledger) if servers.ledger else SqliteLedger(folder / LEDGER_FILE)
         self.catalogue = Catalogue(self.ledger)
         self.pruner = Pruner(self.ledger, self.catalogue, files, clock)
         self.artifacts = Artifacts(files, self.catalogue, self.pruner, retention or Retention(), clock)
@@ -33,6 +45,7 @@ class Store:
         self.calls = Calls(self.ledger)
         self.evals = Evals(self.ledger)
         self.history = History(self.ledger)
+        self.holds = Holds(self.ledger, clock)
         self.damaged_artifacts = 0
         self.ledger.on_replaced += [lambda: self.catalogue.write_back(files.size), self.pins.write_back]
 
@@ -53,14 +66,21 @@ class Store:
             found["damaged_ledger"] = f"the ledger was rebuilt, and the damaged one is kept in {aside[-1]}"
         return found
 
-    def start(self) -> None:
-        """Migrate, and look for faults. Only a ledger from a later release stops us."""
+    def start(self, *, servers_must_work: bool = True) -> None:
+        """Migrate, and look for faults. Raises for a ledger from a later release, or a server that fails.
+
+        A data folder's faults never stop us, but a server's are most likely a wrong URL or credential.
+        """
         try:
             self.catalogue.totals()
-        except NewerLedgerError:
-            raise
-        except LedgerError:
-            pass
+        except LedgerError as error:
+            if isinstance(error, NewerLedgerError) or (self.servers.ledger and servers_must_work):
+                raise
+        if self.servers.artifacts and servers_must_work:
+            try:
+                self.files.probe()
+            except OSError as error:
+                raise StoreError(f"the store {self.files.label} can't be used: {error.strerror}") from error
         self.artifacts.probe()
 
     def recover(self) -> None:
@@ -82,7 +102,28 @@ class Store:
         with contextlib.suppress(LedgerError, OSError):
             self.pruner.prune(retention)
         if retention.seconds is not None:
-            self.calls.prune(self._clock() - retention.seconds)
+            with contextlib.suppress(LedgerError):
+                self.calls.prune(self._clock() - retention.seconds)
 
     def close(self) -> None:
         self.ledger.close()
+
+
+def _postgres(url: str) -> Ledger:
+    try:
+        from storage.backends.postgres import PostgresLedger
+    except ImportError as error:
+        raise LedgerError(_lacking("a ledger in PostgreSQL", "postgres")) from error
+    return PostgresLedger(url)
+
+
+def _bucket(url: str) -> Files:
+    try:
+        from storage.backends.s3 import Bucket
+    except ImportError as error:
+        raise StoreError(_lacking("a store in S3", "s3")) from error
+    return Bucket(url)
+
+
+def _lacking(what: str, extra: str) -> str:
+    return f"{what} needs the extra `{extra}`: in Toolweir's source folder, run uv tool install '.[postgres,s3]'"

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from storage.files import sync
+from storage.backends.folder import sync
 from storage.migrations import MIGRATIONS
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,1 @@
+"""Where a ledger and files can live. Those for servers need an extra, and are imported only when named."""

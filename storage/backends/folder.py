@@ -1,0 +1,80 @@
+"""Files in a private folder."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from storage.files import PROBE, Files
+from storage.seekable import ReadAt
+
+_UNFINISHED = ".unfinished-"
+
+
+class Folder(Files):
+    is_local = True
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.label = str(folder)
+
+    def write(self, contents: dict[str, bytes]) -> None:
+        if not self.folder.is_dir():
+            make_private_folder(self.folder)
+        for name, content in contents.items():
+            descriptor, unfinished = tempfile.mkstemp(prefix=_UNFINISHED, dir=self.folder)
+            try:
+                with os.fdopen(descriptor, "wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(descriptor)
+                Path(unfinished).replace(self.folder / name)
+            except OSError:
+                Path(unfinished).unlink(missing_ok=True)
+                raise
+        sync(self.folder)
+
+    @contextlib.contextmanager
+    def open(self, name: str) -> Iterator[tuple[ReadAt, int]]:
+        descriptor = os.open(self.folder / name, os.O_RDONLY)
+        try:
+            yield (lambda offset, size: os.pread(descriptor, size, offset)), os.fstat(descriptor).st_size
+        finally:
+            os.close(descriptor)
+
+    def size(self, name: str) -> int:
+        try:
+            return os.stat(f"{self.label}/{name}").st_size  # noqa: PTH116 (a Path costs five times as much)
+        except OSError:
+            return 0
+
+    def remove(self, name: str) -> None:
+        (self.folder / name).unlink(missing_ok=True)
+
+    def remove_unfinished(self, before: float) -> None:
+        for path in self.folder.glob(f"{_UNFINISHED}*"):
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_mtime < before:
+                    path.unlink()
+
+    def probe(self) -> None:
+        self.write({PROBE: b"\0"})
+        self.remove(PROBE)
+
+
+def make_private_folder(folder: Path) -> None:
+    """Create `folder`, and any missing parent, for its owner alone."""
+    if folder.is_dir():
+        return
+    make_private_folder(folder.parent)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    sync(folder.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,189 @@
+"""The ledger in an SQLite file."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from storage import ledger
+from storage.backends import sqlite_recovery as recovery
+from storage.backends.folder import make_private_folder
+from storage.errors import LedgerError
+from storage.ledger import Ledger, Row
+
+# How long a call waits for another process's write. Ours take about a millisecond.
+_LOCK_WAIT_SECONDS = 1.0
+# Well under SQLite's limit on the parameters of one statement.
+_KEYS_PER_QUERY = 500
+
+
+class SqliteLedger(Ledger):
+    def __init__(self, path: Path) -> None:
+        super().__init__(str(path))
+        self.path = path
+        # One connection each, so that a read never queues behind a write that waits for the disk,
+        # nor a call's read behind a report's.
+        self._surveyor = _Connection(path)
+        self._reader = _Connection(path)
+        self._writer = _Connection(path)
+        self._file: recovery.Identity | None = None
+        self._had_content = False
+        self._read_only = False
+        self._next_repair = 0.0
+
+    def query_each(self, sql: str, keys: Sequence[Any], *leading: Any) -> list[Row]:
+        rows = []
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            batch = keys[start : start + _KEYS_PER_QUERY]
+            rows += self.query(sql.format(keys=",".join("?" * len(batch))), [*leading, *batch])
+        return rows
+
+    @contextlib.contextmanager
+    def transaction(self, *, durable: bool = False, lock: str = "") -> Iterator[sqlite3.Connection]:
+        """SQLite has one lock, and every transaction takes it."""
+        with self._using(self._writer) as connection:
+            connection.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            with _immediate(connection):
+                yield connection
+
+    def catch_up(self) -> None:
+        if self._read_only:  # connections share the journal's index, and keep the mode that it was opened in
+            self._read_only = False
+            self._close_connections()
+        super().catch_up()
+
+    def repair(self) -> None:
+        """Replace a damaged ledger, or take up the one that another process made."""
+        started = time.monotonic()
+        if self._needs_repair and started >= self._next_repair:
+            try:
+                recovery.replace_if_damaged(self.path, self._file)
+                replaced = recovery.identity(self.path) != self._file
+            except (sqlite3.Error, OSError) as error:
+                self.problem = f"the ledger {self.path} is damaged, and can't be rebuilt yet: {_cause(error)}"
+                # Each try may read the whole file.
+                self._next_repair = started + 5 * (time.monotonic() - started)
+                return
+            self._close_connections()
+            for write_back in self.on_replaced if replaced else ():
+                write_back()
+            self._file, self._had_content, self._needs_repair = None, False, False
+        with contextlib.suppress(OSError):
+            self.set_aside = recovery.set_aside(self.path)
+
+    def damage(self) -> str | None:
+        with self._using(self._surveyor) as connection:
+            return recovery.damage_in(connection)
+
+    def erase_deleted(self) -> None:
+        """Deleted rows linger in the write-ahead log until it is emptied."""
+        with self._using(self._writer) as connection:
+            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _reading(self, *, slow: bool) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+        return self._using(self._surveyor if slow else self._reader)
+
+    def _close_connections(self) -> None:
+        for holder in (self._reader, self._surveyor, self._writer):
+            with holder.lock:
+                holder.close()
+
+    @contextlib.contextmanager
+    def _using(self, holder: "_Connection") -> Iterator[sqlite3.Connection]:
+        with holder.lock:
+            try:
+                if holder is not self._writer and holder.has(recovery.identity(self.path)):
+                    yield holder.open()
+                    return
+                make_private_folder(self.path.parent)
+                with recovery.kept_in_place(self.path):
+                    yield self._open_current(holder)
+            except (sqlite3.Error, OSError, UnicodeDecodeError) as error:
+                if recovery.is_damage(error):
+                    self._needs_repair = True  # the connection stays, to read what is sound until then
+                else:
+                    holder.close()
+                    self._read_only |= recovery.code_of(error) == sqlite3.SQLITE_READONLY
+                raise LedgerError(self._fail(_cause(error))) from error
+
+    def _open_current(self, holder: "_Connection") -> sqlite3.Connection:
+        file = recovery.identity(self.path)
+        if self._file not in (None, file) and not self._needs_repair:
+            self._needs_repair = True
+            self._fail("its file was replaced or removed")
+        if file is None and self._file is None:
+            # SQLite would create it readable by everyone, and its journals after it.
+            with contextlib.suppress(FileExistsError):
+                os.close(os.open(self.path.resolve(), os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+            file = recovery.identity(self.path)
+        if file is None:  # a new one must wait until no connection has the old one's journals open
+            raise OSError("its file was removed")
+        self._file = self._file or file
+        if not holder.has(file):
+            holder.close()
+            holder.file = file
+            if self._had_content and not self.path.stat().st_size:
+                self._needs_repair = True
+                raise OSError("its file was emptied")
+        connection = holder.open()
+        self._had_content = True
+        return connection
+
+
+class _Connection:
+    def __init__(self, path: Path) -> None:
+        self.lock = threading.Lock()
+        self.file: recovery.Identity | None = None
+        self._path = path
+        self._connection: sqlite3.Connection | None = None
+
+    def has(self, file: recovery.Identity | None) -> bool:
+        return self._connection is not None and self.file == file
+
+    def open(self) -> sqlite3.Connection:
+        if self._connection is None:
+            connection = sqlite3.connect(
+                self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                connection.execute("PRAGMA secure_delete = ON")  # `forget` must leave no excerpt behind
+                _migrate(connection, self._path)
+            except BaseException:
+                connection.close()
+                raise
+            self._connection = connection
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+    def version() -> int:
+        return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+    if not ledger.steps_after(version(), str(path)):
+        return
+    with _immediate(connection):
+        # Read again under the lock: another process may have been migrating.
+        for sql in ledger.steps_after(version(), str(path)):
+            connection.execute(sql)
+        connection.execute(f"PRAGMA user_version = {len(ledger.MIGRATIONS)}")
+
+
+@contextlib.contextmanager
+def _immediate(connection: sqlite3.Connection) -> Iterator[None]:
+    connection.execute("BEGIN IMMEDIATE")
+    with connection:
+        yield
+
+
+def _cause(error: Exception) -> str:
+    return str(getattr(error, "strerror", None) or error)
