@@ -36,6 +36,7 @@ class Turn:
         retriever = Retriever(store.artifacts, caller, self._results.revive, self._results.wrappers)
         self._rounds = HiddenRounds(request, self.history, store.pins, retriever, self.tally)
         self._settings = settings
+        self._pins = store.pins
 
     @property
     def last_reply(self) -> bytes | None:
@@ -52,9 +53,11 @@ class Turn:
         return reply_key(self.history.tip, Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
 
     def rewrite(self) -> None:
-        self._offer.decide(self._settings.mode, self._lazy_keep)
-        self._results.apply(self._offer.retrieval)
-        self._rounds.put_back(self._offer.lazy)
+        # In one query, since each may be a trip to a server.
+        pinned = self._pins.get([*self._offer.keys, *self._results.keys, *self._rounds.keys])
+        self._offer.decide(self._settings.mode, self._lazy_keep, pinned)
+        self._results.apply(self._offer.retrieval, pinned)
+        self._rounds.put_back(self._offer.lazy, pinned)
 
     def reply_options(self, max_bytes: int) -> ReplyOptions:
         lazy = self._offer.lazy

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiohttp import hdrs
 
@@ -23,7 +23,12 @@ _ERROR_BODY_BYTES = 16_384
 
 class Exchange:
     def __init__(
-        self, call: Call, send: Send, pools: Pools, limits: Limits, delivering: Callable[[Call, Reply], None]
+        self,
+        call: Call,
+        send: Send,
+        pools: Pools,
+        limits: Limits,
+        delivering: Callable[[Reply], Awaitable[None]],
     ) -> None:
         """`delivering` is told of the last reply before the client has its end, and so can call again."""
         assert call.turn is not None
@@ -73,7 +78,7 @@ class Exchange:
             if await threads.run(self._settle, reply):
                 await self._write(reader.next_round())
                 return True
-        self._delivering(self._call, reply)
+        await self._delivering(reply)
         try:
             await self._deliver(unsent + reader.close(), reply, upstream)
         finally:

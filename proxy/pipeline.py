@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from aiohttp import hdrs, web
 
 from interceptors import exact_json, tiers
+from interceptors.dialects.base import Reply
 from interceptors.errors import ProxyError
 from interceptors.mcp import rpc
 from interceptors.policy import discovery
@@ -27,6 +28,7 @@ from proxy.mcp_relay import McpRelay
 from proxy.mcp_sessions import Sessions
 from proxy.revocation import Revocations
 from proxy.rewriting import Rewriting
+from proxy.route_limits import Place
 from proxy.services import Services
 from proxy.tiering import Tiering
 from proxy.upstream import Send
@@ -67,11 +69,9 @@ class Pipeline:
                         return downstream.answer(
                             call, web.Response(body=own.body, content_type=own.content_type)
                         )
-                    with contextlib.ExitStack() as place:
+                    async with Place(services.route_counts, call) as place:
                         await self._admit(call, place)
-                        await self._forward_and_relay(
-                            call, link, self._sender(link, rewritten.tiering, call, place)
-                        )
+                        await self._forward_and_relay(call, link, rewritten.tiering, place)
         except ProxyError as error:
             return await downstream.fail(call, error)
         except ConnectionError:
@@ -155,39 +155,33 @@ class Pipeline:
             call.edited_body = exact_json.join_members(call.payload.fields | call.edits)
         return rewriting
 
-    async def _admit(self, call: Call, place: contextlib.ExitStack) -> None:
+    async def _admit(self, call: Call, place: Place) -> None:
         """After the rewrite, since only that tells which tier's route the call takes."""
         assert call.ask is not None
         assert call.grant is not None
-        self._take_place(call, place)
+        await place.take()
         if call.grant.upstream.kind is Kind.AGENT and call.ask.endpoint.operation in _RUNS_A_MODEL:
             key = call.grant.api_key or ("" if call.key else credentials.presented(call.request.headers))
             wanted, call.resolved_model = call.resolved_model, ""
             call.resolved_model = await self._agent_models.resolve(call.caller_name, call.grant, key, wanted)
 
-    def _take_place(self, call: Call, place: contextlib.ExitStack) -> None:
-        """Within the limits of the call's route, giving up any place that it had on another."""
-        place.close()
-        if call.ask and call.grant and call.ask.starts_work:
-            route = (call.caller_name, call.ask.upstream)
-            place.enter_context(self._services.brakes.hold(route, call.grant.route.limits, call.ask.jobs))
-
-    def _sender(self, link: Link, tiering: Tiering | None, call: Call, place: contextlib.ExitStack) -> Send:
-        if tiering:
-            return functools.partial(tiering.send, take_place=lambda: self._take_place(call, place))
-        return link.send if isinstance(link, AgentLink) else self._services.client.send
-
-    async def _forward_and_relay(self, call: Call, link: Link, send: Send) -> None:
+    async def _forward_and_relay(self, call: Call, link: Link, tiering: Tiering | None, place: Place) -> None:
         services = self._services
+        send: Send = link.send if isinstance(link, AgentLink) else services.client.send
+        if tiering:
+            send = functools.partial(tiering.send, take_place=place.take)
+
+        async def delivering(reply: Reply) -> None:
+            services.conversations.note_reply(call, reply)
+            await place.leave()
+
         services.tracing.sample(call)
         if isinstance(link, McpRelay):
             await link.relay()
         elif call.ask and call.ask.endpoint.operation is Operation.TUNNEL:
             await tunnel.run(call, services.client, services.limits.max_body)
         elif call.turn is not None:
-            await Exchange(
-                call, send, services.pools, services.limits, services.conversations.note_reply
-            ).run()
+            await Exchange(call, send, services.pools, services.limits, delivering).run()
         else:
             async with send(call) as upstream:
                 await downstream.relay_untouched(call, upstream)

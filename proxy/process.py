@@ -12,8 +12,11 @@ from prometheus_client import disable_created_metrics
 
 from proxy import memory
 from proxy.capture import lacking
-from proxy.server import Server, StartError
+from proxy.listening import StartError
+from proxy.server import Server
 from proxy.settings import Settings
+from proxy.workers import STOP_NOW
+from proxy.workers.crew import Membership
 
 if TYPE_CHECKING:
     from proxy.capture.listener import Capture
@@ -29,7 +32,12 @@ def serve(settings: Settings) -> None:
     disable_created_metrics()  # type: ignore[no-untyped-call]
     _allow_descriptors((4 if captures else 2) * settings.limits.max_calls + 256)
     memory.tune()
-    uvloop.run(_serve(settings))
+    if settings.workers == 1:
+        uvloop.run(_serve(settings, None))
+    else:
+        from proxy.workers.supervisor import Supervisor
+
+        Supervisor(settings, lambda membership: uvloop.run(_serve(settings, membership))).run()
 
 
 def stop_signals() -> asyncio.Queue[None]:
@@ -40,24 +48,39 @@ def stop_signals() -> asyncio.Queue[None]:
     return signals
 
 
-async def _serve(settings: Settings) -> None:
-    signals = stop_signals()
-    async with Server(settings).running() as server, _capturing(settings, server) as capture:
+def _worker_signals() -> asyncio.Queue[None]:
+    """Gets an item for the first SIGTERM, and for each order to stop at once."""
+    signals: asyncio.Queue[None] = asyncio.Queue()
+    loop = asyncio.get_running_loop()
+
+    def drain() -> None:
+        loop.add_signal_handler(signal.SIGTERM, lambda: None)
+        signals.put_nowait(None)
+
+    loop.add_signal_handler(signal.SIGTERM, drain)
+    loop.add_signal_handler(STOP_NOW, signals.put_nowait, None)
+    return signals
+
+
+async def _serve(settings: Settings, membership: Membership | None) -> None:
+    signals = _worker_signals() if membership else stop_signals()
+    leads = membership is None or membership.number == 0
+    async with (
+        Server(settings, membership).running() as server,
+        _capturing(settings, server) if leads else contextlib.nullcontext() as capture,
+    ):
         reloads: set[asyncio.Task[None]] = set()
 
         def reload() -> None:
             reloads.add(task := asyncio.create_task(server.policy.reload()))
             task.add_done_callback(reloads.discard)
 
-        if settings.policy.file:
+        if settings.policy.file and not membership:
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
-        policy = server.policy.current
-        upstreams = ", ".join(upstream.label for upstream in policy.upstreams.values())
-        log.info("Toolweir is at %s/v1, in front of %s", server.url, upstreams)
-        log.info("mode %s, data in %s", policy.outputs.mode, settings.data)
-        if capture:
-            log.info("capturing at http://%s", capture.place)
-            print(capture.exports(), flush=True)
+        if leads and not (membership and membership.restarts):
+            while membership and signals.empty() and not all(seat.status.posted for seat in membership.seats):  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+            _announce(settings, server, capture)
         await signals.get()
         if capture:
             capture.stop_accepting()
@@ -67,6 +90,18 @@ async def _serve(settings: Settings) -> None:
         _, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         for task in pending:
             task.cancel()
+
+
+def _announce(settings: Settings, server: Server, capture: "Capture | None") -> None:
+    policy, store = server.policy.current, server.store
+    upstreams = ", ".join(upstream.label for upstream in policy.upstreams.values())
+    log.info("Toolweir is at %s/v1, in front of %s", server.url, upstreams)
+    place = f"ledger in {store.ledger.label}, artifacts in {store.files.label}"
+    notes = [f"mode {policy.outputs.mode}", place if store.servers else f"data in {settings.data}"]
+    log.info("%s", ", ".join(notes + [f"{settings.workers} workers"] * (settings.workers > 1)))
+    if capture:
+        log.info("capturing at http://%s", capture.place)
+        print(capture.exports(), flush=True)
 
 
 def _capturing(

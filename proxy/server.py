@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import math
-import os
 import time
 from collections.abc import AsyncIterator
 from functools import partial
@@ -12,16 +11,17 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
-from interceptors.policy.brakes import Brakes
 from interceptors.policy.model import Policy
 from interceptors.routing import is_loopback
 from proxy import cors, tunnel
 from proxy.admission import Admission
 from proxy.bodies import Bodies
 from proxy.headers import MAX_HEADER_BYTES
+from proxy.listening import BACKLOG, StartError, bind
 from proxy.pipeline import Pipeline
 from proxy.policy.findings import PolicyError
 from proxy.policy.live import LivePolicy
+from proxy.route_limits import RouteCounts
 from proxy.routes.admin import AdminRoutes
 from proxy.routes.artifacts import ArtifactRoutes
 from proxy.routes.console import ConsoleRoutes
@@ -32,46 +32,54 @@ from proxy.routes.plugin import PluginRoutes
 from proxy.services import Services
 from proxy.settings import Settings
 from proxy.stalls import StalledReaders
+from proxy.status import StatusTaker
 from proxy.telemetry.conversations import Conversations
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.recorder import Recorder
 from proxy.telemetry.tracing import Tracing
 from proxy.threads import Pools
 from proxy.upstream import UpstreamClient
-from storage.errors import LedgerError, NewerLedgerError
+from proxy.workers.board import Request
+from proxy.workers.crew import Alone, Crew, Membership
+from storage.errors import LedgerError, StoreError
 from storage.store import Store
 
 log = logging.getLogger(__name__)
 
 _UPKEEP_SECONDS = 1
 _SWEEP_SECONDS = 600
-_LISTEN_BACKLOG = 2048
-
-
-class StartError(Exception):
-    """Why the server can't start, in one line."""
+# Another process may get a conversation's next turn, and finds the last one in the ledger.
+_SHARED_FLUSH_SECONDS = 0.05
 
 
 class Server:
-    def __init__(self, settings: Settings) -> None:
-        """Raises StartError."""
+    def __init__(self, settings: Settings, membership: Membership | None = None) -> None:
+        """Raises StartError. One of several workers has a `membership`."""
         self.url = ""
         self._settings = settings
+        self._membership = membership
         self.metrics = Metrics()
+        inherited = membership.last_good_policy if membership else None
         try:
-            self.policy = LivePolicy(settings.policy, self.metrics, partial(_objection, settings))
-        except PolicyError as error:
+            self.policy = LivePolicy(settings.policy, self.metrics, partial(_objection, settings), inherited)
+            if objection := _objection(settings, policy := self.policy.current):
+                raise StartError(objection)
+            self.store = Store(settings.data, policy.retention, servers=policy.servers)
+        except (PolicyError, LedgerError, StoreError) as error:
             raise StartError(str(error)) from error
-        if objection := _objection(settings, self.policy.current):
-            raise StartError(objection)
-        self.store = Store(settings.data, self.policy.current.retention)
         self.admission = Admission(settings.limits.max_calls)
         self.bodies = Bodies(settings.limits)
-        self._brakes = Brakes()
-        self._tracing = Tracing(self.metrics)
-        self._recorder = Recorder(self.metrics, self._tracing, self.store.calls, self._brakes)
         self._pools = Pools()
-        self.policy.on_change.append(self._apply_retention)
+        self._shares_ledger = bool(membership or policy.servers.ledger)
+        self._route_counts = RouteCounts(self.store, self._pools.calls, shared=self._shares_ledger)
+        self._tracing = Tracing(self.metrics)
+        self._recorder = Recorder(self.metrics, self._tracing, self.store.calls, self._route_counts.brakes)
+        status = StatusTaker(self.store, self.admission, self.policy, self._tracing, self.metrics).take
+        duties = {Request.FLUSH: self._flush, Request.RELOAD: self.policy.reload}
+        self._crew = Crew(status, duties, membership) if membership else Alone(status, duties)
+        self.metrics.worker_restarts.inc(bool(membership and membership.restarts))
+        self.policy.on_change.append(self._adopt)
+        self._adopt(policy)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Server"]:
@@ -80,14 +88,9 @@ class Server:
             stack.push_async_callback(self._close_storage)
             client = UpstreamClient(self._settings.limits)
             stack.push_async_callback(client.close)
-            try:
-                await self._pools.upkeep.run(self.store.start)
-            except NewerLedgerError as error:
-                raise StartError(str(error)) from error
-            with contextlib.suppress(LedgerError):
-                today = await self._pools.upkeep.run(self.store.history.traffic, time.time())
-                self._brakes.resume({(e["caller"], e["upstream"]): e["charged_tokens"] for e in today})
-
+            await self._pools.upkeep.run(self._open_storage)
+            if self._membership and self._membership.restarts:
+                await self.policy.reload_if_changed()
             runner = web.AppRunner(
                 self._application(client),
                 access_log=None,
@@ -101,13 +104,21 @@ class Server:
             stack.push_async_callback(runner.cleanup)
             stack.push_async_callback(tunnel.close_all, self.admission.open_calls)
             await self._listen(runner)
-            for work in (self._keep_up(), self._cut_stalled(runner), self.policy.follow()):
+            for work in (
+                self._keep_up(),
+                self._flush_often(),
+                self._cut_stalled(runner),
+                self._route_counts.keep_leases(),
+                self._crew.attend(),
+                self.policy.follow(),
+            ):
                 stack.callback(asyncio.create_task(work).cancel)
             yield self
 
     async def drain(self) -> None:
         """Free the port for a successor, and wait for the open calls."""
-        await self._site.stop()
+        for site in self._sites:
+            await site.stop()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.admission.drain(), self._settings.limits.drain_seconds)
 
@@ -117,7 +128,7 @@ class Server:
             self.policy,
             self.admission,
             self.bodies,
-            self._brakes,
+            self._route_counts,
             self.store,
             client,
             self._pools,
@@ -125,6 +136,7 @@ class Server:
             self._tracing,
             Conversations(self.store.calls),
             self._recorder,
+            self._crew,
         )
         app = web.Application()
         for routes in (OperationRoutes, ArtifactRoutes, McpRoutes, ConsoleRoutes, InsightRoutes, AdminRoutes):
@@ -137,17 +149,37 @@ class Server:
     async def _add_cors_headers(self, request: web.Request, response: web.StreamResponse) -> None:
         cors.add_headers(self.policy.current, request, response)
 
-    def _apply_retention(self, policy: Policy) -> None:
+    def _adopt(self, policy: Policy) -> None:
         self.store.artifacts.retention = policy.retention
+        if self._membership and self.policy.content:
+            self._membership.seat.policy.post(self.policy.content)
+
+    def _open_storage(self) -> None:
+        store = self.store
+        try:
+            if not (self._membership and self._membership.restarts):  # a successor serves through an outage
+                store.check_servers()
+            store.start()
+        except (LedgerError, StoreError) as error:
+            raise StartError(str(error)) from error
+        with contextlib.suppress(LedgerError):
+            if before := store.note_where_files_are():
+                log.warning(
+                    "the ledger's artifacts were in %s, and are now looked for in %s",
+                    before,
+                    store.files.label,
+                )
+            today = store.history.traffic(time.time())
+            self._route_counts.brakes.resume(
+                {(e["caller"], e["upstream"]): e["charged_tokens"] for e in today}
+            )
 
     async def _listen(self, runner: web.AppRunner) -> None:
-        host, port = self._settings.host, self._settings.port
-        self._site = web.TCPSite(runner, host, port, backlog=_LISTEN_BACKLOG)
-        try:
-            await self._site.start()
-        except OSError as error:
-            cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such address"
-            raise StartError(f"can't listen on {host}:{port}: {cause}; choose another --port") from error
+        host = self._settings.host
+        sockets = self._membership.sockets if self._membership else bind(host, self._settings.port)
+        self._sites = [web.SockSite(runner, listener, backlog=BACKLOG) for listener in sockets]
+        for site in self._sites:
+            await site.start()
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
 
     async def _keep_up(self) -> None:
@@ -158,11 +190,22 @@ class Server:
                 if time.monotonic() >= last_sweep + interval:
                     last_sweep = time.monotonic()
                     await self._pools.upkeep.run(self.store.sweep)
-                await self._pools.upkeep.run(self._recorder.flush)
                 await self._pools.upkeep.run(self.store.recover)
             except Exception:
                 log.exception("upkeep failed")
             await asyncio.sleep(_UPKEEP_SECONDS)
+
+    async def _flush(self) -> None:
+        await self._pools.retrieval.run(self._recorder.flush)
+
+    async def _flush_often(self) -> None:
+        while True:
+            await asyncio.sleep(_SHARED_FLUSH_SECONDS if self._shares_ledger else _UPKEEP_SECONDS)
+            try:
+                if self._recorder.has_waiting:
+                    await self._pools.upkeep.run(self._recorder.flush)
+            except Exception:
+                log.exception("writing call records failed")
 
     async def _cut_stalled(self, runner: web.AppRunner) -> None:
         """Apart from upkeep, which can wait on storage."""

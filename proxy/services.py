@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from interceptors.policy.brakes import Brakes
 from proxy.admission import Admission
 from proxy.bodies import Bodies
 from proxy.policy.live import LivePolicy
+from proxy.route_limits import RouteCounts
 from proxy.settings import Limits
 from proxy.telemetry.conversations import Conversations
 from proxy.telemetry.metrics import Metrics
@@ -15,6 +15,8 @@ from proxy.telemetry.recorder import Recorder
 from proxy.telemetry.tracing import Tracing
 from proxy.threads import Pools
 from proxy.upstream import UpstreamClient
+from proxy.workers.board import Request
+from proxy.workers.crew import Alone
 from storage.store import Store
 
 T = TypeVar("T")
@@ -26,7 +28,7 @@ class Services:
     policy: LivePolicy
     admission: Admission
     bodies: Bodies
-    brakes: Brakes
+    route_counts: RouteCounts
     store: Store
     client: UpstreamClient
     pools: Pools
@@ -34,17 +36,9 @@ class Services:
     tracing: Tracing
     conversations: Conversations
     recorder: Recorder
-
-    @property
-    def warnings(self) -> dict[str, str]:
-        """What is wrong, but no reason to send calls elsewhere."""
-        found = {
-            "collector": self.tracing.problem,
-            "policy": next(iter(self.policy.status()["errors"]), None),
-        }
-        return {part: problem for part, problem in found.items() if problem} | self.store.warnings
+    crew: Alone
 
     async def from_ledger(self, query: Callable[[], T]) -> T:
         """Runs a query that sees every call that has ended."""
-        await self.pools.retrieval.run(self.recorder.flush)
+        await self.crew.ask(Request.FLUSH)
         return await self.pools.retrieval.run(query)

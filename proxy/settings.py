@@ -5,6 +5,7 @@ from pathlib import Path
 
 from interceptors.outputs.settings import OutputSettings
 from interceptors.routing import Upstream
+from storage.location import Servers
 from storage.retention import Retention
 
 DEFAULT_PORT = 8790
@@ -36,6 +37,7 @@ class PolicyOptions:
     file: Path | None = None
     outputs: OutputSettings = field(default_factory=OutputSettings)
     retention: Retention = field(default_factory=Retention)
+    servers: Servers = field(default_factory=Servers)
     given: frozenset[str] = frozenset()
     """The fields of `outputs` and `retention` that the user set."""
 
@@ -48,3 +50,4 @@ class Settings:
     port: int = DEFAULT_PORT
     limits: Limits = field(default_factory=Limits)
     capture_port: int | None = None
+    workers: int = 1

@@ -1,7 +1,7 @@
 """Moves a call to the tier that its conversation is on, and up one if the server says that it doesn't fit."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 
 from interceptors import exact_json, tiers
@@ -65,7 +65,9 @@ class Tiering:
         self.memory.keep(tier)
 
     @contextlib.asynccontextmanager
-    async def send(self, call: Call, *, take_place: Callable[[], None]) -> AsyncIterator[UpstreamResponse]:
+    async def send(
+        self, call: Call, *, take_place: Callable[[], Awaitable[None]]
+    ) -> AsyncIterator[UpstreamResponse]:
         """`take_place` counts the call against the limits of the route that it is on now."""
         services = self._services
         while True:
@@ -82,7 +84,7 @@ class Tiering:
             call.first_round_span = new_span_id()
             services.recorder.record(refused)
             if call.upstream_name != route:
-                take_place()
+                await take_place()
 
     def _make_room(self, error: str) -> bool:
         call = self._call

@@ -37,7 +37,9 @@ class Calls:
         self._ledger = ledger
 
     def add(self, entries: Sequence[Entry]) -> None:
-        self._ledger.write([statement for entry in entries for statement in _statements(entry)], lock=TOTALS_LOCK)
+        self._ledger.write(
+            [statement for entry in entries for statement in _statements(entry)], lock=TOTALS_LOCK
+        )
 
     def thread_after(self, reply: bytes) -> Thread | None:
         """Only a conversation's latest reply is kept."""

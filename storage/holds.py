@@ -43,7 +43,9 @@ class Holds:
         with self._ledger.transaction(lock=_lock(edge)) as ledger:
             now = self._clock()
             ledger.execute(f"DELETE {_OF_EDGE} AND started <= ? AND lease <= ?", (*edge, now - MINUTE, now))
-            rows = ledger.execute(f"SELECT calls, started, lease {_OF_EDGE} ORDER BY started", edge).fetchall()
+            rows = ledger.execute(
+                f"SELECT calls, started, lease {_OF_EDGE} ORDER BY started", edge
+            ).fetchall()
             [(tokens,)] = ledger.execute(_TOKENS, (day_of(now), *edge) * 2).fetchall()
             starts = [started for count, started, _ in rows if started > now - MINUTE for _ in range(count)]
             try:

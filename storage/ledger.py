@@ -170,6 +170,10 @@ class Ledger(abc.ABC):
         return problem
 
 
+def latest_schema() -> int:
+    return len(MIGRATIONS)
+
+
 def steps_after(version: int, label: str) -> list[str]:
     """The statements that bring a ledger with this schema up to date, as SQLite takes them."""
     if version > len(MIGRATIONS):

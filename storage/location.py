@@ -36,5 +36,7 @@ def ledger_url(text: str) -> str:
 def artifacts_url(text: str) -> str:
     """Raises ValueError."""
     if not _S3.fullmatch(text):
-        raise ValueError("expected s3://BUCKET/PREFIX; the keys and the endpoint come from the AWS_ variables")
+        raise ValueError(
+            "expected s3://BUCKET/PREFIX; the keys and the endpoint come from the AWS_ variables"
+        )
     return text.rstrip("/")

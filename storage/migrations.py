@@ -209,11 +209,6 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             tokens INTEGER NOT NULL,
             PRIMARY KEY (caller, upstream)
         )""",
-        """CREATE TABLE transfers (
-            source TEXT NOT NULL,
-            part TEXT NOT NULL,
-            progress TEXT NOT NULL,
-            PRIMARY KEY (source, part)
-        )""",
+        "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
     ),
 )

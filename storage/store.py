@@ -5,18 +5,19 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from storage import facts
 from storage.artifacts import Artifacts
+from storage.backends.folder import Folder
+from storage.backends.sqlite import SqliteLedger
 from storage.calls import Calls
 from storage.catalogue import Catalogue
 from storage.errors import LedgerError, NewerLedgerError, StoreError
 from storage.evals import Evals
-from storage.backends.folder import Folder
-from storage.backends.sqlite import SqliteLedger
 from storage.files import Files
-from storage.holds import Holds
-from storage.location import Servers
 from storage.history import History
+from storage.holds import Holds
 from storage.ledger import Ledger
+from storage.location import Servers
 from storage.pins import Pins
 from storage.retention import Pruner, Retention
 
@@ -66,22 +67,32 @@ class Store:
             found["damaged_ledger"] = f"the ledger was rebuilt, and the damaged one is kept in {aside[-1]}"
         return found
 
-    def start(self, *, servers_must_work: bool = True) -> None:
-        """Migrate, and look for faults. Raises for a ledger from a later release, or a server that fails.
-
-        A data folder's faults never stop us, but a server's are most likely a wrong URL or credential.
-        """
-        try:
-            self.catalogue.totals()
-        except LedgerError as error:
-            if isinstance(error, NewerLedgerError) or (self.servers.ledger and servers_must_work):
-                raise
-        if self.servers.artifacts and servers_must_work:
+    def check_servers(self) -> None:
+        """Raises LedgerError or StoreError. At the start, that most likely means a wrong setting."""
+        if self.servers.ledger:
+            self.catalogue.count_corrupt()
+        if self.servers.artifacts:
             try:
                 self.files.probe()
             except OSError as error:
                 raise StoreError(f"the store {self.files.label} can't be used: {error.strerror}") from error
+
+    def start(self) -> None:
+        """Migrate, and look for faults. Only a ledger from a later release stops us."""
+        try:
+            self.catalogue.count_corrupt()
+        except NewerLedgerError:
+            raise
+        except LedgerError:
+            pass
         self.artifacts.probe()
+
+    def note_where_files_are(self) -> str | None:
+        """Returns the bucket that the ledger had them in, if that was another place. Raises LedgerError."""
+        if (before := facts.read(self.ledger, facts.FILES)) == self.servers.artifacts:
+            return None
+        self.ledger.write([facts.setting(facts.FILES, self.servers.artifacts)])
+        return before
 
     def recover(self) -> None:
         self.count_damage()
@@ -126,4 +137,6 @@ def _bucket(url: str) -> Files:
 
 
 def _lacking(what: str, extra: str) -> str:
-    return f"{what} needs the extra `{extra}`: in Toolweir's source folder, run uv tool install '.[postgres,s3]'"
+    return (
+        f"{what} needs the extra `{extra}`: in Toolweir's source folder, run uv tool install '.[postgres,s3]'"
+    )

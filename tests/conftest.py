@@ -9,6 +9,7 @@ import pytest
 from hypothesis import settings
 
 from storage.store import Store
+from tests.support import servers as real_servers
 from tests.support.model import Model
 from tests.support.policy import Network, act_as_agent
 from tests.support.proxy import InProcessProxy, ProxyProcess
@@ -104,3 +105,23 @@ async def network(start, model, tmp_path):
 def store(tmp_path):
     with contextlib.closing(Store(tmp_path / "data")) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with real_servers.running(real_servers.Postgres) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def minio():
+    with real_servers.running(real_servers.Minio) as server:
+        yield server
+
+
+@pytest.fixture
+def servers(postgres, minio, monkeypatch):
+    """An empty database and an empty prefix. A test that uses them needs the marker `shared`."""
+    for name, value in minio.variables.items():
+        monkeypatch.setenv(name, value)
+    return real_servers.new_store(postgres)

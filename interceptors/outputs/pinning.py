@@ -3,7 +3,9 @@
 import contextlib
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
@@ -51,11 +53,15 @@ class ResultPinner:
         self.wrappers: dict[str, str] = {}
         """The client's mark of untrusted text, for each artifact that a marked result names."""
 
-    def apply(self, retrieval: ToolNames | None) -> None:
-        occurrences = self._occurrences()
+    @property
+    def keys(self) -> list[bytes]:
+        return [occurrence.key for occurrence in self._occurrences]
+
+    def apply(self, retrieval: ToolNames | None, pinned: Mapping[bytes, bytes]) -> None:
+        occurrences = self._occurrences
         if not occurrences:
             return
-        verdicts = {k: _decode(v) for k, v in self._store.pins.get([o.key for o in occurrences]).items()}
+        verdicts = {pin: _decode(pinned[pin]) for pin in self.keys if pin in pinned}
         verdicts |= self._decide({o.key: o for o in occurrences if o.key not in verdicts}, retrieval)
 
         by_artifact = defaultdict(list)
@@ -95,6 +101,7 @@ class ResultPinner:
     def _put(self, original: Original) -> str:
         return self._store.artifacts.put(self._caller, original).id
 
+    @cached_property
     def _occurrences(self) -> list[_Occurrence]:
         messages = self._request.messages
         last_reply = max(

@@ -8,12 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 
 from interceptors.errors import DenialError
 from interceptors.policy.model import RouteLimits
+from storage.holds import MINUTE, Edge, Use
 from storage.records import DAY, day_of
 
-Edge = tuple[str, str]
-"""A caller and an upstream."""
-
-_MINUTE = 60
 _BUSY_RETRY_SECONDS = 5
 
 
@@ -28,7 +25,8 @@ class Brakes:
         self._tokens: Counter[Edge] = Counter()
 
     def resume(self, tokens_today: Mapping[Edge, int]) -> None:
-        self._today().update(tokens_today)
+        """Take up the ledger's counts, where they are higher."""
+        self._tokens = self._today() | Counter(tokens_today)
 
     def spend(self, edge: Edge, tokens: int) -> None:
         self._today()[edge] += tokens
@@ -37,15 +35,9 @@ class Brakes:
     def hold(self, edge: Edge, limits: RouteLimits, calls: int = 1) -> Iterator[None]:
         """Count a request's calls for as long as it is open, or refuse it."""
         now, starts = self._clock(), self._starts[edge]
-        while starts and not now - _MINUTE < starts[0] <= now:  # the clock may also have been set back
+        while starts and not now - MINUTE < starts[0] <= now:  # the clock may also have been set back
             starts.popleft()
-        if limits.tokens_per_day and self._today()[edge] >= limits.tokens_per_day:
-            raise _refusal(edge, "tokens_per_day", limits.tokens_per_day, DAY - now % DAY)
-        if limits.concurrent_calls and self._open[edge] + calls > limits.concurrent_calls:
-            raise _refusal(edge, "concurrent_calls", limits.concurrent_calls, _BUSY_RETRY_SECONDS)
-        if limits.calls_per_minute and (excess := len(starts) + calls - limits.calls_per_minute) > 0:
-            freed = starts[excess - 1] if excess <= len(starts) else now
-            raise _refusal(edge, "calls_per_minute", limits.calls_per_minute, freed + _MINUTE - now)
+        check(edge, limits, calls, Use(self._open[edge], starts, self._today()[edge]), now)
         starts.extend([now] * calls if limits.calls_per_minute else ())
         self._open[edge] += calls
         try:
@@ -63,6 +55,17 @@ class Brakes:
         return self._tokens
 
 
+def check(edge: Edge, limits: RouteLimits, calls: int, use: Use, now: float) -> None:
+    """Raises DenialError unless there is room for that many more calls."""
+    if limits.tokens_per_day and use.tokens_today >= limits.tokens_per_day:
+        raise _refusal(edge, "tokens_per_day", limits.tokens_per_day, DAY - now % DAY)
+    if limits.concurrent_calls and use.open_calls + calls > limits.concurrent_calls:
+        raise _refusal(edge, "concurrent_calls", limits.concurrent_calls, _BUSY_RETRY_SECONDS)
+    if limits.calls_per_minute and (excess := len(use.starts) + calls - limits.calls_per_minute) > 0:
+        freed = use.starts[excess - 1] if excess <= len(use.starts) else now
+        raise _refusal(edge, "calls_per_minute", limits.calls_per_minute, freed + MINUTE - now)
+
+
 def _refusal(edge: Edge, limit: str, value: int, seconds: float) -> DenialError:
     caller, upstream = edge
     rule, wait = ("callers", caller, "routes", upstream, "limits", limit), max(math.ceil(seconds), 1)
@@ -74,5 +77,5 @@ def _refusal(edge: Edge, limit: str, value: int, seconds: float) -> DenialError:
         rule=rule,
     )
     error.headers["Retry-After"] = str(wait)
-    error.retryable = wait <= _MINUTE
+    error.retryable = wait <= MINUTE
     return error

@@ -10,6 +10,7 @@ from functools import cached_property
 from interceptors.outputs.settings import OutputSettings
 from interceptors.patterns import Patterns
 from interceptors.routing import Lane, Upstream
+from storage.location import Servers
 from storage.retention import Retention
 from storage.text import to_bytes
 
@@ -94,6 +95,7 @@ class Policy:
     origins: frozenset[str] = frozenset()
     outputs: OutputSettings = field(default_factory=OutputSettings)
     retention: Retention = field(default_factory=Retention)
+    servers: Servers = field(default_factory=Servers)
     record_tasks: bool = False
     lazy_keep: Patterns | None = None
     """The tools whose schemas stay whole. None while lazy tools are off."""

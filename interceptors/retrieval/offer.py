@@ -1,9 +1,11 @@
 """Whether a conversation gets our tools. Tools come first in a prompt, so the answer must never change."""
 
+from collections.abc import Mapping
+
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, ToolDefinition
 from interceptors.history import History
-from interceptors.keys import key
+from interceptors.keys import key, key_of_keys
 from interceptors.lazy_tools import LOAD, LazyTools
 from interceptors.outputs.settings import Mode
 from interceptors.patterns import Patterns
@@ -36,7 +38,20 @@ class ToolOffer:
         self._pins = pins
         self._tally = tally
 
-    def decide(self, mode: Mode, lazy_keep: Patterns | None) -> None:
+    @property
+    def keys(self) -> list[bytes]:
+        """Of the two pins that are nearly always enough."""
+        wanted = self._history.replies and self._request.tool_names is not None
+        return [key_of_keys("tools", place) for place in self._places[:2]] if wanted else []
+
+    @property
+    def _places(self) -> list[bytes]:
+        """Where the decision may be pinned, the latest first."""
+        history = self._history
+        opening, *later = history.prompts
+        return [history.tip, *reversed(later), next(iter(history.replies.values())), opening]
+
+    def decide(self, mode: Mode, lazy_keep: Patterns | None, pinned: Mapping[bytes, bytes]) -> None:
         request = self._request
         names, possible = request.tool_names or (), request.allows_hidden_rounds
         declared = declared_names(names)
@@ -47,7 +62,7 @@ class ToolOffer:
         fresh = _OUR_TOOLS if mode.digests and possible else _NO_TOOLS
         if lazy_keep is not None and fresh != _NO_TOOLS:
             fresh = exact_json.dump([*exact_json.load(_OUR_TOOLS), LOAD.fields | {"keep": lazy_keep.texts}])
-        offered = {fields["name"]: fields for fields in exact_json.peek(self._pinned(fresh))}
+        offered = {fields["name"]: fields for fields in exact_json.peek(self._pinned(fresh, pinned))}
         if not (offered or declared):
             self.retrieval = None
         if not possible:
@@ -79,18 +94,13 @@ class ToolOffer:
         if self.unbound is not None:
             self._pins.replace([Pin(key("tools", place), self.unbound) for place in places])
 
-    def _pinned(self, fresh: bytes) -> bytes:
-        history = self._history
-        own = key("tools", history.tip)
-        if not history.replies:
+    def _pinned(self, fresh: bytes, found: Mapping[bytes, bytes]) -> bytes:
+        if not self._history.replies:
             self.unbound = self._counted(fresh)
             return fresh
-
-        opening, *later = history.prompts
-        latest_first = [*reversed(later), next(iter(history.replies.values())), opening]
-        keys = [own, key("tools", latest_first[0])]
-        if not (found := self._pins.get(keys)):  # those two are nearly always enough
-            keys = [key("tools", earlier) for earlier in latest_first[1:]]
+        own, _ = keys = self.keys
+        if not any(known in found for known in keys):
+            keys = [key("tools", place) for place in self._places[2:]]
             found = self._pins.get(keys)
         decision = next((found[known] for known in keys if known in found), None) or self._counted(fresh)
         return decision if own in found else self._pins.claim([Pin(own, decision)]).get(own, decision)

@@ -1,6 +1,7 @@
 """Hidden rounds: answering our tools' calls unseen by the client, and putting them back later."""
 
 import time
+from collections.abc import Mapping
 
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Reply, ToolCall
@@ -51,17 +52,18 @@ class HiddenRounds:
     def must_commit(self) -> bool:
         return bool(self._rounds) or self.regenerating
 
-    def put_back(self, lazy: LazyTools | None) -> None:
+    @property
+    def keys(self) -> list[bytes]:
+        rounds = [key_of_keys("rounds", reply) for reply in self._history.replies.values()]
+        return [*rounds, self._marker()] if rounds else []
+
+    def put_back(self, lazy: LazyTools | None, found: Mapping[bytes, bytes]) -> None:
         self._lazy = lazy
         if lazy:  # a tool stays loaded for as long as the round that loaded it is in the history
             loads = self._pins.get([key_of_keys("loaded", reply) for reply in self._history.replies.values()])
             lazy.admit(name for names in loads.values() for name in exact_json.load(names))
-        keys = {index: key_of_keys("rounds", reply) for index, reply in self._history.replies.items()}
-        if not keys:
-            return
-        found = self._pins.get([*keys.values(), self._marker()])
-        self.regenerating = self._marker() in found
-        for index, rounds in keys.items():
+        self.regenerating = bool(found) and self._marker() in found
+        for index, rounds in zip(self._history.replies, self.keys, strict=False):
             if rounds in found and (entries := exact_json.items(found[rounds])):
                 self._request.restore(index, entries)
                 delivered = len(to_bytes(self._request.messages[index].text))
@@ -100,7 +102,7 @@ class HiddenRounds:
             self._pins.replace([rounds, *loaded, Pin(self._marker(), b"")])
 
     def _marker(self) -> bytes:
-        return key("had rounds", self._history.tip)
+        return key_of_keys("had rounds", self._history.tip)
 
     def _answer(self, call: ToolCall) -> str:
         self._calls += 1

@@ -4,7 +4,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 from collections.abc import AsyncIterator
 
 from mitmproxy.addons.next_layer import NextLayer
@@ -19,12 +18,11 @@ from proxy.capture.addon import Handover
 from proxy.capture.authority import Authority
 from proxy.capture.sockets import Sockets
 from proxy.capture.targets import Place
+from proxy.listening import BACKLOG, StartError, cannot_listen
 from proxy.policy.live import LivePolicy
-from proxy.server import StartError
 from proxy.settings import Settings
 from proxy.telemetry.metrics import Metrics
 
-_LISTEN_BACKLOG = 2048
 # mitmproxy would cut a call after ten silent minutes. The pipeline has the timeouts, so it gets none.
 _NEVER_SECONDS = 10**9
 # For the end of a reply that has left the pipeline. An endless stream holds up a stop for this long.
@@ -95,11 +93,9 @@ class Capture:
     async def _listen(self) -> None:
         host, port = self._settings.host, self._settings.capture_port
         try:
-            self._listener = await asyncio.start_server(self._serve, host, port, backlog=_LISTEN_BACKLOG)
+            self._listener = await asyncio.start_server(self._serve, host, port, backlog=BACKLOG)
         except OSError as error:
-            cause = os.strerror(error.errno).lower() if error.errno and error.errno > 0 else "no such address"
-            message = f"can't listen on {host}:{port}: {cause}; choose another --capture-port"
-            raise StartError(message) from error
+            raise cannot_listen(host, port, "--capture-port", error) from error
         self.place = Place(self._host, self._listener.sockets[0].getsockname()[1])
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

@@ -16,11 +16,12 @@ from proxy.cli.report import report
 from proxy.cli.review import review
 from proxy.cli.serve import serve
 from proxy.cli.setup import setup
+from proxy.cli.storage import storage
 from proxy.cli.terminal import printable
 
 
 @click.group(
-    commands=[serve, demo, digest, artifacts, policy, report, evals, review, setup, doctor],
+    commands=[serve, demo, digest, artifacts, storage, policy, report, evals, review, setup, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="toolweir", message="toolweir %(version)s")

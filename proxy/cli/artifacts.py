@@ -1,16 +1,14 @@
 """`toolweir artifacts`."""
 
 import json
-import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from proxy import ranges
 from proxy.cli import options, terminal
-from proxy.cli.stored import opened_store
+from proxy.cli.stored import Location, located, opened_store
 from proxy.units import counted, show_size
 from storage.errors import CorruptArtifactError, StoreError
 from storage.retention import Retention
@@ -31,12 +29,12 @@ def artifacts() -> None:
 @artifacts.command("list")
 @click.option("--limit", type=click.IntRange(1, _EVERYTHING), metavar="N", default=50, show_default=True)
 @options.as_json
-@options.data
-def list_(limit: int, as_json: bool, data: Path) -> None:
+@located
+def list_(limit: int, as_json: bool, location: Location) -> None:
     """List artifacts, newest first."""
     from proxy.descriptions import describe_artifact
 
-    with opened_store(data) as store:
+    with opened_store(location) as store:
         newest, (count, size) = store.catalogue.newest(None, limit), store.catalogue.totals()
     if as_json:
         click.echo(json.dumps({"items": [describe_artifact(artifact) for artifact in newest]}, indent=2))
@@ -68,13 +66,13 @@ def _print_table(artifacts: list["Artifact"]) -> None:
     "--lines", type=options.Parsed("A-B", ranges.parse_lines), help="Only these lines, such as 120-180."
 )
 @click.option("--raw", is_flag=True, help="The tool result as it arrived, envelope and all.")
-@options.data
-def show(artifact_id: str, lines: tuple[int, int] | None, raw: bool, data: Path) -> None:
+@located
+def show(artifact_id: str, lines: tuple[int, int] | None, raw: bool, location: Location) -> None:
     """Print an artifact's text."""
     from interceptors.retrieval.pages import require_line
 
     with (
-        opened_store(data) as store,
+        opened_store(location, with_files=True) as store,
         store.artifacts.open(store.artifacts.find(None, artifact_id), raw=raw) as text,
     ):
         start, end = 0, text.size
@@ -91,15 +89,18 @@ def show(artifact_id: str, lines: tuple[int, int] | None, raw: bool, data: Path)
 @click.option(
     "--context", "-C", type=click.IntRange(0, 20), metavar="N", default=0, help="Lines around a match."
 )
-@options.data
-def search(artifact_id: str, pattern: str, context: int, data: Path) -> None:
+@located
+def search(artifact_id: str, pattern: str, context: int, location: Location) -> None:
     """Print the lines that match an RE2 pattern. Like grep, it exits with 1 if there are none."""
     from interceptors.retrieval.pages import render_excerpts
     from storage import search as searching
 
     place: searching.Place | None = searching.Place()
     printed = (0, 0)
-    with opened_store(data) as store, store.artifacts.open(store.artifacts.find(None, artifact_id)) as text:
+    with (
+        opened_store(location, with_files=True) as store,
+        store.artifacts.open(store.artifacts.find(None, artifact_id)) as text,
+    ):
         compiled = searching.compile_pattern(pattern)
         while place:
             findings = searching.search(text, compiled, context, 1000, place)
@@ -118,24 +119,11 @@ def search(artifact_id: str, pattern: str, context: int, data: Path) -> None:
 
 @artifacts.command()
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@options.data
-def verify(ids: tuple[str, ...], data: Path) -> None:
+@located
+def verify(ids: tuple[str, ...], location: Location) -> None:
     """Check artifacts against their checksums, by default all and the ledger too. Exits with 1 on damage."""
-    from rich.console import Console
-    from rich.progress import DownloadColumn, Progress
-
-    corrupt, console = 0, Console(stderr=True)
-    columns = (*Progress.get_default_columns(), DownloadColumn(binary_units=True))
-    with (
-        opened_store(data) as store,
-        Progress(
-            *columns,
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-            redirect_stdout=sys.stdout.isatty(),
-        ) as progress,
-    ):
+    corrupt = 0
+    with opened_store(location, with_files=True) as store, terminal.progress_bars() as progress:
         bar = progress.add_task("Verifying", total=None)
         if ledger_damage := None if ids else store.ledger.damage():
             print(f"The ledger is damaged: {terminal.printable(ledger_damage)}")
@@ -155,10 +143,12 @@ def _fault_in(store: "Store", artifact: "Artifact") -> str | None:
 
     try:
         store.artifacts.verify(artifact)
-    except (CorruptArtifactError, StoreError) as error:
+    except CorruptArtifactError as error:
         return str(error)
-    except OSError as error:
-        return f"Artifact {artifact.id} can't be read: {error.strerror}."
+    except StoreError as error:
+        if store.files.outage:  # which says nothing of this artifact
+            raise
+        return str(error)
     if artifact.state is State.CORRUPT:  # its file has been put back
         store.catalogue.add(replace(artifact, state=State.LIVE))
     return None
@@ -167,14 +157,14 @@ def _fault_in(store: "Store", artifact: "Artifact") -> str | None:
 @artifacts.command()
 @options.retention
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
-@options.data
-def prune(retention: float | None, max_bytes: int | None, dry_run: bool, data: Path) -> None:
+@located
+def prune(retention: float | None, max_bytes: int | None, dry_run: bool, location: Location) -> None:
     """Remove artifacts that have gone unused. One comes back if a client resends its original."""
     if retention is None and max_bytes is None:
         raise click.UsageError(
             "say what to keep, with --retention (such as 30d) or --max-bytes (such as 2GiB)"
         )
-    with opened_store(data) as store:
+    with opened_store(location, with_files=True) as store:
         pruned = (store.pruner.due if dry_run else store.pruner.prune)(Retention(retention, max_bytes))
         size = sum(artifact.stored_size for artifact in pruned)
         left = store.catalogue.totals()[1] - size * dry_run
@@ -188,10 +178,10 @@ def prune(retention: float | None, max_bytes: int | None, dry_run: bool, data: P
 
 @artifacts.command()
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
-@options.data
-def forget(ids: tuple[str, ...], data: Path) -> None:
+@located
+def forget(ids: tuple[str, ...], location: Location) -> None:
     """Erase artifacts, and the digests and retrieved text that quote them."""
-    with opened_store(data) as store:
+    with opened_store(location, with_files=True) as store:
         chosen = [store.catalogue.under_any_grant(id_) or store.artifacts.find(None, id_) for id_ in ids]
         for artifact in chosen:
             store.pruner.forget(artifact)

@@ -15,7 +15,7 @@ def demo(then_exit: bool | None, port: int) -> None:
     import asyncio
 
     from proxy.demo import run
-    from proxy.server import StartError
+    from proxy.listening import StartError
 
     try:
         asyncio.run(run(port, stay=sys.stdout.isatty() if then_exit is None else not then_exit))

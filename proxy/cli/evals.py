@@ -3,14 +3,13 @@
 import json
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from proxy import units
 from proxy.cli import options, terminal
-from proxy.cli.stored import opened_store
+from proxy.cli.stored import Location, located, opened_store
 
 if TYPE_CHECKING:
     from storage.store import Store
@@ -28,10 +27,10 @@ def evals() -> None:
 @_since
 @_caller
 @options.as_json
-@options.data
-def list_(since: float | None, caller: str | None, as_json: bool, data: Path) -> None:
+@located
+def list_(since: float | None, caller: str | None, as_json: bool, location: Location) -> None:
     """List them, newest first."""
-    records = _records(data, since, caller)
+    records = _records(location, since, caller)
     if as_json:
         click.echo(json.dumps({"items": records}, indent=2))
     elif not records:
@@ -44,10 +43,10 @@ def list_(since: float | None, caller: str | None, as_json: bool, data: Path) ->
 @evals.command()
 @click.argument("eval_id", metavar="ID")
 @options.as_json
-@options.data
-def show(eval_id: str, as_json: bool, data: Path) -> None:
+@located
+def show(eval_id: str, as_json: bool, location: Location) -> None:
     """Print one, with its turns."""
-    with opened_store(data) as store:
+    with opened_store(location) as store:
         record = _find(store, eval_id)
     click.echo(json.dumps(record, indent=2) if as_json else terminal.printable("\n".join(_lines(record))))
 
@@ -55,26 +54,26 @@ def show(eval_id: str, as_json: bool, data: Path) -> None:
 @evals.command()
 @_since
 @_caller
-@options.data
-def export(since: float | None, caller: str | None, data: Path) -> None:
+@located
+def export(since: float | None, caller: str | None, location: Location) -> None:
     """Print whole records as JSON lines, oldest first."""
-    for record in reversed(_records(data, since, caller)):
+    for record in reversed(_records(location, since, caller)):
         click.echo(json.dumps(record))
 
 
 @evals.command()
 @click.argument("eval_id", metavar="ID")
-@options.data
-def forget(eval_id: str, data: Path) -> None:
+@located
+def forget(eval_id: str, location: Location) -> None:
     """Delete one for good."""
-    with opened_store(data) as store:
+    with opened_store(location) as store:
         store.evals.forget(_find(store, eval_id)["id"])
 
 
-def _records(data: Path, since: float | None, caller: str | None) -> list[dict[str, Any]]:
+def _records(location: Location, since: float | None, caller: str | None) -> list[dict[str, Any]]:
     from proxy.descriptions import with_timestamps
 
-    with opened_store(data) as store:
+    with opened_store(location) as store:
         records = store.evals.newest(since=since, caller=caller and terminal.printable(caller))
     return [*map(with_timestamps, records)]
 

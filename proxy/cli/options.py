@@ -11,6 +11,7 @@ from interceptors.outputs.settings import MIN_BUDGET, Mode, OutputSettings
 from interceptors.routing import Upstream
 from proxy import units
 from proxy.settings import DEFAULT_PORT
+from storage import location
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -79,6 +80,18 @@ def data(command: Command) -> Command:
         metavar="DIR",
         help="Where artifacts and the ledger live.",
     )(command)
+
+
+def servers(command: Command) -> Command:
+    ledger = setting(
+        "--ledger",
+        type=Parsed("url", location.ledger_url),
+        help="postgresql://..., in place of the data folder's.",
+    )
+    artifacts = setting(
+        "--artifacts", type=Parsed("url", location.artifacts_url), help="s3://BUCKET/PREFIX, likewise."
+    )
+    return ledger(artifacts(command))
 
 
 def hermes_home(command: Command) -> Command:

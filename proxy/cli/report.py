@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import click
 
 from proxy import units
 from proxy.cli import options, terminal
-from proxy.cli.stored import opened_store
+from proxy.cli.stored import Location, located, opened_store
 
 Section = tuple[str, list[str], list[list[str]]]
 
@@ -24,15 +23,15 @@ _TOOLS_SHOWN = 15
 )
 @click.option("--caller", help="Only this caller's calls.")
 @options.as_json
-@options.data
-def report(since: float | None, caller: str | None, as_json: bool, data: Path) -> None:
+@located
+def report(since: float | None, caller: str | None, as_json: bool, location: Location) -> None:
     """Say what fills contexts, what was saved, and what was sent.
 
     It reads the data folder, whether or not the proxy is running.
     """
     from proxy.report import build
 
-    with opened_store(data) as store:
+    with opened_store(location) as store:
         facts = build(store.history, since, caller)
     totals = facts["totals"]
     if as_json:

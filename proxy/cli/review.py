@@ -11,7 +11,8 @@ import click
 from interceptors.routing import Kind, Lane, Upstream
 from proxy.cli import options, terminal
 from proxy.cli.policy import load_file
-from proxy.cli.stored import opened_store
+from proxy.cli.stored import Location, opened_store
+from storage.location import Servers
 
 if TYPE_CHECKING:
     from interceptors.policy.model import Alias, Policy
@@ -51,6 +52,7 @@ _MAX_FILE_BYTES = 200_000
     help="By default, a new file in reviews/ in the data folder.",
 )
 @options.data
+@options.servers
 def review(
     files: tuple[Path, ...],
     policy: Path,
@@ -63,6 +65,8 @@ def review(
     dry_run: bool,
     output: Path | None,
     data: Path,
+    ledger: str | None,
+    artifacts: str | None,
 ) -> None:
     """Ask a frontier model to review the period's evals. It also reads FILES, and applies nothing."""
     from proxy.review.brief import gather
@@ -72,7 +76,9 @@ def review(
     rules = load_file(policy, upstream).policy
     alias, masker = _reviewing_model(rules, model, to), PolicyMasker(rules)
     texts = {"/".join(file.parts[-2:]): _text_of(file) for file in files}
-    with opened_store(data) as store:
+    with opened_store(
+        Location(data, Servers(ledger, artifacts).over(rules.servers)), with_files=True
+    ) as store:
         brief = gather(store, since, caller, texts, masker)
         reviewer = Reviewer(rules.upstreams[alias.upstream], alias, brief, store, masker, follow)
         if brief.abridged:

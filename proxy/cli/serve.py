@@ -12,6 +12,7 @@ from proxy.cli import options
 from proxy.cli.options import DURATION, SIZE, setting
 from proxy.settings import DEFAULT_PORT, Limits, PolicyOptions, Settings
 from proxy.units import show_size
+from storage.location import Servers
 from storage.retention import Retention
 
 _LIMITS = Limits()
@@ -22,9 +23,7 @@ _ALSO_IN_A_POLICY = {name: name for name in ("mode", "threshold", "budget", "max
 
 @click.command()
 @options.upstream
-@setting(
-    "--policy", type=click.Path(path_type=Path, readable=False), metavar="FILE", help="Callers and routes."
-)
+@options.policy("Callers and routes.")
 @setting(
     "--host", default="127.0.0.1", help="Where to listen. Only a policy with callers may leave loopback."
 )
@@ -37,7 +36,11 @@ _ALSO_IN_A_POLICY = {name: name for name in ("mode", "threshold", "budget", "max
     metavar="N",
     help="Also be an HTTPS_PROXY here, for programs whose URL is built in. Needs the extra `capture`.",
 )
+@setting(
+    "--workers", type=click.IntRange(1, 256), metavar="N", default=1, help="Processes that serve the port."
+)
 @options.data
+@options.servers
 @options.outputs
 @options.retention
 @setting(
@@ -79,7 +82,7 @@ def serve(
 ) -> None:
     """Run the proxy. Each option also reads a variable: --max-body reads TOOLWEIR_MAX_BODY."""
     from proxy import process
-    from proxy.server import StartError
+    from proxy.listening import StartError
     from proxy.telemetry import logs
 
     if upstream is None and policy is None:
@@ -94,6 +97,7 @@ def serve(
             policy,
             OutputSettings(Mode(given["mode"]), given["threshold"], given["budget"]),
             Retention(given["retention"], given["max_bytes"]),
+            Servers(given["ledger"], given["artifacts"]),
             frozenset(
                 field
                 for name, field in _ALSO_IN_A_POLICY.items()
@@ -114,6 +118,7 @@ def serve(
             drain_seconds=given["drain_timeout"],
         ),
         capture_port=given["capture_port"],
+        workers=given["workers"],
     )
     try:
         logs.configure(log_level, as_json=given["log_format"] == "json")

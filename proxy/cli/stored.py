@@ -1,30 +1,75 @@
-"""The data folder, for commands that work on it whether or not the proxy is running."""
+"""The store, for commands that work on it whether or not the proxy is running."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from proxy.cli import options
 from storage.errors import ArtifactError, LedgerError, StoreError
+from storage.location import Servers
 
 if TYPE_CHECKING:
     from storage.store import Store
 
 
-@contextlib.contextmanager
-def opened_store(data: Path) -> Iterator["Store"]:
-    from storage.store import Store
+@dataclass(frozen=True, slots=True)
+class Location:
+    data: Path
+    servers: Servers
 
-    store = Store(data)
-    if not store.ledger.path.exists():
-        raise click.ClickException(f"there is no store in {data}; give the --data that `toolweir serve` uses")
+
+def located(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that say where the store is, and gives the command its `location`."""
+
+    @functools.wraps(command)
+    def run(data: Path, policy: Path | None, ledger: str | None, artifacts: str | None, **given: Any) -> None:
+        command(location=Location(data, Servers(ledger, artifacts).over(_servers_in(policy))), **given)
+
+    return options.data(options.policy("A policy whose `storage` names servers.")(options.servers(run)))
+
+
+def _servers_in(policy: Path | None) -> Servers:
+    if policy is None:
+        return Servers()
+    from proxy.policy.findings import PolicyError
+    from proxy.policy.loading import load_servers
+
     try:
+        return load_servers(policy)
+    except PolicyError as error:
+        raise click.ClickException(str(error)) from error
+
+
+@contextlib.contextmanager
+def opened_store(location: Location, *, with_files: bool = False) -> Iterator["Store"]:
+    """`with_files` checks that they are where the ledger has them, or they would all seem to be missing."""
+    from storage import facts
+    from storage.store import LEDGER_FILE, Store
+
+    data, servers = location.data, location.servers
+    if not (servers.ledger or (data / LEDGER_FILE).exists()):
+        raise click.ClickException(
+            f"there is no store in {data}; give the --data or the --policy that `toolweir serve` uses"
+        )
+    logging.getLogger("storage").setLevel(logging.ERROR)  # it would log the fault that we report
+    with storage_errors(), contextlib.closing(Store(data, servers=servers)) as store:
+        bucket = facts.read(store.ledger, facts.FILES) if with_files else None
+        if bucket and not servers.artifacts:
+            raise click.ClickException(f"this ledger's artifacts are in {bucket}; add --artifacts {bucket}")
         yield store
+
+
+@contextlib.contextmanager
+def storage_errors() -> Iterator[None]:
+    try:
+        yield
     except BrokenPipeError:
         raise
     except (ArtifactError, LedgerError, StoreError, OSError) as error:
         raise click.ClickException(str(error)) from error
-    finally:
-        store.close()

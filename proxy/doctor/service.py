@@ -1,5 +1,6 @@
 """Checks of Toolweir itself: the running proxy, its policy and its store."""
 
+import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,8 +14,9 @@ from proxy.policy.document import read_bytes
 from proxy.policy.findings import PolicyError
 from proxy.settings import PolicyOptions
 from proxy.units import counted
-from storage.errors import LedgerError
-from storage.store import Store
+from storage.errors import LedgerError, StoreError
+from storage.location import Servers
+from storage.store import LEDGER_FILE, Store
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,13 +81,16 @@ def check_policy(options: PolicyOptions, running: Running) -> tuple[Check, Polic
     return passed("policy", f"{file} is valid") if file else skipped("policy", "no --policy is given"), policy
 
 
-def check_store(data: Path, running: Running) -> Check:
+def check_store(data: Path, servers: Servers, running: Running) -> Check:
     mend = "free some space, correct the folder's owner and mode, or give serve another --data"
+    mend = "check that its servers are running, and their URLs and credentials" if servers else mend
     if parts := [part for part in ("store", "ledger") if part in running.problems]:
         return failed("store", f"the proxy's {' and '.join(parts)} can't be used", mend)
+    if servers:
+        return _check_servers(data, servers, mend)
     store = Store(data)
     try:
-        if not store.ledger.path.exists():
+        if not (data / LEDGER_FILE).exists():
             nearest = next(folder for folder in (data, *data.parents) if folder.exists())
             if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
                 return failed("store", f"{nearest} is not a folder that can be written", mend)
@@ -99,3 +104,14 @@ def check_store(data: Path, running: Running) -> Check:
     finally:
         store.close()
     return passed("store", f"{data} takes writes, and holds {counted(count, 'artifact')}")
+
+
+def _check_servers(data: Path, servers: Servers, mend: str) -> Check:
+    try:
+        with contextlib.closing(Store(data, servers=servers)) as store:
+            store.check_servers()
+    except (LedgerError, StoreError) as error:
+        return failed("store", str(error), mend)
+    return passed(
+        "store", f"the ledger is {store.ledger.label}, and the artifacts are in {store.files.label}"
+    )

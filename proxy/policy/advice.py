@@ -109,9 +109,8 @@ def _settings(entries: PolicyFile, policy: Policy) -> Advice:
         )
     if policy.other_hosts is OtherHosts.TUNNEL and policy.callers:
         yield ("capture", "other_hosts"), "every caller can reach other hosts, with no route and no record"
-    for name in ("artifacts", "ledger"):
-        if getattr(entries.storage, name):
-            yield ("storage", name), "it has no effect in this release, which stores in the data folder"
+    if entries.storage.ledger and not policy.servers.artifacts:
+        yield ("storage", "ledger"), "artifacts stay in this data folder; replicas need storage.artifacts too"
 
 
 def _caller(policy: Policy, caller: Caller) -> Advice:

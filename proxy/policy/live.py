@@ -27,9 +27,18 @@ _POLL_SECONDS = 0.2
 
 class LivePolicy:
     def __init__(
-        self, options: PolicyOptions, metrics: Metrics, objection: Callable[[Policy], str | None]
+        self,
+        options: PolicyOptions,
+        metrics: Metrics,
+        objection: Callable[[Policy], str | None],
+        inherited: bytes | None = None,
     ) -> None:
-        """Raises PolicyError. `objection` says why a valid policy does not suit this server."""
+        """Raises PolicyError. `objection` says why a valid policy does not suit this server.
+
+        `inherited` is the file as another worker last accepted it.
+        """
+        self.content: bytes | None = None
+        """Of the file that is in force."""
         self._objection = objection
         self.on_change: list[Callable[[Policy], None]] = []
         self._options = options
@@ -43,11 +52,17 @@ class LivePolicy:
             assert options.upstream is not None
             name, upstream = options.upstream.name, options.upstream
             self.current = Policy(
-                {name: upstream}, name, outputs=options.outputs, retention=options.retention
+                {name: upstream},
+                name,
+                outputs=options.outputs,
+                retention=options.retention,
+                servers=options.servers,
             )
         else:
-            self._judged = _read(options.file)
-            self._adopt(self._load(self._judged))
+            self._judged = inherited or _read(options.file)
+            loaded = self._load(self._judged)
+            self._warnings = list(loaded.warnings) if inherited else []  # those have been logged
+            self._adopt(loaded)
 
     def status(self) -> dict[str, Any]:
         return {
@@ -62,6 +77,10 @@ class LivePolicy:
         if self._options.file is not None:
             async with self._reloading:
                 await self._apply(await asyncio.to_thread(_read, self._options.file))
+
+    async def reload_if_changed(self) -> None:
+        if self._options.file and await asyncio.to_thread(_read, self._options.file) != self._judged:
+            await self.reload()
 
     async def follow(self) -> None:
         """A change counts once two readings agree: half a file can be a valid policy, and a laxer one."""
@@ -81,6 +100,9 @@ class LivePolicy:
             if self.current.callers and not loaded.policy.callers:
                 message = "removing the callers would let anyone in, so it needs a restart"
                 raise PolicyError([loaded.document.finding(("callers",), message)])
+            if loaded.policy.servers != self.current.servers:
+                message = "moving the ledger or the artifacts, or a new password for them, needs a restart"
+                raise PolicyError([loaded.document.finding(("storage",), message)])
             if objection := self._objection(loaded.policy):
                 raise PolicyError([loaded.document.finding(("upstreams",), objection)])
         except PolicyError as error:
@@ -105,6 +127,7 @@ class LivePolicy:
             if warning not in self._warnings:
                 log.warning("%s", warning)
         self.current, self._loaded_at = loaded.policy, time.time()
+        self.content = self._judged if isinstance(self._judged, bytes) else None
         self._errors, self._warnings = [], list(loaded.warnings)
         self._metrics.policy_valid.set(1)
         for listener in self.on_change:

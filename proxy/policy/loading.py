@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from interceptors import exact_json
@@ -11,10 +12,11 @@ from interceptors.patterns import Patterns
 from interceptors.policy.model import Alias, Caller, Policy, Route, RouteLimits, hash_key
 from interceptors.routing import Kind, Upstream
 from proxy.policy import advice, schema
-from proxy.policy.document import Document
+from proxy.policy.document import Document, read_bytes
 from proxy.policy.findings import Finding
-from proxy.policy.validation import Variables, validate
+from proxy.policy.validation import Variables, validate, validate_storage
 from proxy.settings import PolicyOptions
+from storage.location import Servers
 from storage.retention import Retention
 
 Defaults = TypeVar("Defaults", OutputSettings, Retention)
@@ -57,11 +59,18 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
         retention=_under(
             options.retention, options.given, seconds=storage.retention, max_bytes=storage.max_bytes
         ),
+        servers=options.servers.over(Servers(storage.ledger, storage.artifacts)),
         record_tasks=storage.record_tasks,
         lazy_keep=Patterns(entries.lazy_tools.keep) if entries.lazy_tools.enabled else None,
         other_hosts=entries.capture.other_hosts,
     )
     return Loaded(policy, advice.warnings(document, entries, policy), document)
+
+
+def load_servers(file: Path) -> Servers:
+    """Raises PolicyError."""
+    storage = validate_storage(Document(str(file), read_bytes(file)), os.environ.get)
+    return Servers(storage.ledger, storage.artifacts)
 
 
 def _under(options: Defaults, given: frozenset[str], **from_file: object) -> Defaults:

@@ -10,6 +10,7 @@ from interceptors.outputs.settings import MIN_BUDGET, Mode
 from interceptors.policy.model import Capability, OtherHosts
 from interceptors.routing import Kind, Lane, Upstream
 from proxy import units
+from storage import location
 
 
 def _matching(pattern: str, mend: str) -> AfterValidator:
@@ -174,8 +175,10 @@ class CaptureEntry(Section):
 
 
 class StorageEntry(Section):
-    artifacts: str | None = None
-    ledger: str | None = None
+    artifacts: Annotated[str, AfterValidator(location.artifacts_url)] | None = None
+    """s3://BUCKET/PREFIX, in place of the data folder. The standard AWS_ variables apply."""
+    ledger: Annotated[str, AfterValidator(location.ledger_url)] | None = None
+    """postgresql://USER:PASSWORD@HOST/DATABASE, in place of the data folder."""
     retention: Duration | None = None
     """Prune artifacts and call records unused for this long."""
     max_bytes: Size | None = None

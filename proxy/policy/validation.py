@@ -9,7 +9,7 @@ from pydantic_core import ErrorDetails
 
 from proxy.policy.document import Document
 from proxy.policy.findings import Finding, Key, PolicyError, shown, suggestion
-from proxy.policy.schema import PolicyFile, Section
+from proxy.policy.schema import PolicyFile, Section, StorageEntry
 
 Variables = Callable[[str], str | None]
 
@@ -45,6 +45,22 @@ def validate(document: Document, variables: Variables, extra_upstream: str | Non
     if findings:
         raise PolicyError(findings)
     return entries
+
+
+def validate_storage(document: Document, variables: Variables) -> StorageEntry:
+    """That section alone, so that the keys of callers and upstreams need not be set. Raises PolicyError."""
+    findings: list[Finding] = []
+    section = document.value.get("storage") if isinstance(document.value, dict) else None
+    filled = _fill(
+        section or {}, ("storage",), variables, lambda *found: findings.append(document.finding(*found))
+    )
+    if findings:
+        raise PolicyError(findings)
+    try:
+        return StorageEntry.model_validate(filled)
+    except ValidationError as error:
+        faults = (each | {"loc": ("storage", *each["loc"])} for each in error.errors())
+        raise PolicyError([_explain(document, each) for each in faults]) from None
 
 
 def _empty_keys(value: Any, key: Key) -> Iterator[Key]:

@@ -18,6 +18,7 @@ from proxy.routes import (
     page_size,
 )
 from proxy.services import Services
+from proxy.workers.board import Request
 
 _TEXT_FILTERS = (
     "caller", "upstream", "operation", "model", "outcome", "run", "session", "lineage_trace", "parent_edge",
@@ -86,8 +87,12 @@ class AdminRoutes:
         return json_response(self._services.policy.status())
 
     async def _reload(self, _call: Call) -> web.Response:
-        await self._services.policy.reload()
-        status = self._services.policy.status()
+        late = await self._services.crew.ask(Request.RELOAD)
+        policies = [status.policy for status in await self._services.crew.statuses()]
+        status = next((policy for policy in policies if not policy["ok"]), policies[0])
+        if late and status["ok"]:
+            message = f"{late} of the workers did not answer in time. Each reloads when it can."
+            raise ProxyError(503, "workers_late", message)
         if not status["ok"]:
             message = f"The last good policy stays in force. {'; '.join(status['errors'])}"
             raise ProxyError(422, "invalid_policy", message)

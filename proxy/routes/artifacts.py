@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeVar
 
 from aiohttp import hdrs, web
@@ -50,6 +51,16 @@ _TEXT_HEADERS = {
 _NO_SUCH_ROUTE = no_such_route(
     "Use GET or POST /artifacts, or GET /artifacts/ID with nothing, /raw, /meta or /search after it."
 )
+
+
+@dataclass(frozen=True, slots=True)
+class _Choice:
+    whole_size: int
+    """Of the text, or of the lines asked for."""
+    part: range | None
+    """What `Range` asks for, within that."""
+    span: range
+    first_batch: bytes
 
 
 class ArtifactRoutes:
@@ -121,43 +132,45 @@ class ArtifactRoutes:
         if any(tag.value in (etag, "*") for tag in request.if_none_match or ()):
             return web.Response(status=304, headers=headers)
 
-        span = await self._stored(lambda: self._span(artifact, raw, request.query.get("lines")))
-        part = None
-        if request.headers.get(hdrs.IF_RANGE, headers["ETag"]) == headers["ETag"]:
-            part = ranges.parse_bytes(request.headers.get(hdrs.RANGE, ""), len(span))
+        is_current = request.headers.get(hdrs.IF_RANGE, headers["ETag"]) == headers["ETag"]
+        wanted = request.headers.get(hdrs.RANGE, "") if is_current else ""
+        choice = await self._stored(lambda: self._choose(artifact, raw, request.query.get("lines"), wanted))
+        span, part = choice.span, choice.part
         if part is not None:
             if not part:
-                return _unsatisfiable(len(span))
-            headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{len(span)}"
-            span = span[part.start : part.stop]
-        await self._stored(lambda: self._check(artifact, raw, span))
+                return _unsatisfiable(choice.whole_size)
+            headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{choice.whole_size}"
 
         response = web.StreamResponse(status=206 if part else 200, headers=headers)
         response.content_length = len(span)
         await response.prepare(request)
+        if request.method == hdrs.METH_HEAD:
+            return response
         try:
-            for start in range(0, len(span) if request.method != hdrs.METH_HEAD else 0, _BATCH_BYTES):
+            await response.write(choice.first_batch)
+            for start in range(_BATCH_BYTES, len(span), _BATCH_BYTES):
                 batch = span[start : start + _BATCH_BYTES]
                 await response.write(await self._stored(functools.partial(self._read, artifact, raw, batch)))
         except (ProxyError, ConnectionError):
             abort(request)
         return response
 
-    def _span(self, artifact: Artifact, raw: bool, lines: str | None) -> range:
-        if lines is None:
-            return range(artifact.raw_size if raw else artifact.text_size)
+    def _choose(self, artifact: Artifact, raw: bool, lines: str | None, wanted_bytes: str) -> _Choice:
+        """All in one opening of the file, since each read may be a request to a server."""
         try:
-            first, last = ranges.parse_lines(lines)
+            numbers = None if lines is None else ranges.parse_lines(lines)
         except ValueError as error:
             raise ProxyError(400, "bad_parameter", str(error)) from error
         with self._store.artifacts.open(artifact, raw=raw) as text:
-            require_line(text, artifact.id, first)
-            return range(text.line_start(first), text.line_start(last + 1))
-
-    def _check(self, artifact: Artifact, raw: bool, span: range) -> None:
-        """Before the status goes out, since a 200 can't be taken back."""
-        with self._store.artifacts.open(artifact, raw=raw) as text:
-            text.check(span.start, span.stop)
+            whole = range(text.size)
+            if numbers:
+                require_line(text, artifact.id, numbers[0])
+                whole = range(text.line_start(numbers[0]), text.line_start(numbers[1] + 1))
+            part = ranges.parse_bytes(wanted_bytes, len(whole))
+            span = whole if part is None else whole[part.start : part.stop]
+            text.check(span.start, span.stop)  # before the status goes out, since a 200 can't be taken back
+            first = span[:_BATCH_BYTES]
+            return _Choice(len(whole), part, span, text.read(first.start, first.stop))
 
     def _read(self, artifact: Artifact, raw: bool, span: range) -> bytes:
         with self._store.artifacts.open(artifact, raw=raw) as text:

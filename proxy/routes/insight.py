@@ -1,5 +1,7 @@
 """The /admin routes behind the console's pages: open calls, conversations, digests and the report."""
 
+from operator import itemgetter
+
 from aiohttp import web
 
 from interceptors.errors import ProxyError
@@ -7,7 +9,7 @@ from interceptors.outputs.envelope import digest_in
 from interceptors.outputs.pinning import digests_of
 from proxy import report
 from proxy.call import Call
-from proxy.descriptions import timestamp, with_timestamps
+from proxy.descriptions import with_timestamps
 from proxy.downstream import json_response
 from proxy.routes import (
     Access,
@@ -18,9 +20,8 @@ from proxy.routes import (
     page_size,
 )
 from proxy.services import Services
-from proxy.telemetry.entries import keyless
+from proxy.status import MAX_OPEN_CALLS, problems_in, warnings_in
 
-_MAX_OPEN_CALLS = 200
 _MAX_STEPS = 2000
 
 
@@ -40,15 +41,15 @@ class InsightRoutes:
         return guarded(self._services, Access.ADMIN, get=handlers)
 
     async def _live(self, call: Call) -> web.Response:
-        services = self._services
-        oldest = sorted(services.admission.open_calls, key=lambda each: each.started)[:_MAX_OPEN_CALLS]
+        statuses = await self._services.crew.statuses()
+        oldest = sorted((each for status in statuses for each in status.oldest_calls), key=itemgetter(0))
         return json_response(
             {
-                "items": [_describe_open(each) for each in oldest],
-                "open": services.admission.in_flight,
+                "items": [described for _, described in oldest[:MAX_OPEN_CALLS]],
+                "open": sum(status.open_calls for status in statuses),
                 "mode": call.policy.outputs.mode,
-                "policy_ok": services.policy.status()["ok"],
-                "problems": services.store.problems | services.warnings,
+                "policy_ok": all(status.policy["ok"] for status in statuses),
+                "problems": problems_in(statuses) | warnings_in(statuses),
             }
         )
 
@@ -86,19 +87,3 @@ class InsightRoutes:
         return json_response(
             {"items": [{"handler": by, "shown": text, "text": digest_in(text)} for text, by in shown.items()]}
         )
-
-
-def _describe_open(call: Call) -> dict[str, object]:
-    return {
-        "started": timestamp(call.started),
-        "seconds": call.elapsed,
-        "caller": call.caller_name,
-        "upstream": call.upstream_name,
-        "method": call.request.method,
-        "path": keyless(call, call.request.rel_url.raw_path),
-        "model": keyless(call, call.ask.model) if call.ask else "",
-        "rounds": len(call.rounds),
-        "first_chunk_seconds": call.first_chunk_seconds,
-        "conversation": call.conversation,
-        "trace_id": call.trace.trace_id,
-    }

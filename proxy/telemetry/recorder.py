@@ -49,6 +49,10 @@ class Recorder:
         except Exception:
             log.exception("recording a call failed")
 
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._waiting)
+
     def flush(self) -> None:
         """Write the waiting rows to the ledger. This blocks."""
         with self._flushing:

@@ -101,7 +101,9 @@ class Bucket(Files):
     def _get(self, name: str, span: str) -> tuple[bytes, int]:
         """Those bytes, and the object's size."""
         try:
-            reply = self._client.get_object(Bucket=self._bucket, Key=self._prefix + name, Range=f"bytes={span}")
+            reply = self._client.get_object(
+                Bucket=self._bucket, Key=self._prefix + name, Range=f"bytes={span}"
+            )
         except exceptions.ClientError as error:
             if _code(error) == "InvalidRange":  # it is empty, or was cut short
                 return b"", 0

@@ -175,7 +175,7 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
         # Read again under the lock: another process may have been migrating.
         for sql in ledger.steps_after(version(), str(path)):
             connection.execute(sql)
-        connection.execute(f"PRAGMA user_version = {len(ledger.MIGRATIONS)}")
+        connection.execute(f"PRAGMA user_version = {ledger.latest_schema()}")
 
 
 @contextlib.contextmanager

@@ -10,8 +10,8 @@ import sys
 import pytest
 from aiohttp import web
 
-from storage import ledger as ledger_module
 from storage.artifacts import Original
+from storage.backends import sqlite
 from tests.support.chat import (
     BIG,
     assert_each_extends_the_last,
@@ -43,7 +43,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the fault is made
 @pytest.fixture(autouse=True)
 def _quick_upkeep(monkeypatch):
     monkeypatch.setattr("proxy.server._UPKEEP_SECONDS", 0.02)
-    monkeypatch.setattr(ledger_module, "_LOCK_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr(sqlite, "_LOCK_WAIT_SECONDS", 0.05)
 
 
 class Conversation:

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storage import sqlite_recovery
 from storage.artifacts import Original
+from storage.backends import sqlite_recovery
 from storage.pins import Pin
 from storage.store import Store
 from tests.support.stored import overwrite

@@ -18,6 +18,7 @@ from interceptors.outputs.settings import Mode, OutputSettings
 from interceptors.routing import Upstream
 from proxy.server import Server
 from proxy.settings import Limits, PolicyOptions, Settings
+from storage.location import Servers
 from storage.retention import Retention
 
 ROOT = Path(__file__).parents[2]
@@ -102,7 +103,7 @@ class Client:
 
 
 class InProcessProxy(Client):
-    async def start(self, upstream, data, mode="handlers", policy=None, **given):
+    async def start(self, upstream, data, mode="handlers", policy=None, servers=None, **given):
         def part(kind):
             return {
                 field.name: given.pop(field.name) for field in dataclasses.fields(kind) if field.name in given
@@ -114,6 +115,7 @@ class InProcessProxy(Client):
                 policy,
                 OutputSettings(Mode(mode), **part(OutputSettings)),
                 Retention(**part(Retention)),
+                servers or Servers(),
             ),
             data,
             port=0,

@@ -3,11 +3,13 @@
 import contextlib
 import ctypes
 import os
+import random
 import resource
 import sqlite3
 import subprocess
 
 from storage import seekable
+from storage.artifacts import Original
 
 
 def text_of(data, frame_size=seekable.FRAME_SIZE):
@@ -76,3 +78,12 @@ def locked_ledger(data):
     with contextlib.closing(sqlite3.connect(data / "ledger.sqlite", isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         yield
+
+
+def plain(data):
+    return Original(data, data, 1)
+
+
+def noise(seed):
+    """Takes a little over 10,000 bytes on disk."""
+    return plain(random.Random(seed).randbytes(10_000))

@@ -1,0 +1,69 @@
+"""`toolweir storage`."""
+
+import contextlib
+import functools
+
+import click
+
+from proxy.cli import terminal
+from proxy.cli.stored import Location, located, opened_store
+from proxy.units import counted, show_size
+from storage.location import Servers
+
+
+@click.group()
+def storage() -> None:
+    """Move a store to PostgreSQL and S3."""
+
+
+@storage.command()
+@located
+def migrate(location: Location) -> None:
+    """Copy the store in --data to the servers that --policy, or --ledger and --artifacts, name.
+
+    All that is copied is read back and compared. The data folder keeps its contents, and a second run copies
+    only what is missing. It exits with 1 if an artifact is damaged.
+    """
+    from storage.store import Store
+    from storage.transfer import Transfer
+
+    if not location.servers:
+        raise click.UsageError(
+            "say where to, with --ledger and --artifacts, or with a --policy whose storage names them"
+        )
+    with (
+        opened_store(Location(location.data, Servers())) as source,
+        contextlib.closing(Store(location.data, servers=location.servers)) as target,
+        terminal.progress_bars() as bars,
+    ):
+        target.check_servers()
+        transfer = Transfer(source, target)
+        files, rows = (
+            bars.add_task(title, total=total, visible=total > 0)
+            for title, total in (
+                (f"Artifacts, {show_size(transfer.total_bytes)}", transfer.total_bytes),
+                (f"Ledger, {counted(transfer.total_rows, 'row')}", transfer.total_rows),
+            )
+        )
+        try:
+            transfer.copy_artifacts(functools.partial(bars.advance, files))
+        except OSError as error:
+            cause = f"{error.strerror}; run this again to go on"
+            raise click.ClickException(f"copying to {target.files.label} stopped: {cause}") from error
+        transfer.copy_rows(functools.partial(bars.advance, rows))
+        target.note_where_files_are()
+    outcome = transfer.outcome
+    if location.servers.artifacts:
+        click.echo(
+            f"Copied and verified {counted(outcome.artifacts_copied, 'artifact')} to {target.files.label}; "
+            f"{outcome.artifacts_there:,} were there already."
+        )
+    if location.servers.ledger:
+        click.echo(f"Copied and verified {counted(outcome.rows_copied, 'row')} to {target.ledger.label}.")
+    if outcome.pins_that_differ:
+        click.echo(
+            f"The target has its own value for {counted(outcome.pins_that_differ, 'pin')}, and keeps it."
+        )
+    for fault in outcome.damaged:
+        click.echo(f"Not copied: {fault}")
+    click.get_current_context().exit(int(bool(outcome.damaged)))

@@ -1,0 +1,16 @@
+"""What a ledger knows about itself."""
+
+from storage.ledger import Ledger, Statement
+
+FILES = "files"
+"""The URL of the bucket that holds its artifacts. None stands for a folder."""
+
+
+def read(ledger: Ledger, name: str) -> str | None:
+    rows = ledger.query("SELECT value FROM facts WHERE name = ?", (name,))
+    return (rows[0][0] or None) if rows else None
+
+
+def setting(name: str, value: str | None) -> Statement:
+    sql = "INSERT INTO facts VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+    return sql, (name, value or "")

@@ -1,0 +1,218 @@
+"""Copies an embedded store to a shared one, which may hold other stores' copies already.
+
+The source stays as it is. Each step is checked and committed by itself, so a run can be stopped at any
+moment, and the next copies only what is missing.
+"""
+
+import json
+import secrets
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from storage import facts
+from storage.calls import CALL_COLUMNS, RESULT_COLUMNS, merge
+from storage.catalogue import Artifact, State
+from storage.errors import CorruptArtifactError, LedgerError, StoreError
+from storage.files import Files
+from storage.ledger import TOTALS_LOCK, Row
+from storage.store import Store
+
+Advance = Callable[[int], None]
+
+_BATCH_ROWS = 100
+_UPLOADS_AT_ONCE = 8
+_KEYED = {
+    "artifacts": ("id",),
+    "grants": ("artifact", "caller"),
+    "pins": ("key",),
+    "pin_sources": ("artifact", "pin"),
+    "evals": ("id",),
+    "conversations": ("id",),
+    "offered_tools": ("caller", "tool"),
+}
+_APPENDED = {"calls": CALL_COLUMNS, "results": RESULT_COLUMNS}
+_SUMMED = {"traffic": ("day", "caller", "upstream"), "tool_totals": ("day", "caller", "tool")}
+_MAXIMA = ("last_call", "largest")
+TABLES = (*_KEYED, *_APPENDED, *_SUMMED)
+"""All that is worth keeping. The others hold a moment's limits, and facts about the one ledger."""
+
+
+@dataclass(slots=True)
+class Outcome:
+    artifacts_copied: int = 0
+    artifacts_there: int = 0
+    rows_copied: int = 0
+    pins_that_differ: int = 0
+    """The target's stay, since a model may have seen them."""
+    damaged: list[str] = field(default_factory=list)
+
+
+class Transfer:
+    """Methods raise LedgerError, StoreError or OSError."""
+
+    def __init__(self, source: Store, target: Store) -> None:
+        self.outcome = Outcome()
+        self._source = source
+        self._target = target
+        self._moves_rows = bool(target.servers.ledger)
+        self._artifacts = source.catalogue.least_used(2**62) if target.servers.artifacts else []
+        self.total_bytes = sum(artifact.stored_size for artifact in self._artifacts)
+        counts = (source.ledger.query(f"SELECT count(*) FROM {table}")[0][0] for table in TABLES)
+        self.total_rows = sum(counts) if self._moves_rows else 0
+
+    def copy_artifacts(self, advance: Advance) -> None:
+        """Before the rows, so that no row names a file that is not there."""
+        threads = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
+        try:
+            for artifact, copied in zip(
+                self._artifacts, threads.map(self._copy, self._artifacts), strict=True
+            ):
+                self.outcome.artifacts_copied += copied is True
+                self.outcome.artifacts_there += copied is False
+                advance(artifact.stored_size)
+        finally:
+            threads.shutdown(cancel_futures=True)
+
+    def copy_rows(self, advance: Advance) -> None:
+        if not self._moves_rows:
+            return
+        if (identity := facts.read(self._source.ledger, "identity")) is None:
+            with self._source.ledger.transaction(durable=True) as ledger:
+                ledger.execute(*facts.setting("identity", identity := secrets.token_hex(8)))
+        for table, key in _KEYED.items():
+            self._copy_missing(table, key, advance)
+        for table, columns in _APPENDED.items():
+            self._copy_later(table, columns, f"copied from {identity} {table}", advance)
+        for table, key in _SUMMED.items():
+            self._add_totals(table, key, f"copied from {identity} {table}", advance)
+
+    def _copy(self, artifact: Artifact) -> bool | None:
+        """Whether anything was uploaded. None for a damaged artifact."""
+        source, target = self._source, self._target
+        known = target.catalogue.under_any_grant(artifact.id) if self._moves_rows else None
+        if known and known.sha256 != artifact.sha256:
+            raise StoreError(f"the target has other content under the id {artifact.id}")
+        if (
+            known
+            and known.state is State.LIVE
+            and sum(map(target.files.size, known.files)) == known.stored_size
+        ):
+            if known.last_used < artifact.last_used:
+                target.catalogue.mark_used([known], artifact.last_used)
+            return False
+        try:
+            source.artifacts.verify(artifact)
+        except CorruptArtifactError as error:
+            self.outcome.damaged.append(str(error))
+            return None
+        contents = {name: _content(source.files, name) for name in artifact.files}
+        missing = {name: data for name, data in contents.items() if not _holds(target.files, name, data)}
+        target.files.write(missing)
+        if not all(_holds(target.files, name, data) for name, data in missing.items()):
+            raise StoreError(f"{artifact.id} did not read back from {target.files.label} as it was written")
+        if self._moves_rows:
+            target.catalogue.add(artifact)
+            if target.ledger.problem:
+                raise LedgerError(target.ledger.problem)
+        return bool(missing)
+
+    def _copy_missing(self, table: str, key: Sequence[str], advance: Advance) -> None:
+        columns, width = self._columns(table, key), len(key)
+        select = f"SELECT {', '.join(columns)} FROM {table} WHERE ({', '.join(key)}) IN "
+        for rows in self._batches(table, key, columns):
+            sql, keys = (
+                f"{select}({_slots(len(rows), width)})",
+                [value for row in rows for value in row[:width]],
+            )
+            there = {row[:width]: row for row in self._target.ledger.query(sql, keys)}
+            if missing := [row for row in rows if row[:width] not in there]:
+                with self._target.ledger.transaction(lock=TOTALS_LOCK) as ledger:
+                    written = ledger.execute(*_inserting(table, columns, missing)).fetchall()
+                    _require(set(written) <= set(missing), table)
+                self.outcome.rows_copied += len(written)
+                there = {row[:width]: row for row in self._target.ledger.query(sql, keys)}
+                _require(len(there) == len(rows), table)
+            if table == "pins":
+                self.outcome.pins_that_differ += sum(there[row[:1]][1] != row[1] for row in rows)
+            advance(len(rows))
+
+    def _copy_later(self, table: str, columns: Sequence[str], mark: str, advance: Advance) -> None:
+        """These rows have no key, so the target keeps how far it has got, in the same transaction."""
+        done = int(facts.read(self._target.ledger, mark) or 0)
+        advance(self._source.ledger.query(f"SELECT count(*) FROM {table} WHERE rowid <= ?", (done,))[0][0])
+        for numbered in self._batches(table, ["rowid"], ["rowid", *columns], (done,)):
+            rows = [row[1:] for row in numbered]
+            with self._target.ledger.transaction(lock=mark) as ledger:
+                if int(facts.read(self._target.ledger, mark) or 0) != done:
+                    raise LedgerError("another migration of this store is running")
+                _require(ledger.execute(*_inserting(table, columns, rows)).fetchall() == rows, table)
+                ledger.execute(*facts.setting(mark, str(done := numbered[-1][0])))
+            self.outcome.rows_copied += len(rows)
+            advance(len(rows))
+
+    def _add_totals(self, table: str, key: Sequence[str], mark: str, advance: Advance) -> None:
+        """The target keeps what each row was when it was last added, and gets the difference."""
+        columns, width = self._columns(table, key), len(key)
+        for row in (row for rows in self._batches(table, key, columns) for row in rows):
+            name, values = (
+                f"{mark} {json.dumps(row[:width])}",
+                dict(zip(columns[width:], row[width:], strict=True)),
+            )
+            with self._target.ledger.transaction(lock=TOTALS_LOCK) as ledger:
+                added = json.loads(facts.read(self._target.ledger, name) or "{}")
+                if added != values:
+                    most = {column: value for column, value in values.items() if column in _MAXIMA}
+                    more = {
+                        column: values[column] - added.get(column, 0)
+                        for column in values
+                        if column not in most
+                    }
+                    ledger.execute(*merge(table, dict(zip(key, row, strict=False)), sum=more, most=most))
+                    ledger.execute(*facts.setting(name, json.dumps(values)))
+                    self.outcome.rows_copied += 1
+            advance(1)
+
+    def _columns(self, table: str, key: Sequence[str]) -> list[str]:
+        """The key comes first."""
+        names = [column[1] for column in self._source.ledger.query(f"PRAGMA table_info({table})")]
+        return [*key, *(name for name in names if name not in key)]
+
+    def _batches(
+        self, table: str, key: Sequence[str], columns: Sequence[str], after: Row = ()
+    ) -> Iterator[list[Row]]:
+        order = ", ".join(key)
+        while True:
+            where = f"WHERE ({order}) > {_slots(1, len(key))}" if after else ""
+            sql = f"SELECT {', '.join(columns)} FROM {table} {where} ORDER BY {order} LIMIT {_BATCH_ROWS}"
+            if not (rows := self._source.ledger.query(sql, after)):
+                return
+            yield rows
+            after = rows[-1][: len(key)]
+
+
+def _content(files: Files, name: str) -> bytes:
+    with files.open(name) as (read_at, size):
+        return read_at(0, size)
+
+
+def _holds(files: Files, name: str, content: bytes) -> bool:
+    try:
+        return _content(files, name) == content
+    except FileNotFoundError:
+        return False
+
+
+def _slots(rows: int, width: int) -> str:
+    return ", ".join([f"({', '.join('?' * width)})"] * rows)
+
+
+def _inserting(table: str, columns: Sequence[str], rows: Sequence[Row]) -> tuple[str, list[object]]:
+    names = ", ".join(columns)
+    sql = f"INSERT INTO {table} ({names}) VALUES {_slots(len(rows), len(columns))} ON CONFLICT DO NOTHING"
+    return f"{sql} RETURNING {names}", [value for row in rows for value in row]
+
+
+def _require(is_same: bool, table: str) -> None:
+    if not is_same:
+        raise LedgerError(f"rows of {table} did not read back from the target as they were written")

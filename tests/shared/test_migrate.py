@@ -1,0 +1,153 @@
+import asyncio
+import contextlib
+import json
+
+import pytest
+
+from storage import transfer
+from storage.errors import StoreError
+from storage.location import Servers
+from storage.store import Store
+from storage.transfer import Transfer
+from tests.support.chat import (
+    BIG,
+    assert_each_extends_the_last,
+    big_log,
+    calls,
+    chat,
+    envelope,
+    id_of,
+    read_call,
+    tool_turn,
+    user,
+)
+from tests.support.cli import assert_one_clear_line
+from tests.support.forked import toolweir
+from tests.support.stored import artifact_files, noise
+
+pytestmark = pytest.mark.shared
+
+
+async def converse(proxy, model, history, output):
+    history += tool_turn(output)
+    model.will(calls(read_call(output)), f"Answer {len(history)}.")
+    history += [await proxy.reply(chat(*history)), user("Go on.")]
+
+
+@pytest.fixture
+def used(start, model, tmp_path):
+    """Adds turns to a data folder."""
+
+    async def use(name="data", seeds=range(3)):
+        proxy, history = await start(data=tmp_path / name), []
+        for seed in seeds:
+            await converse(proxy, model, history, envelope(big_log(seed)))
+        await proxy.send(chat(*history, user(";;eval too slow")))
+        await proxy.stop()
+        return history
+
+    return use
+
+
+@pytest.fixture
+def flags(servers):
+    return ["--ledger", servers.ledger, "--artifacts", servers.artifacts]
+
+
+def contents(data, servers=Servers()):  # noqa: B008
+    """Every table's rows, less the numbers that a ledger gives them."""
+    with contextlib.closing(Store(data, servers=servers)) as store:
+        return {
+            table: sorted(
+                repr(sorted((k, v) for k, v in row.items() if k != "rowid" and (table, k) != ("calls", "id")))
+                for row in store.ledger.survey(f"SELECT * FROM {table}")
+            )
+            for table in transfer.TABLES
+        }
+
+
+def test_every_table_is_either_copied_or_known_to_be_left(store):
+    tables = {name for (name,) in store.ledger.query("SELECT name FROM sqlite_master WHERE type = 'table'")}
+    assert tables - set(transfer.TABLES) == {"holds", "spending", "facts"}
+
+
+async def test_a_conversation_goes_on_unchanged_after_the_move(used, start, model, servers, flags, tmp_path):
+    history, data, policy = await used(), tmp_path / "data", tmp_path / "policy.yaml"
+    storage = {"ledger": servers.ledger, "artifacts": servers.artifacts}
+    policy.write_text(json.dumps({"version": 1, "callers": {"a": {"key": "${UNSET}"}}, "storage": storage}))
+    done = toolweir("storage", "migrate", "--data", data, "--policy", policy)
+    assert (done.returncode, done.err) == (0, "")
+    assert "Copied and verified 3 artifacts" in done.out
+    assert all(contents(data).values())
+    assert contents(data, servers) == contents(data)
+    assert "3 sound, 0 corrupt" in toolweir("artifacts", "verify", *flags).out
+    assert toolweir("report", "--policy", policy).out == toolweir("report", "--data", data).out
+    assert "too slow" in toolweir("evals", "list", *flags).out
+    assert_one_clear_line(toolweir("artifacts", "verify", *flags[:2]), f"add --artifacts {servers.artifacts}")
+
+    await converse(await start(data=tmp_path / "new", servers=servers, budget=2000), model, history, BIG)
+    assert_each_extends_the_last(model.chats)
+
+
+async def test_a_run_that_is_stopped_at_any_step_is_finished_by_the_next(
+    used, servers, tmp_path, monkeypatch
+):
+    await used()
+    monkeypatch.setattr(transfer, "_BATCH_ROWS", 2)
+    data = tmp_path / "data"
+    with (
+        contextlib.closing(Store(data)) as source,
+        contextlib.closing(Store(data, servers=servers)) as target,
+    ):
+        for steps in range(1000):
+            left = iter(range(steps))
+            with contextlib.suppress(StopIteration):
+                copy = Transfer(source, target)
+                copy.copy_artifacts(lambda _, left=left: next(left))
+                copy.copy_rows(lambda _, left=left: next(left))
+                break
+    assert steps > 20
+    assert contents(data, servers) == contents(data)
+
+
+async def test_later_calls_and_other_stores_are_added_once(used, servers, flags, tmp_path):
+    for name, seeds in (("one", [1]), ("two", [1, 2]), ("one", [3])):
+        await used(name, seeds)
+        for _ in range(2):
+            done = await asyncio.to_thread(toolweir, "storage", "migrate", "--data", tmp_path / name, *flags)
+        assert "verified 0 artifacts" in done.out
+        assert "verified 0 rows" in done.out
+    with contextlib.closing(Store(tmp_path, servers=servers)) as store:
+        assert store.history.traffic()[0]["calls"] == len(store.history.calls(99, {})) == 7
+        assert store.catalogue.totals()[0] == 3
+
+
+async def test_a_damaged_artifact_is_named_and_the_rest_is_copied(used, flags, tmp_path):
+    await used()
+    artifact_files(tmp_path / "data")[0].write_bytes(b"junk")
+    done = toolweir("storage", "migrate", "--data", tmp_path / "data", *flags)
+    assert (done.returncode, done.out.count("Not copied: Artifact art_")) == (1, 1)
+    assert "2 sound, 1 corrupt" in toolweir("artifacts", "verify", *flags).out
+
+
+def test_a_copy_that_reads_back_wrong_stops_it(store, servers, tmp_path, monkeypatch):
+    store.artifacts.put("ann", noise(1))
+    with contextlib.closing(Store(tmp_path, servers=servers)) as target:
+        write = target.files.write
+        monkeypatch.setattr(target.files, "write", lambda files: write(dict.fromkeys(files, b"other")))
+        with pytest.raises(StoreError, match="did not read back"):
+            Transfer(store, target).copy_artifacts(print)
+        assert target.catalogue.totals() == (0, 0)
+
+
+@pytest.mark.parametrize("part", ["ledger", "artifacts"])
+async def test_one_part_can_move_alone(used, start, servers, tmp_path, part):
+    await used()
+    url = getattr(servers, part)
+    assert toolweir("storage", "migrate", "--data", tmp_path / "data", f"--{part}", url).returncode == 0
+    for path in (
+        artifact_files(tmp_path / "data") if part == "artifacts" else (tmp_path / "data").glob("ledger*")
+    ):
+        path.unlink()
+    proxy = await start(servers=Servers(**{part: url}))
+    assert (await proxy.fetch(f"/artifacts/{id_of(envelope(BIG))}")).data == BIG.encode()

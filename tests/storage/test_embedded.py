@@ -1,0 +1,113 @@
+"""What only a data folder does. test_contract.py has the rest."""
+
+import contextlib
+import errno
+import os
+import stat
+
+import pytest
+
+from storage import ledger as ledger_module
+from storage.artifacts import Original
+from storage.backends import sqlite
+from storage.errors import StoreError
+from storage.migrations import MIGRATIONS
+from storage.pins import Pin
+from storage.recent import Recent
+from storage.store import Store
+from tests.support.stored import locked_ledger, noise
+
+
+@pytest.fixture
+def reopen(tmp_path):
+    with contextlib.ExitStack() as stack:
+        yield lambda: stack.enter_context(contextlib.closing(Store(tmp_path / "data")))
+
+
+@pytest.fixture(autouse=True)
+def _short_lock_wait(monkeypatch, request):
+    if "locked" in request.node.name:
+        monkeypatch.setattr(sqlite, "_LOCK_WAIT_SECONDS", 0.01)
+
+
+def test_a_new_ledger_is_migrated_and_in_wal_mode(store):
+    assert store.ledger.query("PRAGMA user_version") == [(len(MIGRATIONS),)]
+    assert store.ledger.query("PRAGMA journal_mode") == [("wal",)]
+
+
+def test_writes_wait_in_memory_while_the_ledger_is_locked(reopen, tmp_path):
+    store = reopen()
+    store.start()
+    with locked_ledger(tmp_path / "data"):
+        artifact = store.artifacts.put("ann", Original(b"text", b"text", 1))
+        assert store.pins.claim([Pin(b"key", b"first")]) == {}
+        assert store.pins.claim([Pin(b"key", b"second")]) == {b"key": b"first"}
+        assert store.artifacts.find("ann", artifact.id) == artifact
+        assert "locked" in store.problems["ledger"]
+    store.recover()
+    assert store.problems == {}
+    assert reopen().pins.get([b"key"]) == {b"key": b"first"}
+    assert reopen().artifacts.find("ann", artifact.id) == artifact
+
+
+def test_a_file_that_is_no_database_is_left_alone_until_recovery_and_memory_stands_in(reopen, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/ledger.sqlite").write_bytes(b"junk" * 2000)
+    store = reopen()
+    store.start()
+    store.pins.replace([Pin(b"key", b"value")])
+    assert store.pins.get([b"key"]) == {b"key": b"value"}
+    assert not store.pins.complete
+    assert (tmp_path / "data/ledger.sqlite").read_bytes() == b"junk" * 2000
+
+
+def test_memory_drops_the_oldest_values_first():
+    recent = Recent(5, len)
+    for key, value in (("a", "xx"), ("b", "xx"), ("a", "xx"), ("c", "xx")):
+        recent.put(key, value)
+    assert [recent.get(key) for key in "abc"] == ["xx", None, "xx"]
+
+
+def test_everything_is_private(store, tmp_path):
+    store.artifacts.put("ann", noise(1))
+    paths = [tmp_path / "data", *(tmp_path / "data").rglob("*")]
+    assert {stat.S_IMODE(path.stat().st_mode) & 0o077 for path in paths} == {0}
+
+
+def test_a_failed_write_leaves_nothing_and_the_store_recovers(store, tmp_path, monkeypatch):
+    store.start()
+
+    def disk_full(_descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "fsync", disk_full)
+        with pytest.raises(StoreError, match="No space left"):
+            store.artifacts.put("ann", noise(1))
+    assert list((tmp_path / "data/artifacts").iterdir()) == []
+    assert store.catalogue.totals() == (0, 0)
+    assert "store" in store.problems
+    store.recover()
+    assert store.problems == {}
+
+
+def test_forgetting_leaves_no_trace_on_disk(store, tmp_path):
+    artifact = store.artifacts.put("ann", Original(b"hunter2", b"hunter2\n", 1, "terminal", "echo hunter2"))
+    store.pins.claim([Pin(b"quoting", b"1|hunter2", [artifact.id]), Pin(b"other", b"kept")])
+    store.pruner.forget(artifact)
+    assert store.pins.get([b"quoting", b"other"]) == {b"other": b"kept"}
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+def test_a_ledger_with_the_first_schema_opens_whole(reopen, monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.setattr(ledger_module, "MIGRATIONS", MIGRATIONS[:1])
+        earlier = reopen()
+        artifact = earlier.artifacts.put("ann", noise(1))
+        earlier.pins.claim([Pin(b"key", b"value")])
+    store = reopen()
+    assert (store.artifacts.find("ann", artifact.id), store.pins.get([b"key"])) == (
+        artifact,
+        {b"key": b"value"},
+    )
+    assert store.note_where_files_are() is None
