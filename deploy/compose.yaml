@@ -22,6 +22,8 @@ services:
       - caller-keys:/keys/callers
       - prometheus-key:/keys/prometheus
       - grafana-key:/keys/grafana
+      - postgres-key:/keys/postgres
+      - s3-key:/keys/s3
 
   toolweir:
     <<: [*toolweir, *after-keys]
@@ -74,6 +76,77 @@ services:
     restart: unless-stopped
     ports: ["127.0.0.1:16686:16686"]
 
+  # The profile `replicas`: two more Toolweirs behind port 8791, which keep nothing of their own.
+  replica:
+    <<: *toolweir
+    profiles: [replicas]
+    deploy: {replicas: 2}
+    restart: unless-stopped
+    depends_on:
+      postgres: {condition: service_healthy}
+      s3: {condition: service_healthy}
+    entrypoint: [sh, /scripts/with-keys.sh, /keys, toolweir, serve]
+    environment:
+      MODEL_URL: ${MODEL_URL:-http://host.docker.internal:8080/v1}
+      OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
+      TOOLWEIR_LEDGER: postgresql://toolweir@postgres/toolweir
+      TOOLWEIR_ARTIFACTS: s3://toolweir/artifacts
+      AWS_ENDPOINT_URL: http://s3:9000
+      AWS_ACCESS_KEY_ID: toolweir
+      AWS_EC2_METADATA_DISABLED: "true"
+    extra_hosts: ["host.docker.internal:host-gateway"]
+    stop_grace_period: 10m
+    volumes:
+      - ./compose/scripts:/scripts:ro
+      - ./compose/policy:/etc/toolweir:ro
+      - caller-keys:/keys/callers:ro
+      - prometheus-key:/keys/prometheus:ro
+      - postgres-key:/keys/postgres:ro
+      - s3-key:/keys/s3:ro
+
+  balancer:
+    image: caddy:2
+    profiles: [replicas]
+    restart: unless-stopped
+    depends_on: [replica]
+    ports: ["127.0.0.1:8791:8791"]
+    stop_grace_period: 10m
+    volumes:
+      - ./compose/Caddyfile:/etc/caddy/Caddyfile:ro
+
+  postgres:
+    <<: *after-keys
+    image: postgres:15
+    profiles: [replicas]
+    environment:
+      POSTGRES_USER: toolweir
+      POSTGRES_PASSWORD_FILE: /keys/postgres/password
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1]  # by TCP, which the first start's set-up does not open
+      interval: 2s
+      start_period: 60s
+    volumes:
+      - postgres-key:/keys/postgres:ro
+      - postgres:/var/lib/postgresql/data
+
+  s3:
+    <<: *after-keys
+    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    profiles: [replicas]
+    entrypoint: [sh, -c, "mkdir -p /data/toolweir && exec minio server /data"]  # that folder is the bucket
+    environment:
+      MINIO_ROOT_USER: toolweir
+      MINIO_ROOT_PASSWORD_FILE: /keys/s3/secret
+      MINIO_BROWSER: "off"
+      MINIO_UPDATE: "off"
+    healthcheck:
+      test: [CMD, mc, ready, local]
+      interval: 2s
+      start_period: 60s
+    volumes:
+      - s3-key:/keys/s3:ro
+      - s3:/data
+
 volumes:
   data:
   prometheus:
@@ -81,3 +154,7 @@ volumes:
   caller-keys:
   prometheus-key:
   grafana-key:
+  postgres:
+  postgres-key:
+  s3:
+  s3-key:

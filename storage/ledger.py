@@ -161,9 +161,9 @@ class Ledger(abc.ABC):
                 log.error("a write was dropped: %s", error)
             self._backlog_bytes -= _size(self._backlog.popleft())
 
-    def _fail(self, cause: str) -> str:
+    def _fail(self, cause: str, *, quietly: bool = False) -> str:
         problem = f"the ledger {self.label} can't be used: {cause}"
-        if not self.problem:
+        if not (self.problem or quietly):
             log.warning("%s", problem)
         self.problem = problem
         self.failures += 1

@@ -2,6 +2,8 @@ import os
 import plistlib
 import subprocess
 
+import yaml
+
 from dashboards import generate
 from tests.support.proxy import ROOT, TOOLWEIR
 
@@ -12,7 +14,7 @@ def test_the_dashboards_are_as_generated():
 
 def test_the_compose_stacks_keys_are_made_once_and_fit_its_policy(tmp_path):
     compose = ROOT / "deploy/compose"
-    for name in ("callers", "prometheus", "grafana"):
+    for name in ("callers", "prometheus", "grafana", "postgres", "s3"):
         (tmp_path / name).mkdir()
 
     def keys():
@@ -20,12 +22,26 @@ def test_the_compose_stacks_keys_are_made_once_and_fit_its_policy(tmp_path):
         return {path.read_text() for path in tmp_path.glob("*/*")}
 
     first = keys()
-    assert [len(key) for key in first] == [48] * 4
+    assert [len(key) for key in first] == [48] * 6
     assert keys() == first
     check = [*TOOLWEIR, "policy", "check", "--strict", compose / "policy/policy.yaml"]
     variables = os.environ | {"MODEL_URL": "http://host.docker.internal:8080/v1"}
     subprocess.run(
         ["sh", compose / "scripts/with-keys.sh", tmp_path, *check], env=variables, cwd=ROOT, check=True
+    )
+
+
+def test_the_kubernetes_policy_is_valid(tmp_path):
+    config, *_ = yaml.safe_load_all((ROOT / "deploy/kubernetes/toolweir.yaml").read_text())
+    (policy := tmp_path / "policy.yaml").write_text(config["data"]["policy.yaml"])
+    secret = {
+        "MODEL_URL": "https://model/v1",
+        "LEDGER_URL": "postgresql://db/weir",
+        "ARTIFACTS_URL": "s3://weir",
+    }
+    secret |= {"AGENT_KEY": "a" * 48, "OPERATOR_KEY": "b" * 48}
+    subprocess.run(
+        [*TOOLWEIR, "policy", "check", "--strict", policy], env=os.environ | secret, cwd=ROOT, check=True
     )
 
 

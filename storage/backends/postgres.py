@@ -60,6 +60,8 @@ class PostgresLedger(Ledger):
         self._idle: deque[_Session] = deque()
         """No more than there are threads."""
         self._outage: str | None = None
+        self._has_worked = False
+        """Until then a failure stops the start, which reports it."""
 
     def query_each(self, sql: str, keys: Sequence[Any], *leading: Any) -> list[Row]:
         return self.query(sql.replace("IN ({keys})", "= ANY(?)"), [*leading, list(keys)]) if keys else []
@@ -122,13 +124,14 @@ class PostgresLedger(Ledger):
                 raise
             if isinstance(error, _FAULTS_OF_A_STATEMENT):  # the server's words may quote a value
                 raise RejectedStatementError(f"PostgreSQL refused it ({type(error).__name__})") from None
-            problem = self._fail(self._cause(error))
+            problem = self._fail(_cause(error), quietly=not self._has_worked)
             # A slow report, or a server that only refuses writes, is no reason to stop reading pins.
             if seconds == _CALL_SECONDS and isinstance(error, psycopg.OperationalError):
                 self._outage = problem
                 self._close_connections()
             raise LedgerError(problem) from None
         self._idle.append(session)
+        self._has_worked = True
 
     def _idle_session(self) -> "_Session | None":
         with contextlib.suppress(IndexError):
@@ -151,13 +154,11 @@ class PostgresLedger(Ledger):
             raise
         return session
 
-    def _cause(self, error: psycopg.Error) -> str:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0]
-        cause = " ".join(cause.rpartition(" failed: ")[2].removeprefix("FATAL:").split())
-        # A user is often named as its password is, and then masking the name would give that away.
-        password = self._settings.get("password")
-        is_secret = password and password not in (self._settings.get("user"), self._settings.get("dbname"))
-        return cause.replace(str(password), "***") if is_secret else cause
+
+def _cause(error: psycopg.Error) -> str:
+    """Neither libpq nor the server ever quotes a password."""
+    first_line = (str(error).strip().splitlines() or [type(error).__name__])[0]
+    return " ".join(first_line.rpartition(" failed: ")[2].removeprefix("FATAL:").split())
 
 
 class _Connection(psycopg.Connection[Row]):

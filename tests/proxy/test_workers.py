@@ -1,4 +1,4 @@
-"""`serve --workers`. A stopped worker takes no connection, which is how a test chooses the one that answers."""
+"""`serve --workers`. A stopped worker takes no connection, so a test can choose the one that answers."""
 
 import asyncio
 import contextlib

@@ -36,7 +36,14 @@ def test_the_dashboards_pass_grafanas_schema():
 
 
 def test_the_compose_file_is_valid_and_publishes_on_loopback_alone():
-    command = ["docker-compose", "-f", ROOT / "deploy/compose.yaml", "config", "--format", "json"]
+    command = [
+        "docker-compose",
+        "-f",
+        ROOT / "deploy/compose.yaml",
+        "--profile=replicas",
+        "config",
+        "--format=json",
+    ]
     services = json.loads(subprocess.check_output(command))["services"].values()
     mounts = [
         each["source"]
@@ -47,6 +54,18 @@ def test_the_compose_file_is_valid_and_publishes_on_loopback_alone():
     assert mounts
     assert all(Path(source).exists() for source in mounts)
     assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+
+
+def test_the_kubernetes_manifests_pass_the_apis_schema(tmp_path):
+    manifests = ROOT / "deploy/kubernetes/toolweir.yaml"
+    (misspelt := tmp_path / "misspelt.yaml").write_text(
+        manifests.read_text().replace("periodSeconds", "period")
+    )
+    right, wrong = (
+        subprocess.run(["kubernetes-validate", "--strict", file], capture_output=True, text=True)
+        for file in (manifests, misspelt)
+    )
+    assert (right.returncode, right.stdout.count("Validated"), wrong.returncode) == (0, 4, 1), right
 
 
 def test_the_systemd_units_are_valid(tmp_path):

@@ -76,7 +76,7 @@ async def test_grants_runs_and_tiers_hold_on_the_other_replica(network, pair):
     network.proxy, other = await pair()
     await network.call("emily", CHAT, chat(*tool_turn(BIG)))
     run = (await network.call("emily", "/to/tutor/v1/runs", {"input": "Go."})).value["run_id"]
-    opening = [user("Hello."), assistant("Hello."), user(";;promote")]
+    opening = [user("Hello."), assistant("Hello."), user(";;long")]
     promoted = await network.call("emily", CHAT, chat(*opening, model="small"))
 
     network.proxy = other

@@ -60,8 +60,9 @@ def test_only_the_rows_of_a_damaged_page_are_lost_and_the_file_is_kept(reopen, l
 
 def test_a_file_that_was_cut_short_gives_up_its_first_rows(reopen, ledger):
     content = ledger.read_bytes()
-    ledger.write_bytes(content[: content.index(PINS[b"key 1500"]) // PAGE * PAGE])
-    assert recovered(reopen()).pins.get(list(PINS)).items() >= set(list(PINS.items())[:1400])
+    in_order = sorted(PINS.items())  # as they were written
+    ledger.write_bytes(content[: content.index(in_order[1500][1]) // PAGE * PAGE])
+    assert recovered(reopen()).pins.get(list(PINS)).items() >= set(in_order[:1400])
 
 
 @pytest.mark.parametrize("seed", range(8))

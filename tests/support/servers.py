@@ -121,7 +121,7 @@ class Minio(Server):
 
     @property
     def variables(self):
-        """All that the client reads, so that it looks nowhere else: not for a profile, nor at a cloud's metadata."""
+        """All that the client reads, so that it looks for no profile and asks no metadata service."""
         return {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
             "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{self.port}",
