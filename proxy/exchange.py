@@ -30,7 +30,7 @@ class Exchange:
         limits: Limits,
         delivering: Callable[[Reply], Awaitable[None]],
     ) -> None:
-        """`delivering` is told of the last reply before the client has its end, and so can call again."""
+        """`delivering` is told of the last reply before the client's next call can be read."""
         assert call.turn is not None
         assert call.dialect is not None
         self._call = call
@@ -43,9 +43,12 @@ class Exchange:
         self._reader: ReplyReader | None = None
         self._keepalive: asyncio.Task[None] | None = None
         self._last_write = 0.0
+        self._has_ended = False
         self._opening_unbound = self._turn.must_bind
 
-    async def run(self) -> None:
+    async def run(self, *, may_end_early: bool) -> None:
+        """Without `may_end_early`, the client gets no end before `delivering` has returned."""
+        self._may_end_early = may_end_early
         try:
             another_round = True
             while another_round:
@@ -54,6 +57,7 @@ class Exchange:
         finally:
             if self._keepalive:
                 self._keepalive.cancel()
+            self._keepalive = None  # its traceback leads back here, and the cycle would hold the request
 
     async def _round(self, upstream: UpstreamResponse) -> bool:
         reader = await self._reader_for(upstream)
@@ -62,6 +66,8 @@ class Exchange:
             return False
         this, unsent = self._call.rounds[-1], b""
         async for chunk in upstream.chunks:
+            if self._may_end_early and upstream.is_read() and reader.ends_plainly(chunk):
+                await self._write(chunk, last=True)
             relayed = reader.feed(chunk)
             if this.first_output is None and reader.round_has_output:
                 this.first_output = self._call.elapsed
@@ -140,8 +146,10 @@ class Exchange:
             self._last_write = call.elapsed
             if call.framed and call.first_chunk_seconds is None and self._reader and self._reader.has_output:
                 call.first_chunk_seconds = self._last_write
-        await (call.response.write_eof(data) if last else call.response.write(data))
-        if last:
+        if not self._has_ended:
+            self._has_ended = last
+            await (call.response.write_eof(data) if last else call.response.write(data))
+        if self._has_ended:
             return
         if self._opening_unbound:
             self._opening_unbound = False

@@ -181,7 +181,8 @@ class Pipeline:
         elif call.ask and call.ask.endpoint.operation is Operation.TUNNEL:
             await tunnel.run(call, services.client, services.limits.max_body)
         elif call.turn is not None:
-            await Exchange(call, send, services.pools, services.limits, delivering).run()
+            exchange = Exchange(call, send, services.pools, services.limits, delivering)
+            await exchange.run(may_end_early=not place.is_in_the_ledger)
         else:
             async with send(call) as upstream:
                 await downstream.relay_untouched(call, upstream)

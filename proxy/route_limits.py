@@ -90,6 +90,10 @@ class Place:
         self._own = contextlib.ExitStack()
         self._held: tuple[str, Edge, RouteLimits] | None = None
 
+    @property
+    def is_in_the_ledger(self) -> bool:
+        return self._held is not None
+
     async def __aenter__(self) -> Self:
         return self
 

@@ -1,6 +1,7 @@
 """Warnings: settings that are valid, but unsafe or of no use."""
 
 import ipaddress
+import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
@@ -40,6 +41,8 @@ def _keys(document: Document, entries: PolicyFile) -> Advice:
             yield key, "this is also an upstream's key, with which the caller can go around Toolweir"
         elif len(caller.key) < _SHORTEST_KEY:
             yield key, "it is short enough to guess; make one with `openssl rand -hex 24`"
+    if re.search(r"//[^@/]*:[^@/]+@|[?&]password=", entries.storage.ledger or ""):
+        held["storage", "ledger"] = entries.storage.ledger
     for place in (place for place, secret in held.items() if secret):
         written = document.value
         for part in place:

@@ -100,7 +100,7 @@ def test_a_wrong_setting_fails_at_start_with_its_cause_and_no_secret(
     policy = tmp_path / "policy.yaml"
     policy.write_text(
         "version: 1\nupstreams: {local: {kind: model, url: 'http://127.0.0.1:1'}}\n"
-        f"storage: {{ledger: '{given.pop('ledger')}', artifacts: '{given.pop('artifacts')}'}}"
+        "storage: {ledger: '${ledger}', artifacts: '${artifacts}'}"
     )
     done = toolweir(
         "serve", "--policy", policy, "--data", tmp_path, "--port", 0, "--workers", workers, env=given

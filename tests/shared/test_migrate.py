@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import json
+import subprocess
 
 import pytest
 
@@ -151,3 +152,16 @@ async def test_one_part_can_move_alone(used, start, servers, tmp_path, part):
         path.unlink()
     proxy = await start(servers=Servers(**{part: url}))
     assert (await proxy.fetch(f"/artifacts/{id_of(envelope(BIG))}")).data == BIG.encode()
+
+
+async def test_the_documented_backup_restores_a_conversation(start, model, servers, postgres, tmp_path):
+    history, dump, restored = [], tmp_path / "ledger.dump", postgres.new_database()
+    await converse(await start(servers=servers), model, history, BIG)
+    subprocess.run(
+        [postgres.programs / "pg_dump", "--format=custom", f"--file={dump}", servers.ledger], check=True
+    )
+    subprocess.run([postgres.programs / "pg_restore", "--no-owner", f"--dbname={restored}", dump], check=True)
+    proxy = await start(servers=Servers(restored, servers.artifacts), budget=2000)
+    await converse(proxy, model, history, big_log(1))
+    assert_each_extends_the_last(model.chats)
+    assert (await proxy.fetch("/admin/calls")).status == (await proxy.fetch("/readyz")).status == 200
