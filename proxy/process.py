@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_TRIM_SECONDS = 8
+
 
 def serve(settings: Settings) -> None:
     """Raises StartError."""
@@ -81,7 +83,9 @@ async def _serve(settings: Settings, membership: Membership | None) -> None:
             while membership and signals.empty() and not all(seat.status.posted for seat in membership.seats):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             _announce(settings, server, capture)
+        trimming = asyncio.create_task(_give_memory_back())
         await signals.get()
+        trimming.cancel()
         if capture:
             capture.stop_accepting()
         if open_calls := server.admission.in_flight:
@@ -102,6 +106,12 @@ def _announce(settings: Settings, server: Server, capture: "Capture | None") -> 
     if capture:
         log.info("capturing at http://%s", capture.place)
         print(capture.exports(), flush=True)
+
+
+async def _give_memory_back() -> None:
+    while True:
+        await asyncio.sleep(_TRIM_SECONDS)
+        await asyncio.to_thread(memory.give_back)
 
 
 def _capturing(

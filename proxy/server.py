@@ -160,15 +160,12 @@ class Server:
             if not (self._membership and self._membership.restarts):  # a successor serves through an outage
                 store.check_servers()
             store.start()
+            with contextlib.suppress(LedgerError):
+                store.check_where_files_are()
         except (LedgerError, StoreError) as error:
             raise StartError(str(error)) from error
         with contextlib.suppress(LedgerError):
-            if before := store.note_where_files_are():
-                log.warning(
-                    "the ledger's artifacts were in %s, and are now looked for in %s",
-                    before,
-                    store.files.label,
-                )
+            store.note_where_files_are()
             today = store.history.traffic(time.time())
             self._route_counts.brakes.resume(
                 {(e["caller"], e["upstream"]): e["charged_tokens"] for e in today}

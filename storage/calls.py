@@ -5,7 +5,8 @@ from dataclasses import fields
 from functools import cache
 from operator import attrgetter
 
-from storage.ledger import TOTALS_LOCK, Ledger, Statement
+from storage.backlog import Statement
+from storage.ledger import TOTALS_LOCK, Ledger
 from storage.records import CallRecord, Entry, ResultRecord, Thread, day_of
 from storage.text import to_column
 
@@ -37,9 +38,7 @@ class Calls:
         self._ledger = ledger
 
     def add(self, entries: Sequence[Entry]) -> None:
-        self._ledger.write(
-            [statement for entry in entries for statement in _statements(entry)], lock=TOTALS_LOCK
-        )
+        self._ledger.record([statement for entry in entries for statement in _statements(entry)])
 
     def thread_after(self, reply: bytes) -> Thread | None:
         """Only a conversation's latest reply is kept."""

@@ -4,8 +4,9 @@ import enum
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 
+from storage.backlog import Statement
 from storage.errors import LedgerError
-from storage.ledger import Ledger, Row, Statement
+from storage.ledger import Ledger, Row
 from storage.recent import Recent
 
 _REMEMBERED_GRANTS = 4096

@@ -1,6 +1,7 @@
 """What a ledger knows about itself."""
 
-from storage.ledger import Ledger, Statement
+from storage.backlog import Statement
+from storage.ledger import Ledger
 
 FILES = "files"
 """The URL of the bucket that holds its artifacts. None stands for a folder."""

@@ -6,28 +6,24 @@ Statements are in the SQL that SQLite and PostgreSQL share, with `?` for a param
 import abc
 import contextlib
 import logging
-import threading
-import time
-from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from storage.errors import LedgerError, NewerLedgerError, RejectedStatementError
+from storage.backlog import Backlog, Statement
+from storage.errors import LedgerError, NewerLedgerError
 from storage.migrations import MIGRATIONS
 
 log = logging.getLogger(__name__)
 
-Statement = tuple[str, Sequence[Any]]
 Row = tuple[Any, ...]
 
 TOTALS_LOCK = "totals"
 """For writes to running totals. Two that met the same rows in different orders would deadlock."""
 
-# After a failed write, calls don't each wait for the lock again; `catch_up` keeps trying.
-_REST_SECONDS = 5.0
-# Memory for writes that wait for the ledger to come back: thousands of digests.
-_BACKLOG_BYTES = 32 * 2**20
+# Memory for writes that wait for the ledger to come back: thousands of digests, and thousands of calls.
+_BACKLOG_BYTES, _RECORDS_BYTES = 32 * 2**20, 32 * 2**20
 
 
 class Cursor(Protocol):
@@ -51,21 +47,29 @@ class Ledger(abc.ABC):
         self.label = label
         """Where it is, with no secret."""
         self.problem: str | None = None
-        self.failures = 0
         self.set_aside: list[Path] = []
         """Damaged forerunners. While there is one, a row that is missing may have been lost with it."""
         self.on_replaced: list[Callable[[], None]] = []
         """Called when a new ledger has taken this one's place, to write what memory still holds."""
-        self._backlog: deque[Sequence[Statement]] = deque()
-        self._backlog_bytes = 0
-        self._backlog_lock = threading.Lock()
-        self._rest_until = 0.0
+        self._failures = 0
         self._needs_repair = False
+        # Apart, so that a flood of call records neither delays a pin nor pushes one out.
+        self._decisions = Backlog("pins and grants", _BACKLOG_BYTES, partial(self._try_commit, ""))
+        self._records = Backlog("call records", _RECORDS_BYTES, partial(self._try_commit, TOTALS_LOCK))
+
+    @property
+    def failures(self) -> int:
+        return self._failures + self._decisions.lost + self._records.lost
 
     @property
     def behind(self) -> bool:
-        """Whether some writes exist only in memory."""
-        return self._needs_repair or (bool(self._backlog) and self.problem is not None)
+        """Whether some pins or grants exist only in memory."""
+        return self._needs_repair or self._decisions.is_stuck
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some pins or grants may have been lost."""
+        return bool(self.set_aside or self._decisions.lost)
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         with self._reading(slow=False) as connection:
@@ -91,24 +95,32 @@ class Ledger(abc.ABC):
         Transactions that name the same `lock` run one after another, in all processes.
         """
 
-    def write(self, statements: Sequence[Statement], *, durable: bool = False, lock: str = "") -> None:
+    def write(self, statements: Sequence[Statement], *, durable: bool = False) -> None:
         """Commit `statements` together, or keep them, in order, until the ledger works again."""
-        with self._backlog_lock:
-            self._backlog.append(statements)
-            self._backlog_bytes += _size(statements)
-            if time.monotonic() >= self._rest_until:
-                self._commit_backlog(durable, lock if len(self._backlog) == 1 else TOTALS_LOCK)
-            while self._backlog_bytes > _BACKLOG_BYTES:
-                self._backlog_bytes -= _size(self._backlog.popleft())
+        self._decisions.add(statements, durable)
+
+    def record(self, statements: Sequence[Statement]) -> None:
+        """The same, for call records and their totals."""
+        self._records.add(statements, False)
 
     def catch_up(self) -> None:
         """After a failure, find out whether the ledger works again, and write what has waited."""
-        if self.problem or self._backlog:
-            with self._backlog_lock:
-                self._commit_backlog(True, TOTALS_LOCK)
+        backlogs, failures = (self._decisions, self._records), self._failures
+        if self.problem and not any(backlog.is_stuck for backlog in backlogs):
+            with contextlib.suppress(LedgerError):
+                self._try_commit("", [], False)
+        for backlog in backlogs:
+            if self._failures == failures:  # each try may wait for a lock
+                backlog.catch_up()
+        is_clear = not (self._needs_repair or any(backlog.is_stuck for backlog in backlogs))
+        if self.problem and is_clear and self._failures == failures:
+            log.info("the ledger works again")
+            self.problem = None
 
     def close(self) -> None:
         self.catch_up()
+        for backlog in (self._decisions, self._records):
+            backlog.abandon()
         self._close_connections()
 
     @abc.abstractmethod
@@ -134,39 +146,17 @@ class Ledger(abc.ABC):
             for sql, parameters in statements:
                 connection.execute(sql, parameters)
 
-    def _commit_backlog(self, durable: bool, lock: str) -> None:
+    def _try_commit(self, lock: str, statements: list[Statement], durable: bool) -> None:
         if self._needs_repair:  # what went into a damaged file might not come out again
-            return
-        try:
-            try:
-                self._commit((statement for write in self._backlog for statement in write), durable, lock)
-            except RejectedStatementError:
-                self._commit_one_by_one(durable, lock)
-        except LedgerError:
-            self._rest_until = time.monotonic() + _REST_SECONDS
-            return
-        self._backlog.clear()
-        self._backlog_bytes, self._rest_until = 0, 0.0
-        if self.problem and not self._needs_repair:
-            log.info("the ledger works again")
-            self.problem = None
-
-    def _commit_one_by_one(self, durable: bool, lock: str) -> None:
-        """A write that can never succeed must not hold up all that follow it."""
-        while self._backlog:
-            try:
-                self._commit(self._backlog[0], durable, lock)
-            except RejectedStatementError as error:
-                self.failures += 1
-                log.error("a write was dropped: %s", error)
-            self._backlog_bytes -= _size(self._backlog.popleft())
+            raise LedgerError(self.problem)
+        self._commit(statements, durable, lock)
 
     def _fail(self, cause: str, *, quietly: bool = False) -> str:
         problem = f"the ledger {self.label} can't be used: {cause}"
         if not (self.problem or quietly):
             log.warning("%s", problem)
         self.problem = problem
-        self.failures += 1
+        self._failures += 1
         return problem
 
 
@@ -182,9 +172,3 @@ def steps_after(version: int, label: str) -> list[str]:
             f"{len(MIGRATIONS)}: upgrade Toolweir, or choose another --data folder or ledger"
         )
     return [sql for step in MIGRATIONS[version:] for sql in step]
-
-
-def _size(statements: Sequence[Statement]) -> int:
-    """Roughly what `statements` occupy in memory."""
-    values = (value for _, parameters in statements for value in parameters)
-    return sum(64 + (len(value) if isinstance(value, str | bytes) else 0) for value in values)

@@ -10,8 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from storage.artifacts import ID_PATTERN
+from storage.backlog import Statement
 from storage.errors import LedgerError
-from storage.ledger import Ledger, Statement
+from storage.ledger import Ledger
 from storage.recent import Recent
 
 _MEMORY_BYTES = 16 * 2**20
@@ -39,8 +40,8 @@ class Pins:
 
     @property
     def complete(self) -> bool:
-        """Also false while it may have been lost with a damaged ledger."""
-        return self.reachable and not self._ledger.set_aside
+        """Also false while it may have been lost: with a damaged ledger, or in a long outage."""
+        return self.reachable and not self._ledger.has_gaps
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         use_memory = self._ledger.behind

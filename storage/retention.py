@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -33,6 +34,8 @@ class Pruner:
         self._catalogue = catalogue
         self._files = files
         self._clock = clock
+        self._removing = threading.Lock()
+        """Calls that all make room wait here, and not on each other's rows."""
 
     def due(self, retention: Retention, incoming: int = 0) -> list[Artifact]:
         """What has expired, and what must go to fit `incoming` bytes. Live artifacts never do."""
@@ -83,7 +86,7 @@ class Pruner:
 
     def _remove(self, artifact: Artifact) -> bool:
         # The files go while the artifact's row is locked, and only if nobody has used the artifact meanwhile.
-        with self._ledger.transaction() as ledger:
+        with self._removing, self._ledger.transaction() as ledger:
             unused = ledger.execute(
                 "UPDATE artifacts SET state = 'pruned' WHERE id = ? AND last_used = ? AND state != 'pruned'",
                 (artifact.id, artifact.last_used),

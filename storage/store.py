@@ -10,7 +10,7 @@ from storage.artifacts import Artifacts
 from storage.backends.folder import Folder
 from storage.backends.sqlite import SqliteLedger
 from storage.calls import Calls
-from storage.catalogue import Catalogue
+from storage.catalogue import Catalogue, State
 from storage.errors import LedgerError, NewerLedgerError, StoreError
 from storage.evals import Evals
 from storage.files import Files
@@ -22,6 +22,7 @@ from storage.pins import Pins
 from storage.retention import Pruner, Retention
 
 LEDGER_FILE = "ledger.sqlite"
+_SAMPLED_ARTIFACTS = 5
 
 
 class Store:
@@ -87,12 +88,22 @@ class Store:
             pass
         self.artifacts.probe()
 
-    def note_where_files_are(self) -> str | None:
-        """Returns the bucket that the ledger had them in, if that was another place. Raises LedgerError."""
-        if (before := facts.read(self.ledger, facts.FILES)) == self.servers.artifacts:
-            return None
-        self.ledger.write([facts.setting(facts.FILES, self.servers.artifacts)])
-        return before
+    def check_where_files_are(self) -> None:
+        """Raises StoreError if the ledger has them in another bucket, and they were not copied here."""
+        bucket = facts.read(self.ledger, facts.FILES)
+        if bucket and bucket != self.servers.artifacts:
+            newest = [
+                each for each in self.catalogue.newest(None, _SAMPLED_ARTIFACTS) if each.state is State.LIVE
+            ]
+            if newest and not any(self.files.size(each.raw_file) for each in newest):
+                raise StoreError(
+                    f"this ledger's artifacts are in {bucket}, and not in {self.files.label}; "
+                    f"give --artifacts {bucket}, or copy them"
+                )
+
+    def note_where_files_are(self) -> None:
+        if facts.read(self.ledger, facts.FILES) != self.servers.artifacts:
+            self.ledger.write([facts.setting(facts.FILES, self.servers.artifacts)])
 
     def recover(self) -> None:
         self.count_damage()

@@ -51,10 +51,13 @@ class Outcome:
 class Transfer:
     """Methods raise LedgerError, StoreError or OSError."""
 
-    def __init__(self, source: Store, target: Store) -> None:
+    def __init__(self, source: Store, target: Store, moved: Store | None = None) -> None:
+        """`moved` is the source over a bucket, where it has the files that its folder lacks."""
+        self._moved = moved or source
         self.outcome = Outcome()
         self._source = source
         self._target = target
+        self._has_served = True
         self._moves_rows = bool(target.servers.ledger)
         self._artifacts = source.catalogue.least_used(2**62) if target.servers.artifacts else []
         self.total_bytes = sum(artifact.stored_size for artifact in self._artifacts)
@@ -80,8 +83,14 @@ class Transfer:
         if (identity := facts.read(self._source.ledger, "identity")) is None:
             with self._source.ledger.transaction(durable=True) as ledger:
                 ledger.execute(*facts.setting("identity", identity := secrets.token_hex(8)))
+        # A pin can be replaced on either side. The source's is the later one only if it has served since.
+        mark = f"copied from {identity} pins"
+        last_call = str(self._source.ledger.query("SELECT max(started) FROM calls")[0][0])
+        self._has_served = facts.read(self._target.ledger, mark) != last_call
         for table, key in _KEYED.items():
             self._copy_missing(table, key, advance)
+        with self._target.ledger.transaction() as ledger:
+            ledger.execute(*facts.setting(mark, last_call))
         for table, columns in _APPENDED.items():
             self._copy_later(table, columns, f"copied from {identity} {table}", advance)
         for table, key in _SUMMED.items():
@@ -89,7 +98,8 @@ class Transfer:
 
     def _copy(self, artifact: Artifact) -> bool | None:
         """Whether anything was uploaded. None for a damaged artifact."""
-        source, target = self._source, self._target
+        source = self._source if self._source.files.size(artifact.raw_file) else self._moved
+        target = self._target
         known = target.catalogue.under_any_grant(artifact.id) if self._moves_rows else None
         if known and known.sha256 != artifact.sha256:
             raise StoreError(f"the target has other content under the id {artifact.id}")
@@ -134,8 +144,22 @@ class Transfer:
                 there = {row[:width]: row for row in self._target.ledger.query(sql, keys)}
                 _require(len(there) == len(rows), table)
             if table == "pins":
-                self.outcome.pins_that_differ += sum(there[row[:1]][1] != row[1] for row in rows)
+                for row in rows:
+                    self._settle_pin(row, there[row[:1]])
             advance(len(rows))
+
+    def _settle_pin(self, own: Row, theirs: Row) -> None:
+        """Equal times of creation show that the target's began as a copy of the source's."""
+        key, value, created = own
+        if value == theirs[1]:
+            return
+        if created == theirs[2] and self._has_served:
+            with self._target.ledger.transaction() as ledger:
+                sql = "UPDATE pins SET value = ? WHERE key = ? RETURNING value"
+                _require(ledger.execute(sql, (value, key)).fetchall() == [(value,)], "pins")
+            self.outcome.rows_copied += 1
+        else:
+            self.outcome.pins_that_differ += 1
 
     def _copy_later(self, table: str, columns: Sequence[str], mark: str, advance: Advance) -> None:
         """These rows have no key, so the target keeps how far it has got, in the same transaction."""

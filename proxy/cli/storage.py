@@ -24,6 +24,7 @@ def migrate(location: Location) -> None:
     All that is copied is read back and compared. The data folder keeps its contents, and a second run copies
     only what is missing. It exits with 1 if an artifact is damaged.
     """
+    from storage import facts
     from storage.store import Store
     from storage.transfer import Transfer
 
@@ -31,13 +32,19 @@ def migrate(location: Location) -> None:
         raise click.UsageError(
             "say where to, with --ledger and --artifacts, or with a --policy whose storage names them"
         )
-    with (
-        opened_store(Location(location.data, Servers())) as source,
-        contextlib.closing(Store(location.data, servers=location.servers)) as target,
-        terminal.progress_bars() as bars,
-    ):
+    with contextlib.ExitStack() as stack:
+        source = stack.enter_context(opened_store(Location(location.data, Servers())))
+        earlier = Servers(
+            artifacts=facts.read(source.ledger, facts.FILES)
+        )  # the artifacts may have moved before
+        target, moved = (
+            stack.enter_context(contextlib.closing(Store(location.data, servers=servers)))
+            for servers in (location.servers.over(earlier), earlier)
+        )
         target.check_servers()
-        transfer = Transfer(source, target)
+        if location.servers.ledger:
+            target.check_where_files_are()
+        transfer, bars = Transfer(source, target, moved), stack.enter_context(terminal.progress_bars())
         files, rows = (
             bars.add_task(title, total=total, visible=total > 0)
             for title, total in (

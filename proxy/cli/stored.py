@@ -49,7 +49,6 @@ def _servers_in(policy: Path | None) -> Servers:
 @contextlib.contextmanager
 def opened_store(location: Location, *, with_files: bool = False) -> Iterator["Store"]:
     """`with_files` checks that they are where the ledger has them, or they would all seem to be missing."""
-    from storage import facts
     from storage.store import LEDGER_FILE, Store
 
     data, servers = location.data, location.servers
@@ -58,17 +57,11 @@ def opened_store(location: Location, *, with_files: bool = False) -> Iterator["S
             f"there is no store in {data}; give the --data or the --policy that `toolweir serve` uses"
         )
     logging.getLogger("storage").setLevel(logging.ERROR)  # it would log the fault that we report
-    with storage_errors(), contextlib.closing(Store(data, servers=servers)) as store:
-        bucket = facts.read(store.ledger, facts.FILES) if with_files else None
-        if bucket and not servers.artifacts:
-            raise click.ClickException(f"this ledger's artifacts are in {bucket}; add --artifacts {bucket}")
-        yield store
-
-
-@contextlib.contextmanager
-def storage_errors() -> Iterator[None]:
     try:
-        yield
+        with contextlib.closing(Store(data, servers=servers)) as store:
+            if with_files:
+                store.check_where_files_are()
+            yield store
     except BrokenPipeError:
         raise
     except (ArtifactError, LedgerError, StoreError, OSError) as error:

@@ -17,8 +17,9 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import NumericBinaryLoader
 
 from storage import ledger
-from storage.errors import LedgerError, RejectedStatementError
-from storage.ledger import Ledger, Row, Statement
+from storage.backlog import Statement
+from storage.errors import LedgerError, NewerLedgerError, RejectedStatementError
+from storage.ledger import Ledger, Row
 from storage.text import to_column
 
 # A call waits this long at most, and once. After that, calls work from memory until the server is back.
@@ -40,6 +41,7 @@ _TYPES = {
     "CREATE TABLE results (": "CREATE TABLE results (rowid BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY,",
 }
 _TYPE = re.compile("|".join(map(re.escape, _TYPES)))
+_LOST_CONNECTION, _LOCKED = ("08", "57"), "55P03"  # classes of SQLSTATE, and one code
 _FAULTS_OF_A_STATEMENT = (psycopg.DataError, psycopg.IntegrityError, errors.ProgramLimitExceeded)
 
 logging.getLogger("psycopg").setLevel(logging.ERROR)  # it warns of the failures that we report
@@ -50,7 +52,7 @@ class PostgresLedger(Ledger):
         """Raises LedgerError."""
         try:
             self._settings = conninfo_to_dict(url)
-        except psycopg.Error:  # its message quotes the URL
+        except (psycopg.Error, ValueError):  # its message quotes the URL
             raise LedgerError(
                 "the ledger's URL has an unknown parameter or a bad % escape; "
                 "write it as postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
@@ -87,12 +89,12 @@ class PostgresLedger(Ledger):
         """That is up to the server's vacuum, and to how long its log and its backups are kept."""
 
     def close(self) -> None:
-        if self.behind:
+        if self.behind or self._records.is_stuck:
             self.repair()
         super().close()
 
     def _reading(self, *, slow: bool) -> contextlib.AbstractContextManager["_Session"]:
-        return self._session(_REPORT_SECONDS if slow else _CALL_SECONDS)
+        return self._session(_REPORT_SECONDS if slow else _CALL_SECONDS, reading=True)
 
     def _commit(self, statements: Iterable[Statement], durable: bool, lock: str) -> None:
         with self._session(_CALL_SECONDS) as session, session.connection.pipeline() as pipeline:
@@ -109,7 +111,9 @@ class PostgresLedger(Ledger):
                 self._idle.pop().connection.close()
 
     @contextlib.contextmanager
-    def _session(self, seconds: float, *, probing: bool = False) -> Iterator["_Session"]:
+    def _session(
+        self, seconds: float, *, reading: bool = False, probing: bool = False
+    ) -> Iterator["_Session"]:
         if self._outage and not probing:
             raise LedgerError(self._outage)
         session = None
@@ -120,13 +124,18 @@ class PostgresLedger(Ledger):
         except BaseException as error:
             if session:
                 session.connection.close()  # which rolls back, without another wait
+            if isinstance(error, NewerLedgerError):
+                self._outage = self._fail("a later release has migrated it", quietly=not self._has_worked)
             if not isinstance(error, psycopg.Error):
                 raise
             if isinstance(error, _FAULTS_OF_A_STATEMENT):  # the server's words may quote a value
                 raise RejectedStatementError(f"PostgreSQL refused it ({type(error).__name__})") from None
             problem = self._fail(_cause(error), quietly=not self._has_worked)
-            # A slow report, or a server that only refuses writes, is no reason to stop reading pins.
-            if seconds == _CALL_SECONDS and isinstance(error, psycopg.OperationalError):
+            # A slow report, a full disk or a lock that a write waited for is no reason to stop reading pins.
+            is_away = (error.sqlstate or "08")[:2] in _LOST_CONNECTION or (
+                reading and error.sqlstate == _LOCKED
+            )
+            if is_away and seconds == _CALL_SECONDS:
                 self._outage = problem
                 self._close_connections()
             raise LedgerError(problem) from None

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from storage.ledger import TOTALS_LOCK
 from storage.location import Servers
 from storage.pins import Pin
 from storage.records import CallRecord, Entry
@@ -69,7 +70,6 @@ def test_a_restart_of_postgres_between_two_calls_fails_neither(servers, postgres
         assert store.ledger.query("SELECT value FROM pins") == [(b"value",)]
 
 
-@pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize(
     ("part", "right", "wrong", "cause"),
     [
@@ -77,6 +77,7 @@ def test_a_restart_of_postgres_between_two_calls_fails_neither(servers, postgres
         ("ledger", "/test_", "/other_", "does not exist"),
         ("ledger", "127.0.0.1:", "127.0.0.1:{free}/db?application_name=", "Connection refused"),
         ("ledger", PASSWORD, "wrong-secret%zz", "bad % escape"),
+        ("ledger", PASSWORD, "wrong-secret%ff", "bad % escape"),
         ("ledger", PASSWORD, "wrong@wrong-secret", "%40"),
         ("ledger", "postgresql", "mysql", "expected postgresql://"),
         ("artifacts", "s3://toolweir", "s3://other", "no such bucket"),
@@ -93,7 +94,7 @@ def test_a_restart_of_postgres_between_two_calls_fails_neither(servers, postgres
     ],
 )
 def test_a_wrong_setting_fails_at_start_with_its_cause_and_no_secret(
-    servers, tmp_path, workers, part, right, wrong, cause
+    servers, tmp_path, part, right, wrong, cause
 ):
     given = {"ledger": servers.ledger, "artifacts": servers.artifacts, **os.environ}
     given[part] = given[part].replace(right, wrong.format(free=free_port()))
@@ -102,9 +103,7 @@ def test_a_wrong_setting_fails_at_start_with_its_cause_and_no_secret(
         "version: 1\nupstreams: {local: {kind: model, url: 'http://127.0.0.1:1'}}\n"
         "storage: {ledger: '${ledger}', artifacts: '${artifacts}'}"
     )
-    done = toolweir(
-        "serve", "--policy", policy, "--data", tmp_path, "--port", 0, "--workers", workers, env=given
-    )
+    done = toolweir("serve", "--policy", policy, "--data", tmp_path, "--port", 0, "--workers", 2, env=given)
     assert_one_clear_line(done, cause)
     assert not any(secret in done.err for secret in ("wrong-secret", PASSWORD, SECRET_KEY, ACCESS_KEY))
 
@@ -116,3 +115,28 @@ async def test_no_secret_reaches_the_debug_log_or_an_admin_route(spawn, servers)
     await proxy.kill()
     assert "ledger in postgresql://127.0.0.1" in proxy.log
     assert not any(secret in "".join([proxy.log, *said]) for secret in (PASSWORD, SECRET_KEY, ACCESS_KEY))
+
+
+def test_a_replica_that_froze_with_a_lock_delays_call_records_but_no_pin(servers, tmp_path):
+    frozen, store = (Store(tmp_path, servers=Servers(servers.ledger)) for _ in range(2))
+    with contextlib.closing(frozen), contextlib.closing(store):
+        frozen.pins.replace([Pin(b"theirs", b"1")])
+        with frozen.ledger.transaction(lock=TOTALS_LOCK):
+            store.calls.add([Entry(CallRecord(started=1))])
+            assert "lock timeout" in store.problems["ledger"]
+            store.pins.replace([Pin(b"ours", b"2")])
+            assert store.pins.get([b"theirs"]) | frozen.pins.get([b"ours"]) == {
+                b"theirs": b"1",
+                b"ours": b"2",
+            }
+        store.recover()
+        assert (store.problems, len(frozen.history.calls(9, {}))) == ({}, 1)
+
+
+def test_a_ledger_that_a_later_release_migrates_shows_as_a_problem(servers, postgres, tmp_path):
+    with contextlib.closing(Store(tmp_path, servers=Servers(servers.ledger))) as store:
+        store.ledger.write([("INSERT INTO toolweir_schema VALUES (999)", ())])
+        with postgres.stopped():
+            pass
+        store.recover()
+        assert "a later release" in store.problems["ledger"]

@@ -84,7 +84,10 @@ async def test_a_conversation_goes_on_unchanged_after_the_move(used, start, mode
     assert "3 sound, 0 corrupt" in toolweir("artifacts", "verify", *flags).out
     assert toolweir("report", "--policy", policy).out == toolweir("report", "--data", data).out
     assert "too slow" in toolweir("evals", "list", *flags).out
-    assert_one_clear_line(toolweir("artifacts", "verify", *flags[:2]), f"add --artifacts {servers.artifacts}")
+    for command in (["artifacts", "verify"], ["serve", "--upstream", model.url, "--port", 0]):
+        for wrong in ([], ["--artifacts", f"{servers.artifacts}-typo"]):
+            done = toolweir(*command, "--data", tmp_path / "new", "--ledger", servers.ledger, *wrong)
+            assert_one_clear_line(done, f"give --artifacts {servers.artifacts},")
 
     await converse(await start(data=tmp_path / "new", servers=servers, budget=2000), model, history, BIG)
     assert_each_extends_the_last(model.chats)
@@ -165,3 +168,30 @@ async def test_the_documented_backup_restores_a_conversation(start, model, serve
     await converse(proxy, model, history, big_log(1))
     assert_each_extends_the_last(model.chats)
     assert (await proxy.fetch("/admin/calls")).status == (await proxy.fetch("/readyz")).status == 200
+
+
+async def test_a_pin_that_was_replaced_between_two_runs_is_taken_from_the_side_that_served(
+    start, model, servers, flags, tmp_path
+):
+    history = tool_turn(BIG)
+
+    async def regenerate(line, **place):
+        proxy = await start(**place)
+        model.will(calls(read_call(BIG, line, line)), "The same words.")
+        reply = await proxy.reply(chat(*history))
+        await proxy.stop()
+        return reply
+
+    for line, place in ((1, {}), (2, {}), (3, {"servers": servers})):
+        reply = await regenerate(line, **place)
+        assert toolweir("storage", "migrate", "--data", tmp_path / "data", *flags).returncode == 0
+        await (await start(servers=servers)).send(chat(*history, reply, user("Go on.")))
+        assert_each_extends_the_last(model.chats[-2:])
+
+
+async def test_the_ledger_can_follow_the_artifacts_later(used, start, model, servers, flags, tmp_path):
+    await used()
+    assert toolweir("storage", "migrate", "--data", tmp_path / "data", *flags[2:]).returncode == 0
+    await converse(await start(servers=Servers(artifacts=servers.artifacts)), model, [], big_log(9))
+    assert toolweir("storage", "migrate", "--data", tmp_path / "data", *flags).returncode == 0
+    assert "4 sound, 0 corrupt" in toolweir("artifacts", "verify", *flags).out

@@ -14,6 +14,7 @@ from storage.errors import StoreError
 from storage.migrations import MIGRATIONS
 from storage.pins import Pin
 from storage.recent import Recent
+from storage.records import CallRecord, Entry
 from storage.store import Store
 from tests.support.stored import locked_ledger, noise
 
@@ -110,4 +111,19 @@ def test_a_ledger_with_the_first_schema_opens_whole(reopen, monkeypatch):
         artifact,
         {b"key": b"value"},
     )
-    assert store.note_where_files_are() is None
+    store.check_where_files_are()
+
+
+def test_a_locked_ledgers_flood_of_call_records_pushes_no_pin_out(reopen, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(ledger_module, "_RECORDS_BYTES", 100_000)
+    store = reopen()
+    store.start()
+    with locked_ledger(tmp_path / "data"):
+        store.pins.replace([Pin(b"key", b"value")])
+        for number in range(100):
+            store.calls.add([Entry(CallRecord(started=number))])
+    store.recover()
+    kept = [call["started"] for call in reopen().history.calls(100, {})]
+    assert (kept[0], 5 < len(kept) < 50, store.pins.complete) == (99, True, True)
+    assert reopen().pins.get([b"key"]) == {b"key": b"value"}
+    assert caplog.text.count("call records wait for the ledger") == 1
