@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from aiohttp import hdrs
 
@@ -23,7 +23,12 @@ _ERROR_BODY_BYTES = 16_384
 
 class Exchange:
     def __init__(
-        self, call: Call, send: Send, pools: Pools, limits: Limits, delivering: Callable[[Call, Reply], None]
+        self,
+        call: Call,
+        send: Send,
+        pools: Pools,
+        limits: Limits,
+        delivering: Callable[[Reply], Awaitable[None]],
     ) -> None:
         """`delivering` is told of the last reply before the client's next call can be read."""
         assert call.turn is not None
@@ -41,7 +46,9 @@ class Exchange:
         self._has_ended = False
         self._opening_unbound = self._turn.must_bind
 
-    async def run(self) -> None:
+    async def run(self, *, may_end_early: bool) -> None:
+        """Without `may_end_early`, the client gets no end before `delivering` has returned."""
+        self._may_end_early = may_end_early
         try:
             another_round = True
             while another_round:
@@ -59,7 +66,7 @@ class Exchange:
             return False
         this, unsent = self._call.rounds[-1], b""
         async for chunk in upstream.chunks:
-            if upstream.is_read() and reader.ends_plainly(chunk):
+            if self._may_end_early and upstream.is_read() and reader.ends_plainly(chunk):
                 await self._write(chunk, last=True)
             relayed = reader.feed(chunk)
             if this.first_output is None and reader.round_has_output:
@@ -77,7 +84,7 @@ class Exchange:
             if await threads.run(self._settle, reply):
                 await self._write(reader.next_round())
                 return True
-        self._delivering(self._call, reply)
+        await self._delivering(reply)
         try:
             await self._deliver(unsent + reader.close(), reply, upstream)
         finally:

@@ -1,31 +1,45 @@
-"""One data folder, and the parts of storage that live in it."""
+"""The parts of storage, put together over a data folder or over servers."""
 
 import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
 
+from storage import facts
 from storage.artifacts import Artifacts
+from storage.backends.folder import Folder
+from storage.backends.sqlite import SqliteLedger
 from storage.calls import Calls
-from storage.catalogue import Catalogue
-from storage.errors import LedgerError, NewerLedgerError
+from storage.catalogue import Catalogue, State
+from storage.errors import LedgerError, NewerLedgerError, StoreError
 from storage.evals import Evals
 from storage.files import Files
 from storage.history import History
+from storage.holds import Holds
 from storage.ledger import Ledger
+from storage.location import Servers
 from storage.pins import Pins
 from storage.retention import Pruner, Retention
 
+LEDGER_FILE = "ledger.sqlite"
+_SAMPLED_ARTIFACTS = 5
+
 
 class Store:
-    """Nothing touches the disk until it is used."""
+    """Nothing touches the disk or the network until it is used."""
 
     def __init__(
-        self, folder: Path, retention: Retention | None = None, clock: Callable[[], float] = time.time
+        self,
+        folder: Path,
+        retention: Retention | None = None,
+        clock: Callable[[], float] = time.time,
+        servers: Servers = Servers(),  # noqa: B008 (it is frozen)
     ) -> None:
-        files = Files(folder / "artifacts")
+        """Raises LedgerError or StoreError for a server that can't even be tried."""
+        self.servers = servers
+        self.files = files = _bucket(servers.artifacts) if servers.artifacts else Folder(folder / "artifacts")
         self._clock = clock
-        self.ledger = Ledger(folder / "ledger.sqlite")
+        self.ledger = _postgres(servers.ledger) if servers.ledger else SqliteLedger(folder / LEDGER_FILE)
         self.catalogue = Catalogue(self.ledger)
         self.pruner = Pruner(self.ledger, self.catalogue, files, clock)
         self.artifacts = Artifacts(files, self.catalogue, self.pruner, retention or Retention(), clock)
@@ -33,6 +47,7 @@ class Store:
         self.calls = Calls(self.ledger)
         self.evals = Evals(self.ledger)
         self.history = History(self.ledger)
+        self.holds = Holds(self.ledger, clock)
         self.damaged_artifacts = 0
         self.ledger.on_replaced += [lambda: self.catalogue.write_back(files.size), self.pins.write_back]
 
@@ -53,15 +68,42 @@ class Store:
             found["damaged_ledger"] = f"the ledger was rebuilt, and the damaged one is kept in {aside[-1]}"
         return found
 
+    def check_servers(self) -> None:
+        """Raises LedgerError or StoreError. At the start, that most likely means a wrong setting."""
+        if self.servers.ledger:
+            self.catalogue.count_corrupt()
+        if self.servers.artifacts:
+            try:
+                self.files.probe()
+            except OSError as error:
+                raise StoreError(f"the store {self.files.label} can't be used: {error.strerror}") from error
+
     def start(self) -> None:
         """Migrate, and look for faults. Only a ledger from a later release stops us."""
         try:
-            self.catalogue.totals()
+            self.catalogue.count_corrupt()
         except NewerLedgerError:
             raise
         except LedgerError:
             pass
         self.artifacts.probe()
+
+    def check_where_files_are(self) -> None:
+        """Raises StoreError if the ledger has them in another bucket, and they were not copied here."""
+        bucket = facts.read(self.ledger, facts.FILES)
+        if bucket and bucket != self.servers.artifacts:
+            newest = [
+                each for each in self.catalogue.newest(None, _SAMPLED_ARTIFACTS) if each.state is State.LIVE
+            ]
+            if newest and not any(self.files.size(each.raw_file) for each in newest):
+                raise StoreError(
+                    f"this ledger's artifacts are in {bucket}, and not in {self.files.label}; "
+                    f"give --artifacts {bucket}, or copy them"
+                )
+
+    def note_where_files_are(self) -> None:
+        if facts.read(self.ledger, facts.FILES) != self.servers.artifacts:
+            self.ledger.write([facts.setting(facts.FILES, self.servers.artifacts)])
 
     def recover(self) -> None:
         self.count_damage()
@@ -82,7 +124,30 @@ class Store:
         with contextlib.suppress(LedgerError, OSError):
             self.pruner.prune(retention)
         if retention.seconds is not None:
-            self.calls.prune(self._clock() - retention.seconds)
+            with contextlib.suppress(LedgerError):
+                self.calls.prune(self._clock() - retention.seconds)
 
     def close(self) -> None:
         self.ledger.close()
+
+
+def _postgres(url: str) -> Ledger:
+    try:
+        from storage.backends.postgres import PostgresLedger
+    except ImportError as error:
+        raise LedgerError(_lacking("a ledger in PostgreSQL", "postgres")) from error
+    return PostgresLedger(url)
+
+
+def _bucket(url: str) -> Files:
+    try:
+        from storage.backends.s3 import Bucket
+    except ImportError as error:
+        raise StoreError(_lacking("a store in S3", "s3")) from error
+    return Bucket(url)
+
+
+def _lacking(what: str, extra: str) -> str:
+    return (
+        f"{what} needs the extra `{extra}`: in Toolweir's source folder, run uv tool install '.[postgres,s3]'"
+    )

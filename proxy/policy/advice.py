@@ -1,6 +1,7 @@
 """Warnings: settings that are valid, but unsafe or of no use."""
 
 import ipaddress
+import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
@@ -40,6 +41,8 @@ def _keys(document: Document, entries: PolicyFile) -> Advice:
             yield key, "this is also an upstream's key, with which the caller can go around Toolweir"
         elif len(caller.key) < _SHORTEST_KEY:
             yield key, "it is short enough to guess; make one with `openssl rand -hex 24`"
+    if re.search(r"//[^@/]*:[^@/]+@|[?&]password=", entries.storage.ledger or ""):
+        held["storage", "ledger"] = entries.storage.ledger
     for place in (place for place, secret in held.items() if secret):
         written = document.value
         for part in place:
@@ -109,9 +112,8 @@ def _settings(entries: PolicyFile, policy: Policy) -> Advice:
         )
     if policy.other_hosts is OtherHosts.TUNNEL and policy.callers:
         yield ("capture", "other_hosts"), "every caller can reach other hosts, with no route and no record"
-    for name in ("artifacts", "ledger"):
-        if getattr(entries.storage, name):
-            yield ("storage", name), "it has no effect in this release, which stores in the data folder"
+    if entries.storage.ledger and not policy.servers.artifacts:
+        yield ("storage", "ledger"), "artifacts stay in this data folder; replicas need storage.artifacts too"
 
 
 def _caller(policy: Policy, caller: Caller) -> Advice:
