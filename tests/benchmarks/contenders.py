@@ -80,7 +80,9 @@ class Contender:
 
     @property
     def memory_mib(self):
-        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)])) / 1024
+        """Of all its processes. What forked ones share counts in each."""
+        listed = subprocess.check_output(["ps", "-A", "-o", "pgid=", "-o", "rss="]).splitlines()
+        return sum(int(size) for group, size in map(bytes.split, listed) if int(group) == self.pid) / 1024
 
 
 def _is_listening(port):
