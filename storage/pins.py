@@ -6,6 +6,7 @@ The ledger is the authority, since other processes share it. Memory stands in wh
 import contextlib
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from storage.recent import Recent
 
 _MEMORY_BYTES = 16 * 2**20
 _ENTRY_BYTES = 200
+_WAITING_SHORT_CUTS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,6 +33,7 @@ class Pins:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._memory: Recent[bytes, bytes] = Recent(_MEMORY_BYTES, lambda value: len(value) + _ENTRY_BYTES)
+        self._short_cuts: deque[Pin] = deque(maxlen=_WAITING_SHORT_CUTS)
         self._claiming = threading.Lock()
 
     @property
@@ -59,10 +62,13 @@ class Pins:
         sql = "SELECT value FROM pin_sources JOIN pins ON pin = key WHERE artifact = ? ORDER BY created DESC"
         return [value for (value,) in self._ledger.query(f"{sql} LIMIT ?", (artifact_id, limit))]
 
-    def claim(self, pins: Sequence[Pin]) -> dict[bytes, bytes]:
-        """Set each pin unless it is set. The first writer wins: returns the values of those that lost."""
+    def claim(self, pins: Sequence[Pin], *, were_missing: bool = False) -> dict[bytes, bytes]:
+        """Set each pin unless it is set. The first writer wins: returns the values of those that lost.
+
+        `were_missing` says that they have just been looked for, which saves a query.
+        """
         with self._claiming:
-            lost = self.get([pin.key for pin in pins])
+            lost = {} if were_missing and self.reachable else self.get([pin.key for pin in pins])
             free, now = [pin for pin in pins if pin.key not in lost], time.time()
             self._write(free, "NOTHING", now)
             # Another process may have come between the read and the write, even with the same value.
@@ -72,6 +78,13 @@ class Pins:
                 self._memory.put_all(beaten)
                 lost |= beaten
         return lost
+
+    def carry_on(self, pin: Pin) -> None:
+        """For a short cut to a value that is pinned already. It goes with the next write."""
+        self._short_cuts.append(pin)
+
+    def flush(self) -> None:
+        self._write([], "NOTHING", time.time())
 
     def replace(self, pins: Sequence[Pin]) -> None:
         self._write(pins, "UPDATE SET value = excluded.value", time.time())
@@ -91,6 +104,9 @@ class Pins:
         for pin in sorted(pins, key=lambda pin: pin.key):  # so that two writers lock rows in one order
             self._memory.put(pin.key, pin.value)
             statements += _statements(pin, on_conflict, now)
+        with contextlib.suppress(IndexError):
+            while True:
+                statements += _statements(self._short_cuts.popleft(), "NOTHING", now)
         if statements:
             self._ledger.write(statements)
 

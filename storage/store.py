@@ -109,6 +109,7 @@ class Store:
         self.count_damage()
         self.ledger.repair()
         self.ledger.catch_up()
+        self.pins.flush()
         if self.artifacts.problem:
             self.artifacts.probe()
 
@@ -128,6 +129,7 @@ class Store:
                 self.calls.prune(self._clock() - retention.seconds)
 
     def close(self) -> None:
+        self.pins.flush()
         self.ledger.close()
 
 

@@ -87,6 +87,7 @@ async def spawn(model, http, tmp_path):
 
         async def spawn(*flags, upstream=model.url, data=tmp_path / "data", **options):
             proxy = ProxyProcess(http)
+            proxy.data = data
             stack.push_async_callback(proxy.kill)
             await proxy.start("--upstream", upstream, "--data", data, *flags, **options)
             return proxy

@@ -132,7 +132,9 @@ class ResultPinner:
             started = time.time()
             verdicts[pin] = judge(occurrence.output, self._settings, retrieval, self._put)
             intervals[pin] = Interval(started, time.time())
-        lost = self._store.pins.claim([pin_of(k, verdict) for k, verdict in verdicts.items()])
+        lost = self._store.pins.claim(
+            [pin_of(k, verdict) for k, verdict in verdicts.items()], were_missing=True
+        )
         # Arguments can be large and results many, so each call is read once.
         tools = {call: real_call(call)[0] for call in {occurrence.call for occurrence in new.values()}}
         for pin, occurrence in new.items():

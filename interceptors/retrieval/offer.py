@@ -109,8 +109,11 @@ class ToolOffer:
         if not any(known in found for known in keys):
             keys = [key("tools", place) for place in self._places[2:]]
             found = self._pins.get(keys)
-        decision = next((found[known] for known in keys if known in found), None) or self._counted(fresh)
-        return decision if own in found else self._pins.claim([Pin(own, decision)]).get(own, decision)
+        if (decision := next((found[known] for known in keys if known in found), None)) is None:
+            return self._pins.claim([Pin(own, self._counted(fresh))], were_missing=True).get(own, fresh)
+        if own not in found:
+            self._pins.carry_on(Pin(own, decision))
+        return decision
 
     def _counted(self, decision: bytes) -> bytes:
         if decision != _NO_TOOLS and self._adds_retrieval:

@@ -16,6 +16,7 @@ from tests.support.cli import assert_one_clear_line, toolweir
 from tests.support.model import DONE, chunk, streaming
 from tests.support.policy import bearer
 from tests.support.proxy import free_port, until
+from tests.support.stored import locked_ledger
 
 CHAT = "/v1/chat/completions"
 
@@ -28,8 +29,11 @@ def workers_of(proxy):
 @contextlib.contextmanager
 def only(worker, proxy):
     others = set(workers_of(proxy)) - {worker}
-    for other in others:
-        os.kill(other, signal.SIGSTOP)
+    with locked_ledger(proxy.data):  # so that none is stopped in the middle of a write
+        for other in others:
+            os.kill(other, signal.SIGSTOP)
+            while not subprocess.check_output(["ps", "-o", "stat=", "-p", str(other)]).startswith(b"T"):
+                pass
     try:
         yield
     finally:
@@ -121,7 +125,6 @@ async def test_a_routes_limit_is_for_all_workers_together(network, two_workers):
     for worker in workers_of(proxy) * 3:
         with only(worker, proxy):
             statuses.append((await proxy.send(chat(), headers=bearer("emily"))).status)
-        assert (await network.call("operator", "/admin/calls")).status == 200  # none is stopped in a write
     assert statuses == [200] * 3 + [429] * 3
 
 
