@@ -50,10 +50,11 @@ class Backlog:
             if not self.is_stuck:
                 self._drain()
 
-    def catch_up(self) -> None:
-        if self.is_stuck:
-            with self._committing:
-                self._drain()
+    def catch_up(self) -> bool:
+        """True if all is written."""
+        with self._committing:
+            self._drain()
+            return not self.is_stuck
 
     def abandon(self) -> None:
         if self._writes:

@@ -105,15 +105,18 @@ class Ledger(abc.ABC):
 
     def catch_up(self) -> None:
         """After a failure, find out whether the ledger works again, and write what has waited."""
-        backlogs, failures = (self._decisions, self._records), self._failures
-        if self.problem and not any(backlog.is_stuck for backlog in backlogs):
-            with contextlib.suppress(LedgerError):
+        backlogs = (self._decisions, self._records)
+        if stuck := [backlog for backlog in backlogs if backlog.is_stuck]:
+            if not all(backlog.catch_up() for backlog in stuck):
+                return
+        elif self.problem:
+            try:
                 self._try_commit("", [], False)
-        for backlog in backlogs:
-            if self._failures == failures:  # each try may wait for a lock
-                backlog.catch_up()
-        is_clear = not (self._needs_repair or any(backlog.is_stuck for backlog in backlogs))
-        if self.problem and is_clear and self._failures == failures:
+            except LedgerError:
+                return
+        else:
+            return
+        if self.problem and not (self._needs_repair or any(backlog.is_stuck for backlog in backlogs)):
             log.info("the ledger works again")
             self.problem = None
 

@@ -140,3 +140,17 @@ def test_a_ledger_that_a_later_release_migrates_shows_as_a_problem(servers, post
             pass
         store.recover()
         assert "a later release" in store.problems["ledger"]
+
+
+def test_an_outage_shows_for_as_long_as_it_lasts_even_with_nothing_to_write(
+    servers, postgres, minio, tmp_path
+):
+    with contextlib.closing(Store(tmp_path, servers=servers)) as store:
+        store.start()
+        with postgres.stopped(), minio.stopped():
+            store.files.size("any")
+            for _ in range(3):
+                store.recover()
+                assert set(store.problems) == {"ledger", "store"}
+        store.recover()
+        assert store.problems == {}
