@@ -72,6 +72,7 @@ class Transfer:
                 self._artifacts, threads.map(self._copy, self._artifacts), strict=True
             ):
                 self.outcome.artifacts_copied += copied is True
+                self.outcome.rows_copied += 2 * (copied is True and self._moves_rows)  # its own, and a grant
                 self.outcome.artifacts_there += copied is False
                 advance(artifact.stored_size)
         finally:

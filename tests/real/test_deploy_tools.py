@@ -65,7 +65,7 @@ def test_the_kubernetes_manifests_pass_the_apis_schema(tmp_path):
         subprocess.run(["kubernetes-validate", "--strict", file], capture_output=True, text=True)
         for file in (manifests, misspelt)
     )
-    assert (right.returncode, right.stdout.count("Validated"), wrong.returncode) == (0, 4, 1), right
+    assert (right.returncode, right.stdout.count(" passed "), wrong.returncode) == (0, 4, 1), right
 
 
 def test_the_systemd_units_are_valid(tmp_path):
