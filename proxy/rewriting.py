@@ -80,6 +80,10 @@ class Rewriting:
         history = History(call.caller_name, sent.messages) if unseen else turn.history
         if to_model:
             services.conversations.join(call)
+            # Another process gave the last reply, and any hidden rounds behind it are out of reach.
+            is_in_doubt = turn.last_reply and not call.previous and not services.store.pins.reachable
+            if is_in_doubt and not call.tally.prefix_breaks:
+                call.tally.prefix_breaks.append("ledger_failed")
             tiering = Tiering(call, services, history) if has_tiers(call) else None
         if command:
             self.answer = request.own_reply(

@@ -187,3 +187,17 @@ async def test_without_postgres_policy_still_refuses(network, pair, postgres):
     with postgres.stopped():
         assert [(await network.call("emily", CHAT, chat())).status for _ in range(3)] == [200, 200, 429]
         await network.denied("storage_failed", "otto", f"/to/tutor/v1/runs/{run['run_id']}", status=503)
+
+
+async def test_without_postgres_hidden_rounds_that_are_out_of_reach_count_as_a_break(
+    replica, model, postgres
+):
+    one, other = await asyncio.gather(replica(), replica())
+    history = tool_turn(BIG)
+    history += [await one.reply(chat(*history)), user("Look closer.")]
+    model.will(calls(read_call()), "Found it.")
+    history += [await other.reply(chat(*history)), user("Go on.")]
+    with postgres.stopped():
+        for proxy, breaks in ((other, 0), (one, 1)):
+            assert (await proxy.send(chat(*history))).status == 200
+            assert await proxy.metric("toolweir_prefix_breaks_total", reason="ledger_failed") == breaks
