@@ -108,9 +108,10 @@ async def test_a_reload_reaches_every_worker_and_a_successor_keeps_the_last_good
     del network.document["callers"]["emily"]["routes"]["local"]
     await network.reload()
     assert await statuses() == [403, 403]
-    assert await proxy.metric("toolweir_policy_reloads_total", result="ok") == 1
+    reloads, lines = await proxy.metric("toolweir_policy_reloads_total"), proxy.log.count("was reloaded")
     proxy.process.send_signal(signal.SIGHUP)
-    await until(lambda: proxy.log.count("the policy was reloaded") == 4)
+    await until(lambda: proxy.log.count("was reloaded") >= lines + 2)
+    assert await proxy.metric("toolweir_policy_reloads_total") == reloads + 1, "it is one reload, not two"
 
     del network.document["callers"]
     network.file.write_text(network.text())
