@@ -48,25 +48,24 @@ class Exchange:
 
     async def run(self, *, may_end_early: bool) -> None:
         """Without `may_end_early`, the client gets no end before `delivering` has returned."""
-        self._may_end_early = may_end_early
         try:
             another_round = True
             while another_round:
                 async with self._send(self._call) as upstream:
-                    another_round = await self._round(upstream)
+                    another_round = await self._round(upstream, may_end_early)
         finally:
             if self._keepalive:
                 self._keepalive.cancel()
             self._keepalive = None  # its traceback leads back here, and the cycle would hold the request
 
-    async def _round(self, upstream: UpstreamResponse) -> bool:
+    async def _round(self, upstream: UpstreamResponse, may_end_early: bool) -> bool:
         reader = await self._reader_for(upstream)
         if reader is None:
             await downstream.relay_untouched(self._call, upstream)
             return False
         this, unsent = self._call.rounds[-1], b""
         async for chunk in upstream.chunks:
-            if self._may_end_early and upstream.is_read() and reader.ends_plainly(chunk):
+            if may_end_early and upstream.is_read() and reader.ends_plainly(chunk):
                 await self._write(chunk, last=True)
             relayed = reader.feed(chunk)
             if this.first_output is None and reader.round_has_output:

@@ -79,7 +79,7 @@ async def _serve(settings: Settings, membership: Membership | None) -> None:
 
         if settings.policy.file and not membership:
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
-        if leads and not (membership and membership.restarts):
+        if leads and not server.is_successor:
             while membership and signals.empty() and not all(seat.status.posted for seat in membership.seats):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             _announce(settings, server, capture)

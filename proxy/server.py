@@ -58,6 +58,8 @@ class Server:
         self.url = ""
         self._settings = settings
         self._membership = membership
+        self.is_successor = bool(membership and membership.restarts)
+        """Whether it takes the place of a worker that died."""
         self.metrics = Metrics()
         inherited = membership.last_good_policy if membership else None
         try:
@@ -77,7 +79,7 @@ class Server:
         status = StatusTaker(self.store, self.admission, self.policy, self._tracing, self.metrics).take
         duties = {Request.FLUSH: self._flush, Request.RELOAD: self.policy.reload}
         self._crew = Crew(status, duties, membership) if membership else Alone(status, duties)
-        self.metrics.worker_restarts.inc(bool(membership and membership.restarts))
+        self.metrics.worker_restarts.inc(self.is_successor)
         self.policy.on_change.append(self._adopt)
         self._adopt(policy)
 
@@ -89,7 +91,7 @@ class Server:
             client = UpstreamClient(self._settings.limits)
             stack.push_async_callback(client.close)
             await self._pools.upkeep.run(self._open_storage)
-            if self._membership and self._membership.restarts:
+            if self.is_successor:
                 await self.policy.reload_if_changed()
             runner = web.AppRunner(
                 self._application(client),
@@ -157,7 +159,7 @@ class Server:
     def _open_storage(self) -> None:
         store = self.store
         try:
-            if not (self._membership and self._membership.restarts):  # a successor serves through an outage
+            if not self.is_successor:  # which serves through an outage
                 store.check_servers()
             store.start()
             with contextlib.suppress(LedgerError):

@@ -92,7 +92,7 @@ class Artifacts:
             # Digests already refer to the stored view's lines, whichever release made it.
             artifact = replace(artifact, view=known.view, text_size=known.text_size, lines=known.lines)
             self._catalogue.add(artifact)
-            if self._is_present(artifact):  # else it was pruned between the check and the grant
+            if self.is_present(artifact):  # else it was pruned between the check and the grant
                 return artifact
         return self._write(artifact, original, known)
 
@@ -102,7 +102,7 @@ class Artifacts:
         if self._note_use(*found):  # one may have been pruned just before that
             found = self._catalogue.granted(caller, ids).values()
         if self._files.is_local:
-            return {artifact.id for artifact in found if self._is_present(artifact)}
+            return {artifact.id for artifact in found if self.is_present(artifact)}
         # The ledger's word must do. An object that has gone is found out when it is read.
         return {artifact.id for artifact in found if artifact.state is State.LIVE}
 
@@ -146,6 +146,12 @@ class Artifacts:
                 if name == artifact.raw_file and digest.hexdigest() != artifact.sha256:
                     raise CorruptArtifactError("its content does not match its hash")
 
+    def is_present(self, artifact: Artifact) -> bool:
+        return (
+            artifact.state is State.LIVE
+            and sum(map(self._files.size, artifact.files)) == artifact.stored_size
+        )
+
     def probe(self) -> None:
         """Find out whether the store takes writes, or takes them again."""
         with contextlib.suppress(StoreError), self._writing(self._refused_size, probing=True):
@@ -176,7 +182,7 @@ class Artifacts:
         with self._writing(artifact.stored_size - counted):
             self._files.write(packed)
         self._catalogue.add(artifact)
-        if replaced and not self._is_present(artifact):  # the old copy was being pruned just then
+        if replaced and not self.is_present(artifact):  # the old copy was being pruned just then
             with self._writing(0):
                 self._files.write(packed)
         return artifact
@@ -230,14 +236,8 @@ class Artifacts:
             self.failures += 1
             raise StoreError(f"Artifact {artifact.id} can't be read now: {error.strerror}.") from error
 
-    def _is_present(self, artifact: Artifact) -> bool:
-        return (
-            artifact.state is State.LIVE
-            and sum(map(self._files.size, artifact.files)) == artifact.stored_size
-        )
-
     def _is_sound(self, artifact: Artifact) -> bool:
-        if not self._is_present(artifact):
+        if not self.is_present(artifact):
             return False
         try:
             for name in artifact.files:

@@ -70,7 +70,7 @@ def _statements(entry: Entry) -> Iterator[Statement]:
     row = _storable(_CALL_VALUES(call))
     if call.task:
         row[CALL_COLUMNS.index("task")] = to_column(call.task, _TASK_CHARACTERS)
-    yield insert("calls", CALL_COLUMNS), row
+    yield _insert("calls", CALL_COLUMNS), row
     counts = {
         "calls": not call.denied,
         "denials": call.denied,
@@ -87,7 +87,7 @@ def _statements(entry: Entry) -> Iterator[Statement]:
     if call.conversation:
         yield _conversation(call, entry.thread)
     for result in entry.results:
-        yield insert("results", RESULT_COLUMNS), _storable(_RESULT_VALUES(result))
+        yield _insert("results", RESULT_COLUMNS), _storable(_RESULT_VALUES(result))
         yield _tool_totals({"day": day, "caller": call.caller, "tool": result.tool}, result)
     for tool, size in entry.offered_tools.items():
         key = {"caller": call.caller, "tool": tool}
@@ -136,11 +136,11 @@ def _merge_sql(table: str, key: tuple[str, ...], rules: tuple[tuple[str, tuple[s
         for name in names
     }
     assignments = ", ".join(f"{name} = {value}" for name, value in updates.items())
-    return f"{insert(table, (*key, *updates))} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}"
+    return f"{_insert(table, (*key, *updates))} ON CONFLICT ({', '.join(key)}) DO UPDATE SET {assignments}"
 
 
 @cache
-def insert(table: str, columns: tuple[str, ...]) -> str:
+def _insert(table: str, columns: tuple[str, ...]) -> str:
     return f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({', '.join('?' * len(columns))})"
 
 

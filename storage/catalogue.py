@@ -114,8 +114,9 @@ class Catalogue:
 
     def add(self, artifact: Artifact) -> None:
         """Record the artifact, afresh if it was known, and grant it to its caller."""
-        row = astuple(replace(artifact, state=State.LIVE))
-        self._remember(artifact)
+        live = replace(artifact, state=State.LIVE)
+        self._remember(live)
+        row = astuple(live)
         statements = [(_INSERT, row[:9]), (_RENEW, (*row[2:9], *row[:2])), (_GRANT, (*row[9:], row[1]))]
         self._ledger.write(statements, durable=True)
 

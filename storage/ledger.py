@@ -105,18 +105,15 @@ class Ledger(abc.ABC):
 
     def catch_up(self) -> None:
         """After a failure, find out whether the ledger works again, and write what has waited."""
-        backlogs = (self._decisions, self._records)
-        if stuck := [backlog for backlog in backlogs if backlog.is_stuck]:
-            if not all(backlog.catch_up() for backlog in stuck):
-                return
-        elif self.problem:
+        stuck = [backlog for backlog in (self._decisions, self._records) if backlog.is_stuck]
+        if not (stuck or self.problem) or not all(backlog.catch_up() for backlog in stuck):
+            return
+        if not stuck:
             try:
                 self._try_commit("", [], False)
             except LedgerError:
                 return
-        else:
-            return
-        if self.problem and not (self._needs_repair or any(backlog.is_stuck for backlog in backlogs)):
+        if self.problem and not self._holds_writes_back:
             log.info("the ledger works again")
             self.problem = None
 
@@ -143,6 +140,10 @@ class Ledger(abc.ABC):
 
     @abc.abstractmethod
     def _close_connections(self) -> None: ...
+
+    @property
+    def _holds_writes_back(self) -> bool:
+        return self.behind or self._records.is_stuck
 
     def _commit(self, statements: Iterable[Statement], durable: bool, lock: str) -> None:
         with self.transaction(durable=durable, lock=lock) as connection:

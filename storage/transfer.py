@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 from storage import facts
 from storage.calls import CALL_COLUMNS, RESULT_COLUMNS, merge
-from storage.catalogue import Artifact, State
+from storage.catalogue import Artifact
 from storage.errors import CorruptArtifactError, LedgerError, StoreError
 from storage.files import Files
 from storage.ledger import TOTALS_LOCK, Row
@@ -104,11 +104,7 @@ class Transfer:
         known = target.catalogue.under_any_grant(artifact.id) if self._moves_rows else None
         if known and known.sha256 != artifact.sha256:
             raise StoreError(f"the target has other content under the id {artifact.id}")
-        if (
-            known
-            and known.state is State.LIVE
-            and sum(map(target.files.size, known.files)) == known.stored_size
-        ):
+        if known and target.artifacts.is_present(known):
             if known.last_used < artifact.last_used:
                 target.catalogue.mark_used([known], artifact.last_used)
             return False

@@ -13,7 +13,8 @@ from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH, ToolNa
 from interceptors.tally import Tally
 from storage.pins import Pin, Pins
 
-_OUR_TOOLS = exact_json.dump([definition.fields for definition in DEFINITIONS])
+_OUR_FIELDS = [definition.fields for definition in DEFINITIONS]
+_OUR_TOOLS = exact_json.dump(_OUR_FIELDS)
 OUR_TOOLS_BYTES = len(_OUR_TOOLS)
 _OUR_NAMES = frozenset([READ, SEARCH])
 _NO_TOOLS = b"[]"
@@ -62,7 +63,7 @@ class ToolOffer:
         self._adds_retrieval = not declared
         fresh = _OUR_TOOLS if mode.digests and possible else _NO_TOOLS
         if lazy_keep is not None and fresh != _NO_TOOLS:
-            fresh = exact_json.dump([*exact_json.load(_OUR_TOOLS), LOAD.fields | {"keep": lazy_keep.texts}])
+            fresh = exact_json.dump([*_OUR_FIELDS, LOAD.fields | {"keep": lazy_keep.texts}])
         decision = self._pinned(fresh, pinned)
         if decision == _OUR_TOOLS and possible and not declared:  # as it nearly always is
             request.add_tools(DEFINITIONS)

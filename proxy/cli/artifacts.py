@@ -1,7 +1,6 @@
 """`toolweir artifacts`."""
 
 import json
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
@@ -150,7 +149,7 @@ def _fault_in(store: "Store", artifact: "Artifact") -> str | None:
             raise
         return str(error)
     if artifact.state is State.CORRUPT:  # its file has been put back
-        store.catalogue.add(replace(artifact, state=State.LIVE))
+        store.catalogue.add(artifact)
     return None
 
 

@@ -34,9 +34,8 @@ def migrate(location: Location) -> None:
         )
     with contextlib.ExitStack() as stack:
         source = stack.enter_context(opened_store(Location(location.data, Servers())))
-        earlier = Servers(
-            artifacts=facts.read(source.ledger, facts.FILES)
-        )  # the artifacts may have moved before
+        # The artifacts may have moved before.
+        earlier = Servers(artifacts=facts.read(source.ledger, facts.FILES))
         target, moved = (
             stack.enter_context(contextlib.closing(Store(location.data, servers=servers)))
             for servers in (location.servers.over(earlier), earlier)

@@ -1,7 +1,7 @@
 """The talk with the reviewing model, in Chat Completions. Each request is recorded as a call."""
 
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
@@ -47,7 +47,7 @@ class Reviewer:
         messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": self.brief.text}]
         body: dict[str, Any] = {"model": self.alias.model, "messages": messages}
         if self.follows and self.brief.artifacts:
-            body["tools"] = [{"type": "function", "function": asdict(tool)} for tool in DEFINITIONS]
+            body["tools"] = [{"type": "function", "function": tool.fields} for tool in DEFINITIONS]
         return exact_json.join_members(
             {name: exact_json.dump(value) for name, value in body.items()} | dict(self.alias.fields)
         )

@@ -49,8 +49,7 @@ class Alone:
 
     async def ask(self, request: Request) -> int:
         """Have every worker do it. Returns how many did not, in time."""
-        if request in self._duties:
-            await self._duties[request]()
+        await self._duties[request]()
         return 0
 
     async def statuses(self) -> list[Status]:

@@ -82,18 +82,22 @@ class Supervisor:
             sys.exit(1)
 
     def _tend(self, number: int) -> None:
-        worker, now = self._workers[number], time.monotonic()
+        worker = self._workers[number]
         if worker.is_alive():
-            if now - max(self._seats[number].status.posted, self._started[number]) > _HUNG_SECONDS:
+            if self._is_hung(number):
                 log.error("worker %s has been silent for %d s, and is killed", worker.pid, _HUNG_SECONDS)
                 worker.kill()
                 worker.join(1)
-        elif now - self._started[number] >= _SECONDS_BETWEEN_STARTS:
+        elif time.monotonic() - self._started[number] >= _SECONDS_BETWEEN_STARTS:
             code = worker.exitcode or 0
             ending = f"signal {-code}" if code < 0 else f"status {code}"
             log.warning("worker %s ended with %s, and is replaced", worker.pid, ending)
             worker.close()
             self._start(number)
+
+    def _is_hung(self, number: int) -> bool:
+        heard = max(self._seats[number].status.posted, self._started[number])
+        return time.monotonic() - heard > _HUNG_SECONDS
 
     def _pause(self) -> None:
         began = time.monotonic()
@@ -106,16 +110,10 @@ class Supervisor:
             listener.close()
         while alive := [number for number, worker in self._workers.items() if worker.is_alive()]:
             for number in alive:  # again and again, since one that is just starting would miss it
-                worker, heard = (
-                    self._workers[number],
-                    max(self._seats[number].status.posted, self._started[number]),
-                )
                 wanted = STOP_NOW if self._stops > 1 else signal.SIGTERM
+                sent = signal.SIGKILL if self._is_hung(number) else wanted
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(
-                        worker.pid or 0,
-                        signal.SIGKILL if time.monotonic() - heard > _HUNG_SECONDS else wanted,
-                    )
+                    os.kill(self._workers[number].pid or 0, sent)
             self._pause()
 
     def _count_stop(self, *_: object) -> None:

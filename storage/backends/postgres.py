@@ -89,7 +89,7 @@ class PostgresLedger(Ledger):
         """That is up to the server's vacuum, and to how long its log and its backups are kept."""
 
     def close(self) -> None:
-        if self.behind or self._records.is_stuck:
+        if self._holds_writes_back:
             self.repair()
         super().close()
 

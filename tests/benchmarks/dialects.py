@@ -7,10 +7,10 @@ import asyncio
 import random
 import statistics
 
-from aiohttp import ClientSession, web
+from aiohttp import ClientSession
 
 from tests.benchmarks import contenders
-from tests.benchmarks.workloads import TITLES, WARM_UP, milliseconds, workloads_for
+from tests.benchmarks.workloads import TITLES, WARM_UP, answer_at_once, milliseconds, workloads_for
 from tests.support.apis import APIS, Step
 from tests.support.model import Model
 
@@ -20,12 +20,7 @@ ROUNDS = 60
 def answering(server, api):
     stream = b"".join(api.reply(api.body([]), Step("word " * 20), 100)[1])
     kind = "application/x-ndjson" if api.name == "ollama" else "text/event-stream"
-
-    async def answer(_request):
-        server.seen.clear()
-        return web.Response(body=stream, content_type=kind)
-
-    server.routes[api.path] = answer
+    answer_at_once(server, api.path, stream, kind)
 
 
 async def main():

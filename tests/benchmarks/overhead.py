@@ -6,6 +6,7 @@ python -m tests.benchmarks.overhead [--peers FOLDER] [--also 'NAME=COMMAND'] [--
 import argparse
 import asyncio
 import contextlib
+import itertools
 import os
 import random
 import re
@@ -17,7 +18,15 @@ from pathlib import Path
 from aiohttp import ClientSession, TCPConnector, web
 
 from tests.benchmarks import chart, contenders
-from tests.benchmarks.workloads import HEADERS, TITLES, WARM_UP, milliseconds, workloads_for
+from tests.benchmarks.workloads import (
+    HEADERS,
+    TITLES,
+    WARM_UP,
+    answer_at_once,
+    calls_a_second,
+    milliseconds,
+    workloads_for,
+)
 from tests.support.apis import Chat
 from tests.support.model import DONE, Model, chunk, open_stream
 from tests.support.proxy import TOOLWEIR
@@ -25,7 +34,6 @@ from tests.support.proxy import TOOLWEIR
 PATH = "/v1/chat/completions"
 OPENING, ENDING = chunk({"role": "assistant"}), chunk({}, "stop") + DONE
 REPLY = OPENING + chunk({"content": "word "}) * 20 + ENDING
-CLIENTS, LOAD_SECONDS = 16, 5
 PACED_CHUNKS, PACE_SECONDS = 300, 0.01
 
 
@@ -89,19 +97,9 @@ def on_one_core(pid):
         confine(cores, cores)
 
 
-async def calls_a_second(http, contender, body):
-    began = time.perf_counter()
-
-    async def client():
-        count = 0
-        while time.perf_counter() < began + LOAD_SECONDS:
-            await milliseconds(http, contender.url + PATH, body, pause=0)
-            count += 1
-        return count
-
+async def calls_on_one_core(http, contender, body):
     with on_one_core(contender.pid):
-        counts = await asyncio.gather(*(client() for _ in range(CLIENTS)))
-    return sum(counts) / (time.perf_counter() - began)
+        return await calls_a_second(http, contender.url + PATH, itertools.repeat(body))
 
 
 def help_seconds():
@@ -119,8 +117,12 @@ def print_table(headings, rows):
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
+def show_latency(median, tail):
+    return f"{median:.1f} ms (p99 {tail:.0f})"
+
+
 def print_latencies(added, names):
-    rows = {name: ["{:.1f} ms (p99 {:.0f})".format(*each[name]) for each in added.values()] for name in names}
+    rows = {name: [show_latency(*each[name]) for each in added.values()] for name in names}
     if "Headroom" in names:
         ratios = (each["Headroom"][0] / each["Toolweir"][0] for each in added.values())
         rows["Headroom over Toolweir"] = [f"{ratio:.1f} times" for ratio in ratios]
@@ -132,15 +134,12 @@ async def main(peers, also, calls, chart_file):
         model = await stack.enter_async_context(Model().running())
         http = await stack.enter_async_context(ClientSession(connector=TCPConnector(limit=0)))
 
-        async def at_once(_request):
-            model.seen.clear()
-            return web.Response(body=REPLY, content_type="text/event-stream")
-
         async def take_spans(_request):
             return web.Response(content_type="application/x-protobuf")
 
         workloads = workloads_for(Chat(model))
-        model.routes = {PATH: at_once, "/v1/traces": take_spans}
+        answer_at_once(model, PATH, REPLY)
+        model.routes["/v1/traces"] = take_spans
         commands = {
             "Bare aiohttp relay": contenders.BARE_RELAY,
             "Toolweir": contenders.SERVE,
@@ -161,7 +160,9 @@ async def main(peers, also, calls, chart_file):
 
         small, replay = workloads["small"](0), workloads["replay"](0)
         for name, contender in started.items():
-            rest[name] += [f"{await calls_a_second(http, contender, body):,.0f}" for body in (small, replay)]
+            rest[name] += [
+                f"{await calls_on_one_core(http, contender, body):,.0f}" for body in (small, replay)
+            ]
         model.routes[PATH] = paced
         direct = await chunk_delay(http, model.root, small)
         for name, contender in started.items():

@@ -10,11 +10,11 @@ import json
 import statistics
 import time
 
-from aiohttp import ClientSession, TCPConnector, web
+from aiohttp import ClientSession, TCPConnector
 
 from tests.benchmarks import contenders
-from tests.benchmarks.overhead import CLIENTS, LOAD_SECONDS, PATH, REPLY, latencies, print_table
-from tests.benchmarks.workloads import TITLES, job_output, milliseconds, workloads_for
+from tests.benchmarks.overhead import PATH, REPLY, latencies, print_table, show_latency
+from tests.benchmarks.workloads import TITLES, answer_at_once, calls_a_second, job_output, workloads_for
 from tests.support import servers
 from tests.support.apis import Chat
 from tests.support.model import Model
@@ -34,19 +34,6 @@ def with_a_small_result(api, replay):
     return body
 
 
-async def turns_a_second(http, url, body_for, numbers):
-    began = time.perf_counter()
-
-    async def client():
-        count = 0
-        while time.perf_counter() < began + LOAD_SECONDS:
-            await milliseconds(http, url + PATH, body_for(next(numbers)), pause=0)
-            count += 1
-        return count
-
-    return sum(await asyncio.gather(*(client() for _ in range(CLIENTS)))) / (time.perf_counter() - began)
-
-
 async def range_milliseconds(http, url):
     text = "".join(json.loads(job_output(seed))["output"] + "\n" for seed in range(400))
     async with http.post(f"{url}/artifacts", data=text.encode()) as response:
@@ -63,13 +50,8 @@ async def main(store, variables):
     async with contextlib.AsyncExitStack() as stack:
         model = await stack.enter_async_context(Model().running())
         http = await stack.enter_async_context(ClientSession(connector=TCPConnector(limit=0)))
-
-        async def at_once(_request):
-            model.seen.clear()
-            return web.Response(body=REPLY, content_type="text/event-stream")
-
         api = Chat(model)
-        model.routes = {PATH: at_once}
+        answer_at_once(model, PATH, REPLY)
         workloads = {TITLES[name]: body_for for name, body_for in workloads_for(api).items()}
         turn = with_a_small_result(api, workloads[TITLES["replay"]](0))
         workloads["Known history, and a new small result"] = turn
@@ -89,14 +71,14 @@ async def main(store, variables):
         urls = {name: each.url for name, each in started.items()}
         for title, body_for in workloads.items():
             added = await latencies(http, urls | {"direct": model.root}, body_for, CALLS)
-            rows[title] = ["{:.1f} ms (p99 {:.0f})".format(*added[name]) for name in urls]
+            rows[title] = [show_latency(*added[name]) for name in urls]
             print(f"{title}: {added[SHARED][0] / added[EMBEDDED][0]:.2f} times the data folder's", flush=True)
         rows["Reading 50 lines of 20 MB"] = [
             f"{await range_milliseconds(http, url):.1f} ms" for url in urls.values()
         ]
-        numbers = itertools.count(1000)
+        turns = map(turn, itertools.count(1000))
         rows["Such turns a second"] = [
-            f"{await turns_a_second(http, url, turn, numbers):.0f}" for url in urls.values()
+            f"{await calls_a_second(http, url + PATH, turns):.0f}" for url in urls.values()
         ]
     print_table(urls, rows)
 

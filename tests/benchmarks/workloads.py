@@ -5,11 +5,14 @@ import json
 import random
 import time
 
+from aiohttp import web
+
 from tests.benchmarks.contenders import KEY, MODEL
 from tests.support.chat import envelope
 
 HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
 WARM_UP = 5
+CLIENTS, LOAD_SECONDS = 16, 5
 TITLES = {
     "small": "A 1 KB request",
     "replay": "1 MB of known history",
@@ -43,6 +46,14 @@ def workloads_for(api):
     }
 
 
+def answer_at_once(model, path, stream, kind="text/event-stream"):
+    async def answer(_request):
+        model.seen.clear()
+        return web.Response(body=stream, content_type=kind)
+
+    model.routes[path] = answer
+
+
 async def milliseconds(http, url, body, pause=0.005):
     """From the request's start to the reply's end. The pause is for the work that follows a reply."""
     started = time.perf_counter()
@@ -52,3 +63,16 @@ async def milliseconds(http, url, body, pause=0.005):
     assert b"word" in reply, f"{url}: {response.status} {reply[:300]}"
     await asyncio.sleep(pause)
     return elapsed * 1000
+
+
+async def calls_a_second(http, url, bodies):
+    began = time.perf_counter()
+
+    async def client():
+        count = 0
+        while time.perf_counter() < began + LOAD_SECONDS:
+            await milliseconds(http, url, next(bodies), pause=0)
+            count += 1
+        return count
+
+    return sum(await asyncio.gather(*(client() for _ in range(CLIENTS)))) / (time.perf_counter() - began)

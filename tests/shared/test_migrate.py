@@ -16,6 +16,7 @@ from tests.support.chat import (
     big_log,
     calls,
     chat,
+    converse,
     envelope,
     id_of,
     read_call,
@@ -27,12 +28,6 @@ from tests.support.forked import toolweir
 from tests.support.stored import artifact_files, noise
 
 pytestmark = pytest.mark.shared
-
-
-async def converse(proxy, model, history, output):
-    history += tool_turn(output)
-    model.will(calls(read_call(output)), f"Answer {len(history)}.")
-    history += [await proxy.reply(chat(*history)), user("Go on.")]
 
 
 @pytest.fixture

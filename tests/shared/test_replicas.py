@@ -14,6 +14,7 @@ from tests.support.chat import (
     big_log,
     calls,
     chat,
+    converse,
     id_of,
     read_call,
     results_in,
@@ -140,9 +141,7 @@ async def test_without_postgres_calls_go_on_from_memory_and_the_ledger_catches_u
     history = tool_turn(BIG)
 
     async def turn(through, output):
-        history.extend(tool_turn(output))
-        model.will(calls(read_call(output)), f"Answer {len(history)}.")
-        history.extend([await through.reply(chat(*history), stream=True), user("Go on.")])
+        await converse(through, model, history, output, stream=True)
         assert ERROR_LINE in results_in(model.chats[-1])[-1]
 
     await turn(proxy, big_log(1))

@@ -1,6 +1,5 @@
 """What only a data folder does. test_contract.py has the rest."""
 
-import contextlib
 import errno
 import os
 import stat
@@ -15,14 +14,7 @@ from storage.migrations import MIGRATIONS
 from storage.pins import Pin
 from storage.recent import Recent
 from storage.records import CallRecord, Entry
-from storage.store import Store
 from tests.support.stored import locked_ledger, noise
-
-
-@pytest.fixture
-def reopen(tmp_path):
-    with contextlib.ExitStack() as stack:
-        yield lambda: stack.enter_context(contextlib.closing(Store(tmp_path / "data")))
 
 
 @pytest.fixture(autouse=True)

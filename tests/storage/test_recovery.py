@@ -9,17 +9,10 @@ import pytest
 from storage.artifacts import Original
 from storage.backends import sqlite_recovery
 from storage.pins import Pin
-from storage.store import Store
 from tests.support.stored import overwrite
 
 PAGE = 4096
 PINS = {b"key %d" % number: b"<value %d>" % number * 20 for number in range(2000)}
-
-
-@pytest.fixture
-def reopen(tmp_path):
-    with contextlib.ExitStack() as stack:
-        yield lambda: stack.enter_context(contextlib.closing(Store(tmp_path / "data")))
 
 
 @pytest.fixture

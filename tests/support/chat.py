@@ -86,6 +86,13 @@ def tool_names(body):
     return [tool["function"]["name"] for tool in body.get("tools", [])]
 
 
+async def converse(proxy, model, history, output, **options):
+    """Add a turn to `history`, in which the model reads `output` in a hidden round."""
+    history += tool_turn(output)
+    model.will(calls(read_call(output)), f"Answer {len(history)}.")
+    history += [await proxy.reply(chat(*history), **options), user("Go on.")]
+
+
 def assert_each_extends_the_last(bodies):
     for earlier, later in itertools.pairwise(bodies):
         assert json.dumps(later.get("tools")) == json.dumps(earlier.get("tools"))

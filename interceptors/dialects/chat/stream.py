@@ -237,7 +237,8 @@ class StreamReader:
         if not self._first_round:
             self._continue_reply(chunk)
         if not keep_ending:
-            chunk.choice |= {"finish_reason": None} if chunk.choice else {}
+            if chunk.choice:
+                chunk.choice["finish_reason"] = None
             chunk.fields.pop("usage", None)
         self._note_delivered(chunk)
         if self._first_round and not reduced:
