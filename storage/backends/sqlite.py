@@ -150,7 +150,7 @@ class _Connection:
                 self._path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
             )
             try:
-                connection.execute("PRAGMA journal_mode = WAL")
+                _switch_to_wal(connection)
                 connection.execute("PRAGMA secure_delete = ON")  # `forget` must leave no excerpt behind
                 _migrate(connection, self._path)
             except BaseException:
@@ -163,6 +163,22 @@ class _Connection:
         if self._connection is not None:
             self._connection.close()
             self._connection = None
+
+
+def _switch_to_wal(connection: sqlite3.Connection) -> None:
+    """On a new file this turns a read lock into a write lock, and for that SQLite never waits.
+
+    Two readers that did would wait for each other. A try that fails lets go of its read lock.
+    """
+    deadline = time.monotonic() + _LOCK_WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if recovery.code_of(error) != sqlite3.SQLITE_BUSY or time.monotonic() >= deadline:
+                raise
+        time.sleep(0.005)
 
 
 def _migrate(connection: sqlite3.Connection, path: Path) -> None:

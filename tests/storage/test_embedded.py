@@ -3,6 +3,7 @@
 import errno
 import os
 import stat
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
@@ -26,6 +27,29 @@ def _short_lock_wait(monkeypatch, request):
 def test_a_new_ledger_is_migrated_and_in_wal_mode(store):
     assert store.ledger.query("PRAGMA user_version") == [(len(MIGRATIONS),)]
     assert store.ledger.query("PRAGMA journal_mode") == [("wal",)]
+
+
+def test_a_start_waits_for_another_process_that_is_creating_the_ledger(reopen, tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "_LOCK_WAIT_SECONDS", 60)
+    (tmp_path / "data").mkdir()
+    store = reopen()
+    with ThreadPoolExecutor(1) as thread:
+        with locked_ledger(tmp_path / "data"):
+            starting = thread.submit(store.start)
+            assert not wait([starting], timeout=0.2).done
+        starting.result()
+    assert store.problems == {}
+    assert store.ledger.query("PRAGMA journal_mode") == [("wal",)]
+
+
+def test_a_start_goes_on_without_a_new_ledger_that_stays_locked(reopen, tmp_path):
+    (tmp_path / "data").mkdir()
+    store = reopen()
+    with locked_ledger(tmp_path / "data"):
+        store.start()
+        assert "locked" in store.problems["ledger"]
+    store.recover()
+    assert store.problems == {}
 
 
 def test_writes_wait_in_memory_while_the_ledger_is_locked(reopen, tmp_path):
