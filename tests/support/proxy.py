@@ -4,9 +4,12 @@ import asyncio
 import contextlib
 import dataclasses
 import json
+import os
+import random
 import re
 import socket
 import sys
+from collections import deque
 from pathlib import Path
 
 import openai
@@ -27,10 +30,26 @@ TOOLWEIR = [sys.executable, "-m", "proxy"]
 both_ways = pytest.mark.parametrize("stream", [True, False], ids=["streamed", "whole"])
 
 
+def _own_ports():
+    """Below the range that serves port 0, or another listener could be given one before its test uses it.
+
+    Each of xdist's workers has its share. The random order keeps two runs on one machine apart.
+    """
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports = range(11_000 + worker, 16_000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", "1")))
+    return random.Random().sample(ports, len(ports))
+
+
+_PORTS = deque(_own_ports())
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    for _ in range(len(_PORTS)):
+        _PORTS.rotate()
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", _PORTS[0]))
+            return _PORTS[0]
+    raise OSError("every port for tests is in use")
 
 
 async def until(condition, seconds=30):
