@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from storage import artifacts as artifacts_module
 from storage import ledger as ledger_module
 from storage.artifacts import Original
+from storage.backends import sqlite
 from storage.errors import (
     CorruptArtifactError,
     LedgerError,
@@ -52,8 +53,9 @@ def clock():
 
 
 @pytest.fixture(params=["embedded", pytest.param("shared", marks=pytest.mark.shared)])
-def reopen(request, tmp_path, clock):
+def reopen(request, tmp_path, clock, monkeypatch):
     """Each store that it gives stands for another process. Keywords are the retention's."""
+    monkeypatch.setattr(sqlite, "_LOCK_WAIT_SECONDS", 60)  # so that no race here turns on the disk's speed
     servers = request.getfixturevalue("servers") if request.param == "shared" else Servers()
     with contextlib.ExitStack() as stack:
         yield lambda **limits: stack.enter_context(
