@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 
 from storage.backlog import Statement
-from storage.errors import LedgerError
 from storage.ledger import Ledger, Row
 from storage.recent import Recent
 
@@ -64,11 +63,8 @@ class Catalogue:
 
     def granted(self, caller: str, ids: Sequence[str]) -> dict[str, Artifact]:
         """Those of `ids` that `caller` was granted. Works from memory when the ledger fails."""
-        use_memory = self._ledger.behind
-        try:
-            rows = self._ledger.query_each(f"{_SELECT} WHERE caller = ? AND id IN ({{keys}})", ids, caller)
-        except LedgerError:
-            rows, use_memory = [], True
+        sql = f"{_SELECT} WHERE caller = ? AND id IN ({{keys}})"
+        rows, use_memory = self._ledger.recall_each(sql, ids, caller)
         found = {row[0]: _artifact(row) for row in rows}
         if use_memory:
             found |= {known.id: known for id_ in ids if (known := self._memory.get((caller, id_)))}

@@ -86,6 +86,16 @@ class Ledger(abc.ABC):
     def query_each(self, sql: str, keys: Sequence[Any], *leading: Any) -> list[Row]:
         """Run `sql`, whose last parameter is written `IN ({keys})`, over any number of keys."""
 
+    def recall_each(self, sql: str, keys: Sequence[Any], *leading: Any) -> tuple[list[Row], bool]:
+        """`query_each`, for rows that memory holds too. Also says whether memory must fill in."""
+        was_behind, failures = self.behind, self._failures
+        try:
+            rows = self.query_each(sql, keys, *leading)
+        except LedgerError:
+            return [], True
+        # This very query may have found another process's new ledger, which lacks what only we remember.
+        return rows, was_behind or self.behind or self._failures != failures
+
     @abc.abstractmethod
     def transaction(
         self, *, durable: bool = False, lock: str = ""

@@ -47,11 +47,7 @@ class Pins:
         return self.reachable and not self._ledger.has_gaps
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
-        use_memory = self._ledger.behind
-        try:
-            rows = self._ledger.query_each("SELECT key, value FROM pins WHERE key IN ({keys})", keys)
-        except LedgerError:
-            rows, use_memory = [], True
+        rows, use_memory = self._ledger.recall_each("SELECT key, value FROM pins WHERE key IN ({keys})", keys)
         found = dict[bytes, bytes](rows)
         if use_memory:
             found |= {key: value for key in keys if (value := self._memory.get(key)) is not None}

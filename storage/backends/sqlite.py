@@ -19,6 +19,8 @@ from storage.ledger import Ledger, Row
 _LOCK_WAIT_SECONDS = 1.0
 # Well under SQLite's limit on the parameters of one statement.
 _KEYS_PER_QUERY = 500
+# No file's identity. A removed file's own may be given to the next one, which would then pass for it.
+_GONE: recovery.Identity = (-1, -1)
 
 
 class SqliteLedger(Ledger):
@@ -112,9 +114,11 @@ class SqliteLedger(Ledger):
 
     def _open_current(self, holder: "_Connection") -> sqlite3.Connection:
         file = recovery.identity(self.path)
-        if self._file not in (None, file) and not self._needs_repair:
-            self._needs_repair = True
-            self._fail("its file was replaced or removed")
+        if self._file not in (None, file):
+            self._file = _GONE
+            if not self._needs_repair:
+                self._needs_repair = True
+                self._fail("its file was replaced or removed")
         if file is None and self._file is None:
             # SQLite would create it readable by everyone, and its journals after it.
             with contextlib.suppress(FileExistsError):

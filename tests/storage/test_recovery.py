@@ -112,6 +112,32 @@ def test_a_removed_ledger_is_made_again_from_memory_less_what_was_forgotten(reop
     assert reopen().pins.quoting(kept.id) == [f"see {kept.id}".encode()]
 
 
+@pytest.mark.parametrize("asked_for", ["pin", "grant"])
+def test_memory_answers_the_very_read_that_finds_a_new_ledger(reopen, ledger, asked_for):
+    store = reopen()
+    artifact = store.artifacts.put("ann", Original(b"a", b"a", 1))
+    store.pins.replace([Pin(b"key", b"value")])
+    ledger.unlink()
+    reopen().start()
+    if asked_for == "pin":
+        assert store.pins.get([b"key"]) == {b"key": b"value"}
+    else:
+        assert store.catalogue.granted("ann", [artifact.id]) == {artifact.id: artifact}
+
+
+def test_a_new_ledger_is_filled_even_if_it_gets_the_removed_ones_inode(reopen, ledger):
+    store = reopen()
+    store.pins.replace([Pin(b"key", b"value")])
+    store.close()
+    away = ledger.rename(ledger.with_name("away"))
+    assert store.pins.get([b"key"]) == {b"key": b"value"}
+    away.write_bytes(b"")
+    away.rename(ledger)
+    reopen().start()
+    store.recover()
+    assert reopen().pins.get([b"key"]) == {b"key": b"value"}
+
+
 def test_a_rebuild_that_fails_changes_nothing_and_says_why(reopen, ledger, monkeypatch):
     def no_space(_path):
         raise OSError(28, "No space left on device")
