@@ -78,14 +78,12 @@ class Turn:
         return False
 
     @property
-    def must_bind(self) -> bool:
-        return self._offer.unbound is not None
+    def unbound_tools(self) -> bytes | None:
+        """For a new conversation, the decision that `bind` pins."""
+        return self._offer.unbound
 
     def bind(self, reply: Reply | None = None) -> None:
-        """Pin a new conversation's tools: once its first reply begins, and again when that is whole.
-
-        No client need wait for this. Until it is done, the same settings give the same tools.
-        """
+        """Pin a new conversation's tools: to its opening, and to its first reply when that is whole."""
         self._offer.bind(self.history.tip, *([self.key_of(reply)] if reply and not reply.failed else []))
 
 

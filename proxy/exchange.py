@@ -44,14 +44,18 @@ class Exchange:
         self._keepalive: asyncio.Task[None] | None = None
         self._last_write = 0.0
         self._has_ended = False
-        self._opening_unbound = self._turn.must_bind
 
-    async def run(self, *, may_end_early: bool) -> None:
-        """Without `may_end_early`, the client gets no end before `delivering` has returned."""
+    async def run(self, pinning: asyncio.Future[None] | None, *, may_end_early: bool) -> None:
+        """The client gets nothing until `pinning` is done.
+
+        Without `may_end_early`, it gets no end before `delivering` has returned.
+        """
         try:
             another_round = True
             while another_round:
                 async with self._send(self._call) as upstream:
+                    if pinning and not pinning.done():
+                        await asyncio.wait([pinning])
                     another_round = await self._round(upstream, may_end_early)
         finally:
             if self._keepalive:
@@ -87,7 +91,7 @@ class Exchange:
         try:
             await self._deliver(unsent + reader.close(), reply, upstream)
         finally:
-            if self._turn.must_bind:
+            if self._turn.unbound_tools is not None:  # until then the opening's pin serves
                 self._pools.calls.start(self._turn.bind, reply)
         return False
 
@@ -150,9 +154,6 @@ class Exchange:
             await (call.response.write_eof(data) if last else call.response.write(data))
         if self._has_ended:
             return
-        if self._opening_unbound:
-            self._opening_unbound = False
-            self._pools.calls.start(self._turn.bind)
         if call.framed and not self._keepalive and self._reader and self._reader.withholding:
             self._keepalive = asyncio.create_task(self._keep_alive(self._reader))
 

@@ -26,6 +26,7 @@ from proxy.call import Call
 from proxy.exchange import Exchange
 from proxy.mcp_relay import McpRelay
 from proxy.mcp_sessions import Sessions
+from proxy.openings import Openings
 from proxy.revocation import Revocations
 from proxy.rewriting import Rewriting
 from proxy.route_limits import Place
@@ -49,6 +50,7 @@ class Pipeline:
         self._agent_models = AgentModels(services.client)
         self._histories = ResentHistories()
         self._mcp_sessions = Sessions()
+        self._openings = Openings(services.pools.calls, shared=services.shares_ledger)
         self._revocations = Revocations()
         services.policy.on_change.append(self._revocations.enforce)
 
@@ -182,7 +184,7 @@ class Pipeline:
             await tunnel.run(call, services.client, services.limits.max_body)
         elif call.turn is not None:
             exchange = Exchange(call, send, services.pools, services.limits, delivering)
-            await exchange.run(may_end_early=not place.is_in_the_ledger)
+            await exchange.run(self._openings.pin(call.turn), may_end_early=not place.is_in_the_ledger)
         else:
             async with send(call) as upstream:
                 await downstream.relay_untouched(call, upstream)

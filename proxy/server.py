@@ -132,6 +132,7 @@ class Server:
             self.bodies,
             self._route_counts,
             self.store,
+            self._shares_ledger,
             client,
             self._pools,
             self.metrics,

@@ -30,6 +30,8 @@ class Services:
     bodies: Bodies
     route_counts: RouteCounts
     store: Store
+    shares_ledger: bool
+    """With other workers or replicas."""
     client: UpstreamClient
     pools: Pools
     metrics: Metrics

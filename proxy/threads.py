@@ -21,17 +21,19 @@ class Threads:
     async def run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
-    def start(self, work: Callable[[*Arguments], object], *arguments: *Arguments) -> None:
-        """For work that nobody waits for, but `close`."""
-        self._pool.submit(work, *arguments).add_done_callback(_log_failure)
+    def start(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Future[T]:
+        """For work that goes on beside its caller's. A failure is logged, and `close` waits for it."""
+        started = self._pool.submit(work, *arguments)
+        started.add_done_callback(_log_failure)
+        return started
 
     async def close(self) -> None:
         await asyncio.to_thread(self._pool.shutdown)
 
 
-def _log_failure(work: Future[object]) -> None:
+def _log_failure(work: Future[T]) -> None:
     if error := work.exception():
-        log.error("work after a call failed", exc_info=error)
+        log.error("work beside a call failed", exc_info=error)
 
 
 class Pools:

@@ -2,10 +2,12 @@ import asyncio
 import hashlib
 import json
 import resource
+import time
 
 import pytest
 
 from interceptors import digests
+from storage.pins import Pins
 from storage.retention import Retention
 from storage.store import Store
 from tests.support.chat import (
@@ -30,6 +32,7 @@ from tests.support.chat import (
     user,
 )
 from tests.support.model import responding, streaming
+from tests.support.proxy import both_ways
 from tests.support.stored import artifact_files, locked_ledger, unwritable
 
 
@@ -175,12 +178,36 @@ async def test_new_settings_never_change_what_the_model_has_seen(start, model, b
 
 async def test_a_new_conversation_is_decided_afresh_and_the_old_one_is_not(start, model):
     model.will("old", "new")
-    old = await (await start(mode="telemetry")).reply(chat())
+    proxy = await start(mode="telemetry")
+    old = await proxy.reply(chat())
+    await proxy.stop()
     proxy = await start()
     new = await proxy.reply(chat())
     for reply in (old, new):
         await proxy.send(chat(reply, user("Go on.")))
     assert ["artifact_read" in tool_names(body) for body in model.chats] == [False, True, False, True]
+
+
+@both_ways
+async def test_a_quick_second_turn_keeps_its_tools_on_a_slow_ledger(start, model, monkeypatch, stream):
+    older = await start(mode="telemetry")
+    await older.send(chat())  # the same words, with other tools
+    await older.stop()
+    replace = Pins.replace
+    monkeypatch.setattr(Pins, "replace", lambda *arguments: (time.sleep(0.2), replace(*arguments)))
+    model.will("new")
+    proxy = await start()
+    reply = await proxy.reply(chat(), stream=stream)
+    await proxy.send(chat(reply, user("Go on.")))
+    assert ["artifact_read" in tool_names(body) for body in model.chats] == [False, True, True]
+
+
+async def test_a_kill_right_after_the_first_reply_keeps_the_tools(spawn, model):
+    first = await spawn()
+    reply = await first.reply(chat(), stream=True)
+    await first.kill()
+    await (await spawn("--mode", "telemetry")).send(chat(reply, user("Go on.")))
+    assert_each_extends_the_last(model.chats)
 
 
 async def test_an_upgrade_changes_neither_digests_nor_tools(start, model, monkeypatch):
