@@ -14,7 +14,8 @@ HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
 WARM_UP = 5
 CLIENTS, LOAD_SECONDS = 16, 5
 TITLES = {
-    "small": "A 1 KB request",
+    "small": "A 1 KB request, repeated",
+    "novel": "A 1 KB request in new words",
     "replay": "1 MB of known history",
     "fresh": "The same, and a new 50 KB result",
 }
@@ -41,6 +42,7 @@ def workloads_for(api):
     small, replay = encoded([api.user("Say hello. " * 70)]), encoded(history)
     return {
         "small": lambda _: small,
+        "novel": lambda n: encoded([api.user(f"{n}. " + "Say hello. " * 70)]),
         "replay": lambda _: replay,
         "fresh": lambda n: encoded([*history, *api.tool_turn(100 + n, job_output(100 + n))]),
     }
