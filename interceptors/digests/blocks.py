@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from interceptors.digests import weights
 from interceptors.digests.log import Log
 from interceptors.digests.roles import BOUNDARIES, Role, any_of
 
@@ -17,7 +18,6 @@ _MARKED_CODE = re.compile(r"\s*+>|[^^]*+\^\W*+\w")
 _CHANGE = re.compile(r"\s*+(?:E\s++)?[-+](?: ++\S|[^-+ ])")
 _BEGUN = re.compile(r"\W*+(?:RUN|Running|Start)\b")
 _HEADS = (Role.ERROR, Role.FAILURE, Role.WARNING)
-_REACH_DOWN, _REACH_UP, _REACH_TITLE = 45, 12, 400
 
 
 def block_of(log: Log, head: int, heads: int = 1) -> Iterator[tuple[int, float]]:
@@ -28,9 +28,9 @@ def block_of(log: Log, head: int, heads: int = 1) -> Iterator[tuple[int, float]]
         if (
             abs(index - head) > 1
             and log.roles[index] is Role.PLAIN
-            and len(log.families.get(index, ())) > 10 * heads
+            and len(log.families.get(index, ())) > weights.BULK_CONTEXT_RATIO * heads
         ):
-            share *= 0.15  # the log's bulk goes on, which only happens to be near
+            share *= weights.BULK_CONTEXT_SCALE
         if log.roles[index] is Role.CODE and log.roles[index - 1] is Role.FRAME:
             share *= not _LIBRARY.search(document.bodies[index - 1])
         yield index, share
@@ -41,20 +41,21 @@ def _around(log: Log, head: int) -> Iterator[tuple[int, float]]:
     yield from _above(log, head)
     yield from _own_frames_far_above(log, head)
     if (parent := log.document.parent(head)) is not None and log.roles[parent] not in BOUNDARIES:
-        yield parent, 0.8
-    if (title := log.title_of(head)) is not None and head - title < _REACH_TITLE:
-        yield title, 0.7 if head - title < 60 else 0.45
+        yield parent, weights.PARENT_SHARE
+    if (title := log.title_of(head)) is not None and head - title < weights.LINES_TO_TITLE:
+        near = head - title < weights.NEAR_TITLE_LINES
+        yield title, weights.TITLE_SHARE if near else weights.FAR_TITLE_SHARE
 
 
 def _below(log: Log, head: int) -> Iterator[tuple[int, float]]:
     document, frames = log.document, _Frames(log)
     depth, introduces = document.indent(head), document.bodies[head].endswith(":")
-    share, blanks, changes = 0.75, 0, 0
-    for index in range(head + 1, min(head + _REACH_DOWN, len(document))):
+    share, blanks, changes = weights.BELOW_SHARE, 0, 0
+    for index in range(head + 1, min(head + weights.LINES_BELOW, len(document))):
         role = log.roles[index]
         if role is Role.BLANK:
             blanks += 1
-            share *= 0.5 if blanks > 1 else 0.9
+            share *= weights.MORE_BLANKS_SCALE if blanks > 1 else weights.ONE_BLANK_SCALE
             continue
         inside, blanks = document.indent(index) > depth, 0
         if role in BOUNDARIES or role in _HEADS or role is Role.TITLE:
@@ -64,66 +65,64 @@ def _below(log: Log, head: int) -> Iterator[tuple[int, float]]:
         elif role is Role.FRAME:
             yield index, frames.share(index)
         elif _CHANGE.match(document.bodies[index]):  # however far down a diff, this is what differs
-            yield index, 0.75 * 0.88**changes
+            yield index, weights.BELOW_SHARE * weights.INDENTED_SCALE**changes
             changes += 1
         else:
-            yield (
-                index,
-                _share(log, index, share if inside or introduces or index == head + 1 else share * 0.7),
-            )
-            share *= 0.88 if inside or role is Role.CODE else 0.75
+            introduced = inside or introduces or index == head + 1
+            yield index, _share(log, index, share if introduced else share * weights.UNINTRODUCED_SCALE)
+            share *= weights.INDENTED_SCALE if inside or role is Role.CODE else weights.UNINDENTED_SCALE
 
 
 def _share_of_report(log: Log, head: int, index: int) -> float:
     """The next report usually has nothing to do with this one."""
     role = log.roles[index]
     if role is Role.ERROR and log.roles[head] is Role.FAILURE:
-        return 0.9  # why this one failed
+        return weights.REASON_SHARE
     if role is Role.ERROR and log.document.bodies[index].lstrip().startswith("Caused by"):
-        return 0.6
-    return 0.4 if role is Role.EXIT and index - head < 4 else 0  # what it stopped
+        return weights.CAUSED_BY_SHARE
+    return weights.EXIT_SHARE if role is Role.EXIT and index - head < weights.EXIT_LINES else 0
 
 
 def _above(log: Log, head: int) -> Iterator[tuple[int, float]]:
-    frames, share = _Frames(log), 0.42
+    frames, share = _Frames(log), weights.ABOVE_SHARE
     # Frames above an error are its own in Python. Elsewhere they end the error before, and name it by rote.
-    for index in range(head - 1, max(head - _REACH_UP, -1), -1):
+    for index in range(head - 1, max(head - weights.LINES_ABOVE, -1), -1):
         role = log.roles[index]
         if role in _HEADS and index == head - 1 and Role.FRAME in log.roles[head + 1 : head + 2]:
-            yield index, 0.7  # the logger's own line, which says what was being done
+            yield index, weights.ACTIVITY_SHARE  # the logger's own line, which says what was being done
         if role is Role.PASS and _BEGUN.match(log.document.bodies[index]):
-            yield index, 0.7  # it never ended, so this may be where it crashed
+            yield index, weights.ACTIVITY_SHARE  # it never ended, so this may be where it crashed
         if role in BOUNDARIES or role in _HEADS or role is Role.TITLE:
             return
         if role is Role.FRAME:
-            yield (
-                index,
-                frames.share(index) * (0.4 if log.document.bodies[index].lstrip().startswith("at ") else 1),
-            )
+            foreign = log.document.bodies[index].lstrip().startswith("at ")
+            yield index, frames.share(index) * (weights.FOREIGN_FRAME_SCALE if foreign else 1)
         elif role is not Role.BLANK:
             yield index, _share(log, index, share)
-        share *= 0.72
+        share *= weights.ABOVE_SCALE
 
 
 def _own_frames_far_above(log: Log, head: int) -> Iterator[tuple[int, float]]:
     """A Python traceback can leave the project's code pages before it ends."""
     frames, bodies = _Frames(log), log.document.bodies
-    for index in range(head - 1, max(head - _REACH_TITLE, -1), -1):
+    for index in range(head - 1, max(head - weights.LINES_TO_TITLE, -1), -1):
         role = log.roles[index]
         quoted = role in (Role.CODE, Role.BLANK) or (role is Role.FRAME and 'File "' in bodies[index])
         if role is Role.TITLE or not (quoted or index in log.explaining):
             return
-        if role is Role.FRAME and (share := frames.share(index)) > 0.3:
+        if role is Role.FRAME and (share := frames.share(index)) > weights.LIBRARY_FRAME_SHARE:
             yield index, share
 
 
 def _share(log: Log, index: int, share: float) -> float:
     role, body = log.roles[index], log.document.bodies[index][:300]
+    if role is Role.CODE and _MARKED_CODE.match(body):
+        return max(share * weights.MARKED_CODE_SCALE, weights.LEAST_MARKED_CODE_SHARE)
     if role is Role.CODE:
-        return max(share * 0.7, 0.42) if _MARKED_CODE.match(body) else share * 0.5
+        return share * weights.CODE_SCALE
     if role is Role.DETAIL or (_LOCATION.search(body) and not _LIBRARY.search(body)):
-        return min(share + 0.3, 0.85)
-    return min(share + 0.15, 0.75) if _CHANGE.match(body) else share
+        return min(share + weights.LOCATION_GAIN, weights.MOST_LOCATION_SHARE)
+    return min(share + weights.CHANGE_GAIN, weights.BELOW_SHARE) if _CHANGE.match(body) else share
 
 
 class _Frames:
@@ -139,8 +138,10 @@ class _Frames:
         body, following = self._bodies[index], self._bodies[index + 1 : index + 2]
         if not _LOCATION.search(body) and following and following[0].startswith("\t/"):
             # Go gives a frame two lines: the function, then its place.
-            return 0.4 * (self._seen == 1) if _LIBRARY.search(following[0]) else 0.6 * 0.72**self._own
+            if _LIBRARY.search(following[0]):
+                return weights.LIBRARY_FUNCTION_SHARE * (self._seen == 1)
+            return weights.OWN_FUNCTION_SHARE * weights.NEXT_FRAME_SCALE**self._own
         if _LIBRARY.search(body) or not _LOCATION.search(body):
-            return 0.3 if self._seen == 1 else 0.0
+            return weights.LIBRARY_FRAME_SHARE if self._seen == 1 else 0.0
         self._own += 1
-        return 0.75 * 0.72 ** (self._own - 1)
+        return weights.OWN_FRAME_SHARE * weights.NEXT_FRAME_SCALE ** (self._own - 1)

@@ -1,12 +1,7 @@
-"""What lines are worth, and how they bear on each other.
-
-Worth runs from 0 to about 12. An error that stopped the run is 10, and a line under 1 is not shown.
-"""
+"""What lines are worth, and how they bear on each other. `weights` explains the scale."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-
-LEAST_WORTH = 1.0
 
 Group = tuple[Hashable, float]
 """A name that lines share, and how much each one that is shown takes from the rest."""

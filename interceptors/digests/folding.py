@@ -1,6 +1,7 @@
 """Where folding repeats makes everything fit, nothing needs choosing."""
 
-from interceptors.digests.evidence import LEAST_WORTH, Evidence
+from interceptors.digests import weights
+from interceptors.digests.evidence import Evidence
 from interceptors.digests.sheet import Sheet
 
 # A line's number and line break, and the marks for a count and a gap after it.
@@ -56,6 +57,6 @@ def offer_every_shape(evidence: Evidence, sheet: Sheet) -> None:
     counted = evidence.repeats
     evidence.repeats = lambda index: counted(index) or (() if index in continued else groups.get(index, ()))
     for first, lines in groups.items():
-        evidence.offer(first, 5 * LEAST_WORTH)
+        evidence.offer(first, weights.EVERY_SHAPE_WORTH)
         if continued.isdisjoint([first, first - 1]):
-            evidence.offer(lines[-1], 1.5 * LEAST_WORTH)  # where a series ended
+            evidence.offer(lines[-1], weights.END_OF_SERIES_WORTH)

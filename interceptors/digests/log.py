@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import compress, count
 
+from interceptors.digests import weights
 from interceptors.digests.document import Document
 from interceptors.digests.roles import BOUNDARIES, Role, Rules
 from interceptors.digests.vocabulary import Vocabulary
 
-_BULK = 15
 _BULK_ROLES = frozenset([Role.PLAIN, Role.NOISE, Role.PASS])
 
 
@@ -25,7 +25,7 @@ class Log:
         self.endings = [len(document) - 1]
         """The lines at which the run, or a failed part of it, stopped."""
         self.failed = bool(document.source.exit_code)
-        self.landmarks: dict[int, float] = {0: 2.5, min(1, len(document) - 1): 1.2}
+        self.landmarks = {0: weights.FIRST_LINE_WORTH, min(1, len(document) - 1): weights.SECOND_LINE_WORTH}
         """Lines with a worth of their own, whatever they say."""
         self.explaining: set[int] = set()
         """Lines known to explain a failed test, however far from its name they stand."""
@@ -39,7 +39,8 @@ class Log:
             if self.roles[lines[0]] in _BULK_ROLES and (words := shape.split()):
                 first = b"" if len(words[0].translate(None, b"/\\._")) < len(words[0]) else words[0]
                 families.setdefault((len(words), first), []).extend(lines)
-        return {index: lines for lines in families.values() if len(lines) > _BULK for index in lines}
+        large = (lines for lines in families.values() if len(lines) > weights.FAMILY_SIZE)
+        return {index: lines for lines in large for index in lines}
 
     @cached_property
     def _section_marks(self) -> list[int]:

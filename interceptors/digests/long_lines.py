@@ -2,6 +2,7 @@
 
 import re2
 
+from interceptors.digests import weights
 from interceptors.digests.document import Document
 from interceptors.digests.vocabulary import JUDGED_CHARACTERS
 from storage.text import to_bytes, to_text
@@ -23,9 +24,9 @@ class LongLines:
         for index in long_lines[-_MAX_LINES:]:
             data = to_bytes(document.lines[index])
             if report := _REPORT.search(data):
-                found, worth = report.start(), 5.0
+                found, worth = report.start(), weights.BURIED_ERROR_WORTH
             else:
-                found, worth = _rarest_term(data.lower(), document.terms), 2.0
+                found, worth = _rarest_term(data.lower(), document.terms), weights.BURIED_TERM_WORTH
             if found > JUDGED_CHARACTERS:
                 self._focus[index] = len(to_text(data[:found]))
                 self.worth[index] = worth

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from interceptors.digests import weights
 from interceptors.digests.evidence import Group
 from interceptors.digests.log import Log
 from interceptors.digests.roles import Role
@@ -14,7 +15,6 @@ REPORTS = (
     Role.EXIT, Role.GOOD_SUMMARY, Role.BAD_SUMMARY,
 )  # fmt: skip
 
-_FEW = 12
 _PLACE = re.compile(rb"(?<!\S)(?=[^\s/\\:.]*+(?:[/\\]|::|\.\w))\S++|\0")
 _QUOTED = re.compile(
     r"""'[^']{0,200}+'|"[^"]{0,200}+"(?!:)|`[^`']{0,200}+[`']|‘.{0,200}?’|\b[a-z]*+_\w++""".encode()
@@ -72,13 +72,12 @@ class Problems:
 
     def groups(self, index: int) -> list[Group]:
         wording = self._wordings[index]
-        # A few places can all be listed, and each needs mending. Of many, samples are enough.
-        decay = 0.4 if len(self._by_kind[wording.kind]) <= _FEW else 1
+        scale = weights.FEW_PLACES_SCALE if len(self._by_kind[wording.kind]) <= weights.FEW_PLACES else 1
         return [
-            ((1, wording.message), 0.35 * decay),
-            ((2, wording.kind), 0.25 * decay),
-            (wording.opening, 0.15),
-            (wording.family, 0.1),
+            ((1, wording.message), weights.SAME_MESSAGE_DECAY * scale),
+            ((2, wording.kind), weights.SAME_KIND_DECAY * scale),
+            (wording.opening, weights.SAME_OPENING_DECAY),
+            (wording.family, weights.SAME_FIRST_WORD_DECAY),
         ]
 
     def alike(self, index: int) -> list[int]:

@@ -5,13 +5,11 @@ from collections import defaultdict
 from collections.abc import Hashable
 from itertools import pairwise
 
-from interceptors.digests.evidence import LEAST_WORTH, Evidence, Group
+from interceptors.digests import weights
+from interceptors.digests.evidence import Evidence, Group
 from interceptors.digests.sheet import Sheet
 
-# Showing a line's exact text a second time is seldom worth anything, except as part of another problem.
-_SAME_TEXT_DECAY, _SAME_CONTEXT_DECAY = 4.0, 1.5
 _MAX_CANDIDATES = 400
-_LEAST_WITH_CONTEXT = 1.6 * LEAST_WORTH
 _MAX_MISFITS = 25
 _LONGEST_EXCERPT = 1200
 _SMALL_GAP_LINES, _SMALL_GAP_CHARACTERS = 3, 160
@@ -37,7 +35,7 @@ class Selection:
         evidence = self._evidence
         for note in evidence.notes:
             self._sheet.note(note)
-        worthy = (item for item in evidence.worth.items() if item[1] >= LEAST_WORTH)
+        worthy = (item for item in evidence.worth.items() if item[1] >= weights.LEAST_WORTH)
         for index, worth in sorted(worthy, key=lambda item: (-item[1], item[0]))[:_MAX_CANDIDATES]:
             self._push(index, worth, worth, is_context=False)
         misfits = 0
@@ -56,19 +54,21 @@ class Selection:
         self._sheet.suggest(max(self._taken, key=self._taken.__getitem__, default=0), evidence.end)
 
     def _push(self, index: int, worth: float, discounted: float, is_context: bool) -> None:
-        if discounted >= LEAST_WORTH:
-            size = min(len(self._document.lines[index]), self._evidence.width) + 40
-            heapq.heappush(self._queue, (-discounted / size**0.3, index, worth, discounted, is_context))
+        if discounted >= weights.LEAST_WORTH:
+            size = min(len(self._document.lines[index]), self._evidence.width) + weights.LINE_OVERHEAD
+            rank = -discounted / size**weights.SIZE_POWER
+            heapq.heappush(self._queue, (rank, index, worth, discounted, is_context))
 
     def _groups(self, index: int) -> list[Group]:
         if index not in self._groups_of:
             text = self._document.bodies[index].strip()
-            self._groups_of[index] = [*self._evidence.groups(index), (text, _SAME_TEXT_DECAY)]
+            self._groups_of[index] = [*self._evidence.groups(index), (text, weights.SAME_TEXT_DECAY)]
         return self._groups_of[index]
 
     def _discounted(self, index: int, worth: float, is_context: bool) -> float:
         if is_context:  # its worth comes from a line that was discounted already
-            return worth / (1 + _SAME_CONTEXT_DECAY * self._shown_of[self._document.bodies[index].strip()])
+            shown = self._shown_of[self._document.bodies[index].strip()]
+            return worth / (1 + weights.SAME_CONTEXT_DECAY * shown)
         for name, decay in self._groups(index):
             if name in self._shown_of:
                 worth /= 1 + decay * self._shown_of[name]
@@ -85,8 +85,8 @@ class Selection:
         self._taken[index] = worth
         for name, _ in self._groups(index):
             self._shown_of[name] += 1
-        for other, share in evidence.block(index) if worth > _LEAST_WITH_CONTEXT else ():
-            if worth * share >= LEAST_WORTH and other not in self._taken:
+        for other, share in evidence.block(index) if worth > weights.LEAST_WORTH_WITH_CONTEXT else ():
+            if worth * share >= weights.LEAST_WORTH and other not in self._taken:
                 is_like = not set(self._groups(index)).isdisjoint(self._groups(other))
                 self._push(other, worth * share, worth * share, is_context=not is_like)
         return True

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from itertools import chain
 
-from interceptors.digests import outliers, relevance
+from interceptors.digests import outliers, relevance, weights
 from interceptors.digests.document import Document
 
-_NEIGHBOURHOOD = 15
 _WORD_BYTES = bytes(
     byte if byte >= 128 or byte == 10 else ord(chr(byte).lower()) if chr(byte).isalnum() else 32
     for byte in range(256)
@@ -19,17 +18,19 @@ def rare(document: Document, eligible: Callable[[int], bool] = lambda _: True) -
     """Lines with words that the rest don't use. That means little where most lines are one of a kind."""
     counts = {index: count for index, count in _seldom_words(document).items() if eligible(index)}
     found = list(counts)
-    crowding = min(1, 25 / max(len(found), 1)) ** 0.35
+    crowding = min(1, weights.RARE_CROWD / max(len(found), 1)) ** weights.RARE_CROWD_POWER
+    reach = weights.RARE_NEIGHBOURHOOD
     values = {}
     for index, count in counts.items():
-        near = bisect_right(found, index + _NEIGHBOURHOOD) - bisect_left(found, index - _NEIGHBOURHOOD)
-        values[index] = 7 * crowding * count / (count + 1) * near**-0.3
+        near = bisect_right(found, index + reach) - bisect_left(found, index - reach)
+        worth = weights.RARE_WORTH * crowding * count / (count + 1)
+        values[index] = worth * near**-weights.RARE_NEIGHBOURHOOD_POWER
     return values
 
 
 def _seldom_words(document: Document) -> dict[int, int]:
     """For the first line of each shape, how many of its words stand in few lines, if any do."""
-    most = max(2, len(document) // 300)
+    most = max(2, len(document) // weights.RARE_ONE_IN)
     spaced = b"\n".join(document.by_shape).translate(_WORD_BYTES).split(b"\n")
     shapes = list(zip(map(bytes.split, spaced), document.by_shape.values(), strict=True))
     frequency = Counter(
@@ -41,12 +42,15 @@ def _seldom_words(document: Document) -> dict[int, int]:
 
 def outlying(document: Document) -> dict[int, float]:
     lines = outliers.outlying_lines(document)
-    return dict.fromkeys(lines, 6 * min(1, 5 / max(len(lines), 1)) ** 0.6)
+    crowding = min(1, weights.OUTLIER_CROWD / max(len(lines), 1)) ** weights.OUTLIER_CROWD_POWER
+    return dict.fromkeys(lines, weights.OUTLIER_WORTH * crowding)
 
 
 def asked_about(document: Document) -> dict[int, float]:
     scores = relevance.scores(document.terms, document.lowered)
-    worth = {score: min(4 * score, 9) for score in set(scores.values())}
+    worth = {
+        score: min(weights.ASKED_WORTH * score, weights.MOST_ASKED_WORTH) for score in set(scores.values())
+    }
     return {index: worth[score] for index, score in scores.items()}
 
 
@@ -58,5 +62,6 @@ def notable(document: Document, eligible: Callable[[int], bool] = lambda _: True
 def _combined(one: dict[int, float], other: dict[int, float]) -> dict[int, float]:
     values = one | other
     for index in one.keys() & other.keys():
-        values[index] = max(one[index], other[index]) + 0.4 * min(one[index], other[index])
+        lesser, greater = sorted([one[index], other[index]])
+        values[index] = greater + weights.SECOND_SIGNAL_SCALE * lesser
     return values
