@@ -39,6 +39,8 @@ class Original:
     view: int
     tool: str = ""
     arguments: str = ""
+    in_earlier_view: "Original | None" = None
+    """The same under an earlier release's rules, where those give another text."""
 
 
 def shortest_id(sha256: str) -> str:
@@ -72,6 +74,10 @@ class Artifacts:
         """Store `original` durably and grant it to `caller`. A pruned or corrupt copy is replaced."""
         sha256 = hashlib.sha256(original.raw).hexdigest()
         artifact_id, known = self._identify(sha256)
+        if known and known.view < original.view:
+            # Digests already refer to its lines, so even a pruned artifact comes back in the view that it
+            # had.
+            original = original.in_earlier_view or original
         now = self._clock()
         artifact = Artifact(
             id=artifact_id,

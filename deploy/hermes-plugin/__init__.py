@@ -36,6 +36,11 @@ _HEAD_SHARE = 0.4
 _ID = {"type": "string", "description": "The art_ id in the shortened output."}
 _OFFSET = {"type": "integer", "description": "Only to continue a very long line."}
 _INTEGER = {"type": "integer"}
+_FIELDS = {
+    "type": "array",
+    "items": {"type": "string"},
+    "description": "For data: read only these columns. Lines then count rows.",
+}
 TOOLS: list[dict[str, Any]] = [
     {
         "name": "artifact_read",
@@ -44,7 +49,13 @@ TOOLS: list[dict[str, Any]] = [
         ),
         "parameters": {
             "type": "object",
-            "properties": {"id": _ID, "start_line": _INTEGER, "end_line": _INTEGER, "offset": _OFFSET},
+            "properties": {
+                "id": _ID,
+                "start_line": _INTEGER,
+                "end_line": _INTEGER,
+                "offset": _OFFSET,
+                "fields": _FIELDS,
+            },
             "required": ["id", "start_line", "end_line"],
         },
     },

@@ -187,6 +187,9 @@ class ModelRequest(Protocol):
 
     def replace_result(self, result: ToolResult, text: str) -> None: ...
 
+    def drop_results(self, parts: Sequence[ToolResult], instead: str) -> None:
+        """Remove later parts of one result. A part that holds more than text stays, and says `instead`."""
+
     def add_tools(self, tools: Sequence[ToolDefinition]) -> None: ...
 
     def replace_tools(self, tools: Mapping[str, ToolDefinition]) -> None: ...

@@ -46,6 +46,21 @@ class JsonRequest(abc.ABC):
         self._entries[int(index)] = outcome
         self._edited = True
 
+    def drop_results(self, parts: Sequence[ToolResult], instead: str) -> None:
+        if not parts:
+            return
+        index, *path = parts[0].position[:-2]
+        items: list[bytes | None] = [*exact_json.items(_at(self._entries[int(index)], path))]
+        for *_, number, name in (part.position for part in parts):
+            fields = exact_json.members(items[int(number)] or b"{}")
+            # The last part always stays, since a client moves its cache marker to it and away again.
+            droppable = fields.keys() <= {"type", "text", *CACHE_MARKERS} and int(number) < len(items) - 1
+            said = exact_json.join_members(fields | {str(name): exact_json.dump(instead)})
+            items[int(number)] = None if droppable else said
+        kept = exact_json.join_items(filter(None, items))
+        self._entries[int(index)] = _replaced(self._entries[int(index)], path, kept)
+        self._edited = True
+
     def add_tools(self, tools: Sequence[ToolDefinition]) -> None:
         added = [exact_json.dump(self._write_tool(tool)) for tool in tools]
         self.set_fields({"tools": exact_json.join_items(exact_json.items(self._fields["tools"]) + added)})
@@ -146,6 +161,12 @@ def definition_in(fields: dict[str, Any], schema_key: str = "parameters") -> Too
 def unmarked(part: dict[str, Any]) -> bytes:
     """Clients move cache markers from turn to turn, which is no edit."""
     return exact_json.dump({name: value for name, value in part.items() if name not in CACHE_MARKERS})
+
+
+def _at(raw: bytes, path: Sequence[int | str]) -> bytes:
+    for step in path:
+        raw = exact_json.items(raw)[step] if isinstance(step, int) else exact_json.members(raw)[step]
+    return raw
 
 
 def _replaced(raw: bytes, path: Sequence[int | str], value: bytes) -> bytes:

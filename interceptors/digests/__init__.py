@@ -1,56 +1,104 @@
-"""Digests: numbered excerpts that stand in for an oversized result. Each is a pure function of its input.
+"""Digests: what stands in for a large result. Each is a pure function of its input.
 
-A text becomes a `Document`. A format handler, or else the general engine with the help of any log
-handlers, says what its lines are worth: the `Evidence`. A `Selection` puts the best on a `Sheet`.
+Data gets a dense form, from `dense`, and a mid-sized run loses its noise, in `trimming`. All else gets
+numbered excerpts. For those a text becomes a `Document`. A format's handler, or else the general engine with
+the help of any log handlers, says what its lines are worth: the `Evidence`. A `Selection` puts the best on a
+`Sheet`.
 """
 
 import logging
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import replace
 
-from interceptors.digests import folding, general
+from interceptors.digests import folding, general, wording
 from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
-from interceptors.digests.handlers import format_handler, log_handlers
+from interceptors.digests.handlers import diff, log_handlers, text_handler
 from interceptors.digests.log import Log
+from interceptors.digests.roles import SUMMARIES, Role
 from interceptors.digests.selection import Selection
 from interceptors.digests.sheet import Sheet
-from interceptors.digests.source import Frame, Source
+from interceptors.digests.source import Digest, Frame, Source
+from interceptors.formats.html_text import page_text
 
 log = logging.getLogger(__name__)
 
 GENERAL = "general"
 
-
-@dataclass(frozen=True, slots=True)
-class Digest:
-    text: str
-    handler: str
-    """The format's handler, or the log handler that had most to say."""
+_Weigh = Callable[[Document], tuple[str, Evidence]]
+"""Gives a handler's name, and what it found."""
 
 
-def digest(source: Source, frame: Frame, *, handlers: bool = True) -> Digest:
+def of_any_text(source: Source, frame: Frame) -> Digest:
+    """By the general engine alone."""
+    return _excerpts(source, frame, _by_general_engine)
+
+
+def of_log(source: Source, frame: Frame) -> Digest:
+    return _excerpts(source, frame, _by_log_handlers)
+
+
+def of_diff(source: Source, frame: Frame) -> Digest:
+    return _excerpts(source, frame, lambda document: ("diff", diff.weigh(document, frame.room)), folds=False)
+
+
+def of_text(source: Source, frame: Frame) -> Digest:
+    """For a page, a browser's snapshot, or other text that is read and is no log."""
+    return _excerpts(source, frame, _by_text_handler)
+
+
+def of_html(source: Source, frame: Frame) -> Digest:
+    text = "\n".join(page_text(source.text))
+    whole = f"{wording.heading('to the text and links of its HTML', source, frame)}\n{text}"
+    if frame.cost(whole) <= frame.room:
+        return Digest(whole, "html", complete=True)
+    return replace(of_text(replace(source, text=text, is_page_text=True), frame), handler="html")
+
+
+def reports_a_run(source: Source) -> bool:
+    """Whether the engine knows much of the text, or its ending, as what programs print when they run."""
+    return _with_handlers(Document(source))[1].is_a_run()
+
+
+def has_a_verdict(source: Source) -> bool:
+    """Whether it names a failed test, or sums up tests or problems."""
+    return bool(Log(Document(source)).lines_with(Role.FAILURE, *SUMMARIES))
+
+
+def _excerpts(source: Source, frame: Frame, weigh: _Weigh, *, folds: bool = True) -> Digest:
     document = Document(source)
     sheet = Sheet(document, frame)
-    if folding.show_everything(sheet):
+    if folds and folding.show_everything(sheet):
         return Digest(sheet.render(), GENERAL)
-    if handlers:
-        try:
-            name, evidence = _handled(document)
-            return Digest(_fill(evidence, document, frame), name)
-        except Exception:
-            log.exception("a digest handler failed, so the general engine takes over")
+    try:
+        name, evidence = weigh(document)
+        return Digest(_fill(evidence, document, frame), name)
+    except Exception:
+        log.exception("a digest handler failed, so the general engine takes over")
     return Digest(_fill(general.weigh(Log(document)), document, frame), GENERAL)
 
 
-def _handled(document: Document) -> tuple[str, Evidence]:
-    if whole := format_handler(document):
-        return whole.name, whole.weigh(document)
+def _by_general_engine(document: Document) -> tuple[str, Evidence]:
+    return GENERAL, general.weigh(Log(document))
+
+
+def _by_log_handlers(document: Document) -> tuple[str, Evidence]:
+    name, run = _with_handlers(document)
+    return name, general.weigh(run)
+
+
+def _by_text_handler(document: Document) -> tuple[str, Evidence]:
+    handler = text_handler(document)
+    return handler.name, handler.weigh(document)
+
+
+def _with_handlers(document: Document) -> tuple[str, Log]:
     helpers = log_handlers(document)
     run = Log(document, [handler.rules for handler in helpers])
     for handler in helpers:
         handler.refine(run)
     busiest = max(helpers, key=lambda handler: run.rules_used[handler.rules], default=None)
-    return busiest.name if busiest and run.rules_used[busiest.rules] else GENERAL, general.weigh(run)
+    return busiest.name if busiest and run.rules_used[busiest.rules] else GENERAL, run
 
 
 def _fill(evidence: Evidence, document: Document, frame: Frame) -> str:

@@ -1,6 +1,7 @@
 """Takes from a text what was meant for a terminal or added by a log collector. Every line stays a line."""
 
 import re
+from itertools import compress
 
 from storage.text import in_pieces
 
@@ -17,6 +18,7 @@ _ESCAPES = (
 )
 _REPORT = re.compile(r"(?i:error|fatal|warning|exception):|ERROR|FAIL|WARN")
 _MAX_SEGMENTS = 5000
+_PROGRESS_MARKS = re.compile(r"[\W\d]+")
 
 _DATE_AND_TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d"
 # GitHub and Azure, the same behind `gh run view`'s job and step, Jenkins, and GitLab.
@@ -40,14 +42,28 @@ _MAX_TASKS = 100
 
 def for_display(text: str) -> tuple[list[str], bool]:
     """The lines as a terminal would leave them, and whether a CI system's time stamps were taken off."""
-    for sign, start, escape in _ESCAPES:
-        if sign[0] in text and sign in text:  # one character is found far more quickly
-            text = "".join([escape.sub("", piece) for piece in in_pieces(text, start)])
-    text, stamped = _unstamped(text)
+    text, stamped = _unstamped(without_colours(text))
     lines = text.split("\n")
     if "\r" in text:
         lines = [_last_written(line) if "\r" in line else line for line in lines]
     return list(map(str.rstrip, lines)), stamped
+
+
+def without_colours(text: str) -> str:
+    for sign, start, escape in _ESCAPES:
+        if sign[0] in text and sign in text:  # one character is found far more quickly
+            text = "".join([escape.sub("", piece) for piece in in_pieces(text, start)])
+    return text
+
+
+def last_progress(line: str) -> str:
+    """Of the states that a progress bar wrote over each other, the last. Other text before a CR stays."""
+    parts = line.split("\r")
+    shapes = [_PROGRESS_MARKS.sub("", part) for part in parts]
+    overwritten = (
+        "%" in part and shape == later for part, shape, later in zip(parts, shapes, shapes[1:], strict=False)
+    )
+    return "\r".join([*compress(parts, (not each for each in overwritten)), parts[-1]])
 
 
 def for_judging(text: str) -> tuple[str, list[str]]:

@@ -16,6 +16,8 @@ JUDGED_WIDTH = 2000
 _LONE_ZERO = re.compile(r"0(?<![\w.:/-]0)(?![\w:/-]|\.\d)")
 _HEX_MASK = bytes(byte in b"0123456789abcdef" for byte in range(256))
 _SHORTEST_HASH = b"\1" * 7
+_NAME = re.compile(rb""""[^"]*+"|\[[^\[\]]*+\]|(?<!\S)[^\s\d_./\\]*+[\d_./\\]\S*+""")
+_TEMPLATE_WIDTH = 200
 
 
 class Document:
@@ -64,6 +66,14 @@ class Document:
             groups[shape].append(index)
         return dict(groups)
 
+    @cached_property
+    def by_template(self) -> dict[bytes, list[int]]:
+        """Lines that differ only in their numbers, paths, quotations and names from a program."""
+        groups: dict[bytes, list[int]] = defaultdict(list)
+        for lines in self.by_shape.values():
+            groups[_NAME.sub(b"_", to_bytes(self.bodies[lines[0]][:_TEMPLATE_WIDTH]))] += lines
+        return {template: sorted(lines) for template, lines in groups.items() if template}
+
     def indent(self, index: int) -> int:
         body = self.bodies[index]
         depth = len(body) - len(body.lstrip())
@@ -80,11 +90,6 @@ class Document:
     def matching(self, pattern: re.Pattern[str]) -> list[int]:
         """The lines that begin with `pattern`."""
         return [index for index, match in enumerate(map(pattern.match, self.bodies)) if match]
-
-    def share_matching(self, pattern: re.Pattern[str]) -> float:
-        """The same as a share, estimated from lines all through the document."""
-        sample = [body for body in self.bodies[:: len(self) // 60 + 1] if body]
-        return len(list(filter(pattern.match, sample))) / max(len(sample), 1)
 
 
 def _between_hashes(data: bytes) -> Iterator[bytes]:

@@ -24,6 +24,10 @@ class Evidence:
     """The last line worth reading on to, if the rest is clean-up."""
     notes: list[str] = field(default_factory=list)
     """Facts about the whole, in our words."""
+    notes_share: float = 1 / 3
+    """How much of the room a note may take."""
+    rest: Callable[[], Iterable[int]] = tuple
+    """The lines to show, in this order, in the room that the worthy ones leave."""
 
     def offer(self, index: int, worth: float) -> None:
         if worth > self.worth.get(index, 0):

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from interceptors.digests import signals, weights
@@ -37,6 +37,8 @@ class _Engine:
         self._notable = (
             signals.asked_about(document) if self._diagnosed else signals.notable(document, self._may_be_rare)
         )
+        minority = {} if self._diagnosed or self._passed else signals.minority(document)
+        self._minority = {index: worth for index, worth in minority.items() if self._may_be_rare(index)}
         self._typical: dict[int, Sequence[int]] = {}
         self.evidence = Evidence(
             focus=self._long_lines.focus,
@@ -49,13 +51,16 @@ class _Engine:
         self._offer_notable()
         if not self._diagnosed:
             self._offer_typical()
+        self.evidence.offer_all(self._minority)
         self.evidence.offer_all(log.landmarks)
         for index, worth in self._long_lines.worth.items():
             self.evidence.offer(index, worth * log.weights[index])
 
     def findings(self) -> Evidence:
         """A copy, since a cycle between the two would keep the whole text until the garbage collector ran."""
-        return replace(self.evidence, groups=self._groups, block=self._block, repeats=self._repeats)
+        return replace(
+            self.evidence, groups=self._groups, block=self._block, repeats=self._repeats, rest=self._rest
+        )
 
     def _central(self, *roles: Role) -> list[int]:
         """The reports with these roles, less those in set-up and clean-up."""
@@ -200,11 +205,28 @@ class _Engine:
         for lines in sorted(families, key=lambda lines: -len(lines))[: weights.TYPICAL_FAMILIES]:
             if len(lines) > len(log.document) / weights.TYPICAL_ONE_IN:
                 first = min(lines)
-                self._typical[first] = lines
+                kinds = log.document.by_template.values()
+                self._typical[first] = next((alike for alike in kinds if first in alike), ())
                 self.evidence.offer(first, weights.TYPICAL_WORTH * log.weights[first])
+
+    def _rest(self) -> Iterator[int]:
+        """The lines that are no noise, with the rarer kinds first, and among those the later ones."""
+        document = self._log.document
+        if self._passed:
+            return
+        for lines in sorted(document.by_template.values(), key=lambda lines: (len(lines), -lines[-1])):
+            # Once the log has named a cause, or where the lines only count something off, one of a kind is
+            # enough.
+            if self._diagnosed or len({document.shapes[index] for index in lines[:40]}) * 4 <= len(
+                lines[:40]
+            ):
+                lines = lines[:1] if len(lines) > weights.ROUTINE_COUNT else lines
+            yield from filter(self._may_be_rare, lines)
 
     def _groups(self, index: int) -> list[Group]:
         role = self._log.roles[index]
+        if index in self._minority and index not in self._problems:
+            return []  # Each is news of its own, so they don't take turns.
         if index not in self._problems:
             family = self._log.families.get(index)
             shape = (self._log.document.shapes[index], weights.SAME_SHAPE_DECAY)

@@ -7,9 +7,12 @@ from itertools import compress, count
 
 from interceptors.digests import weights
 from interceptors.digests.document import Document
-from interceptors.digests.roles import BOUNDARIES, Role, Rules
+from interceptors.digests.roles import BOUNDARIES, GRAVE, SUMMARIES, Role, Rules
 from interceptors.digests.vocabulary import Vocabulary
 
+_VERDICTS = GRAVE | SUMMARIES | {Role.EXIT}
+_PRINTED_BY_RUNS = _VERDICTS | {Role.PASS, Role.NOISE, Role.FRAME, Role.WARNING}
+_CLOSING_LINES, _RUN_SHARE = 10, 0.1
 _BULK_ROLES = frozenset([Role.PLAIN, Role.NOISE, Role.PASS])
 
 
@@ -45,6 +48,13 @@ class Log:
     @cached_property
     def _section_marks(self) -> list[int]:
         return self.lines_with(Role.TITLE, *BOUNDARIES)
+
+    def is_a_run(self) -> bool:
+        if self.failed or self.endings != [len(self.roles) - 1]:
+            return True  # A handler has found the steps of a job.
+        said = [role for role in self.roles if role is not Role.BLANK]
+        ends_as_one = not _VERDICTS.isdisjoint(said[-_CLOSING_LINES:])
+        return ends_as_one or sum(map(_PRINTED_BY_RUNS.__contains__, said)) > _RUN_SHARE * len(said)
 
     def title_of(self, index: int) -> int | None:
         marks = self._section_marks

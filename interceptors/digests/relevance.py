@@ -10,7 +10,9 @@ from collections.abc import Sequence
 from interceptors.digests.source import Source
 
 _MAX_TERMS = 24
-_REQUEST_EDGE = 1000
+MANY_TERMS = 120
+"""For data, where a request may list the records that it wants."""
+_CHARACTERS_PER_TERM = 42
 _STEM_LENGTH = 6
 # Scripts that put no space between words: Thai, kana and Han. Pairs of characters stand in for words.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
@@ -34,10 +36,10 @@ _COMMON = frozenset(
 )
 
 
-def terms_of(source: Source) -> list[str]:
-    request = source.request
-    if len(request) > 2 * _REQUEST_EDGE:  # the question is before or after what was pasted
-        request = f"{request[-_REQUEST_EDGE:]} {request[:_REQUEST_EDGE]}"
+def terms_of(source: Source, limit: int = _MAX_TERMS) -> list[str]:
+    request, edge = source.request, limit * _CHARACTERS_PER_TERM
+    if len(request) > 2 * edge:  # the question is before or after what was pasted
+        request = f"{request[-edge:]} {request[:edge]}"
     asked = (
         value[:200] for name in _ASKING_ARGUMENTS if isinstance(value := source.arguments.get(name), str)
     )
@@ -48,7 +50,7 @@ def terms_of(source: Source) -> list[str]:
             terms += [word[at : at + 2] for at in range(len(word) - 1)]
         elif word not in _COMMON and len(word) >= (2 if word[0] >= "\uac00" else 3):
             terms.append(_stem(word) if word.isalpha() else word[:80])
-    return list(dict.fromkeys(terms))[:_MAX_TERMS]
+    return list(dict.fromkeys(terms))[:limit]
 
 
 def scores(terms: Sequence[str], lowered: Sequence[str]) -> dict[int, float]:

@@ -8,10 +8,13 @@ from itertools import pairwise
 from interceptors.digests import weights
 from interceptors.digests.evidence import Evidence, Group
 from interceptors.digests.sheet import Sheet
+from interceptors.formats import notices
 
 _MAX_CANDIDATES = 400
 _MAX_MISFITS = 25
 _LONGEST_EXCERPT = 1200
+# What the client wrote comes first, but must leave most of a small budget to the output itself.
+_STATUS_SHARE = 0.4
 _SMALL_GAP_LINES, _SMALL_GAP_CHARACTERS = 3, 160
 
 
@@ -33,8 +36,9 @@ class Selection:
 
     def fill(self) -> None:
         evidence = self._evidence
+        self._keep_status_lines()
         for note in evidence.notes:
-            self._sheet.note(note)
+            self._sheet.note(note, evidence.notes_share)
         worthy = (item for item in evidence.worth.items() if item[1] >= weights.LEAST_WORTH)
         for index, worth in sorted(worthy, key=lambda item: (-item[1], item[0]))[:_MAX_CANDIDATES]:
             self._push(index, worth, worth, is_context=False)
@@ -51,7 +55,23 @@ class Selection:
         for index in list(self._taken)[:12]:
             self._sheet.widen(index, evidence.focus(index), _LONGEST_EXCERPT)
         self._close_small_gaps()
+        self._use_the_rest()
         self._sheet.suggest(max(self._taken, key=self._taken.__getitem__, default=0), evidence.end)
+
+    def _keep_status_lines(self) -> None:
+        floor = self._sheet.room * (1 - _STATUS_SHARE)
+        for index in notices.status_lines(self._document.lines):
+            if self._sheet.room - len(self._document.lines[index]) >= floor:
+                self._sheet.add({index: (0, _LONGEST_EXCERPT)})
+
+    def _use_the_rest(self) -> None:
+        evidence, misfits = self._evidence, 0
+        for index in evidence.rest():
+            if not self._sheet.shows(index):
+                wanted = dict.fromkeys([*evidence.needs(index), index], (0, evidence.width))
+                misfits += not self._sheet.add(wanted)
+            if misfits == _MAX_MISFITS:
+                return
 
     def _push(self, index: int, worth: float, discounted: float, is_context: bool) -> None:
         if discounted >= weights.LEAST_WORTH:

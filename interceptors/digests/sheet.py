@@ -1,13 +1,14 @@
 """A digest being filled. It takes lines while they fit, and marks every gap and every clipped line."""
 
-import re
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
+from interceptors.digests import wording
 from interceptors.digests.document import Document
 from interceptors.digests.source import Frame
+from interceptors.formats import html_text
+from interceptors.formats.cells import clip_mark
 
-_HERMES_CUT = re.compile(r"\[OUTPUT TRUNCATED - ([\d,]{1,20} (?:chars|bytes)) omitted")
 _LEAST_REPEATS = 3
 _LEAD_CHARACTERS = 50
 _SUGGESTED_LINES = 60
@@ -31,14 +32,16 @@ class Sheet:
         self.room = (
             frame.room - frame.cost(f"{self._heading}\n{longest_footing}") - self._gap_cost(-1, len(document))
         )
-        self._room_for_notes = self.room // 3
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, share: float) -> None:
+        """It is left out if it would take more than `share` of the room that is left."""
         cost = self._cost(f"[{text}]")
-        if cost <= self._room_for_notes:
+        if cost <= self.room * share:
             self._notes.append(f"[{text}]")
-            self._room_for_notes -= cost
             self.room -= cost
+
+    def shows(self, index: int) -> bool:
+        return index in self._excerpts
 
     def add(
         self, wanted: Mapping[int, tuple[int, int]], main: int | None = None, repeats: Sequence[int] = ()
@@ -114,7 +117,7 @@ class Sheet:
         missing = self._number(after) - first
         if missing == after - before - 1 <= 2 and not any(self.document.lines[before + 1 : after]):
             return [f"{number}|" for number in range(first, first + missing)]  # shorter than saying so
-        return [f"[{_lines(missing)} omitted]"]
+        return [f"[{wording.counted(missing, 'line')} omitted]"]
 
     def _gap_cost(self, before: int, after: int) -> int:
         if self._number(before) + 1 == self._number(after):
@@ -132,35 +135,18 @@ class Sheet:
         if len(line) <= width + 20:
             return f"{number}|{line}"
         if focus < width * 3 // 4:
-            return f"{number}|{line[:width]}{_clipped(len(line) - width)}"
+            return f"{number}|{line[:width]}{clip_mark(len(line) - width)}"
         start = max(min(focus - width // 5, len(line) - width + _LEAD_CHARACTERS), _LEAD_CHARACTERS)
         end = start + width - _LEAD_CHARACTERS
-        lead = line[:_LEAD_CHARACTERS] + _clipped(start - _LEAD_CHARACTERS)
-        return f"{number}|{lead}{line[start:end]}{_clipped(len(line) - end)}"
+        lead = line[:_LEAD_CHARACTERS] + clip_mark(start - _LEAD_CHARACTERS)
+        return f"{number}|{lead}{line[start:end]}{clip_mark(len(line) - end)}"
 
     def _describe(self) -> str:
         document, source = self.document, self.document.source
         outcome = "" if source.exit_code is None else f"; the command's exit code was {source.exit_code}"
-        size = f"{_lines(document.line_count)}, {len(source.text):,} characters"
-        heading = (
-            f"[toolweir] The proxy shortened this output ({size}{outcome}). "
-            f"The original is intact as {self._frame.artifact_id}."
-        )
-        if cut := _HERMES_CUT.search(source.text):
-            heading += f" Hermes had already cut {cut[1]} from it; those can't be read back."
-        return heading
+        size = f"{wording.counted(document.line_count, 'line')}, {len(source.text):,} characters"
+        what = "to excerpts from the text of its HTML " * source.is_page_text
+        return wording.heading(f"{what}({size}{outcome})", source, self._frame)
 
     def _footing(self, start: int, end: int) -> str:
-        tools, artifact = self._frame.retrieval, f'id="{self._frame.artifact_id}"'
-        return (
-            f"[toolweir] If you need more, call {tools.read}({artifact}, start_line={start}, end_line={end}) "
-            f'or {tools.search}({artifact}, pattern="...").'
-        )
-
-
-def _lines(count: int) -> str:
-    return "1 line" if count == 1 else f"{count:,} lines"
-
-
-def _clipped(count: int) -> str:
-    return f"…[+{count} chars]" if count > 0 else ""
+        return wording.footing(self._frame, start, end, [html_text.FIELD] * self.document.source.is_page_text)

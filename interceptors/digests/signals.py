@@ -46,6 +46,31 @@ def outlying(document: Document) -> dict[int, float]:
     return dict.fromkeys(lines, weights.OUTLIER_WORTH * crowding)
 
 
+def minority(document: Document) -> dict[int, float]:
+    """Lines of a kind that few have, which are laid out like a kind that many have."""
+    kinds = document.by_template
+    bulk = {template: lines for template, lines in kinds.items() if len(lines) > weights.FAMILY_SIZE}
+    if sum(map(len, bulk.values())) < weights.BULK_SHARE * sum(map(len, kinds.values())):
+        return {}
+    largest: Counter[tuple[int, bytes | int]] = Counter()
+    for template, lines in bulk.items():
+        largest |= Counter(dict.fromkeys(_layouts(template), len(lines)))
+    few = [
+        index
+        for template, lines in kinds.items()
+        if len(lines) * weights.MINORITY_ONE_IN <= max(largest[layout] for layout in _layouts(template))
+        for index in lines
+    ]
+    crowding = min(1, weights.MINORITY_CROWD / max(len(few), 1)) ** weights.MINORITY_CROWD_POWER
+    return dict.fromkeys(few, weights.MINORITY_WORTH * crowding)
+
+
+def _layouts(template: bytes) -> list[tuple[int, bytes | int]]:
+    """Lines are laid out alike if they are indented alike, and have the same first word or as many words."""
+    indent, words = len(template) - len(template.lstrip()), template.split() or [b""]
+    return [(indent // 3, words[0]), (indent // 3, len(words))]
+
+
 def asked_about(document: Document) -> dict[int, float]:
     scores = relevance.scores(document.terms, document.lowered)
     worth = {

@@ -95,6 +95,12 @@ SECOND_SIGNAL_SCALE = 0.4
 # Deep inside a very long line, an error is worth less than on a line of its own, and a request's word less.
 BURIED_ERROR_WORTH, BURIED_TERM_WORTH = 5.0, 2.0
 
+# Among many like entries, the few of another kind are the news: the deletions among the changes.
+# The like entries must be most of the text, and a kind is few if it is at most one in so many of the largest.
+MINORITY_WORTH, BULK_SHARE, MINORITY_ONE_IN = 7.0, 0.6, 5
+# Past this many such lines, they are one more part of the bulk.
+MINORITY_CROWD, MINORITY_CROWD_POWER = 30, 0.5
+
 # The bulk is families of more than this many like lines.
 FAMILY_SIZE = 15
 # One line of each of the largest families shows what the bulk is, if the family is one line in so many.

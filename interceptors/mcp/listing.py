@@ -50,8 +50,10 @@ def edit_list(
         )
         if name in (READ, SEARCH) or not route.allows_tool(name) or (route.read_only and not read_only[name]):
             continue
-        if digesting and not structured.survives_shortening(fields.get("outputSchema", b"{}")):
+        declared = fields.get("outputSchema")
+        if digesting and declared and (schema := structured.schema_after_shortening(declared)) != declared:
             del fields["outputSchema"]
+            fields |= {"outputSchema": schema} if schema else {}
             raw = exact_json.join_members(fields)
         kept.append(exact_json.join_members(fields) if route.hides_tools else raw)
     hints.learn(read_only)

@@ -38,6 +38,7 @@ class Replies:
         self._caller = caller
         self._grant = grant
         self._settings = settings
+        self._untouched = min(each.largest_untouched for each in settings.for_each_tool)
         self._store = store
         self._tally = tally
         self._unanswered = unanswered
@@ -45,7 +46,7 @@ class Replies:
 
     def may_block(self, data: bytes) -> bool:
         """False for most messages, which then cost no thread."""
-        return len(data) > self._settings.least_threshold or b'"tools"' in data or b"\\u00" in data
+        return len(data) > self._untouched or b'"tools"' in data or b"\\u00" in data
 
     def edit(self, data: bytes) -> bytes:
         """One message or a batch. Raises ProxyError if it can't be read and might name a hidden tool."""
@@ -71,7 +72,7 @@ class Replies:
         if "tools" in result:
             hints = listing.ReadOnlyHints(self._store.pins, self._caller, self._grant.upstream.name)
             edited = listing.edit_list(result, self._grant, hints, digesting=self._settings.mode.digests)
-        elif len(raw) > self._settings.least_threshold and not _RESULT_KEYS.isdisjoint(result):
+        elif len(raw) > self._untouched and not _RESULT_KEYS.isdisjoint(result):
             edited = self._shortened(result, call_of(request) if request else self._earlier(request_id))
         self._unanswered.requests.pop(request_id, None)
         self._note_failure(message, result)

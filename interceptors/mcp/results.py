@@ -3,12 +3,14 @@
 import contextlib
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 
 from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
 from interceptors.keys import key
-from interceptors.mcp.structured import Shrinker
-from interceptors.outputs.envelope import digest_in, open_envelope
+from interceptors.mcp.structured import shrunk
+from interceptors.outputs import parts
+from interceptors.outputs.envelope import digest_in
 from interceptors.outputs.pinning import new_result, pin_of
 from interceptors.outputs.settings import MIN_BUDGET, OutputSettings
 from interceptors.outputs.shortening import Output, Verdict, judge
@@ -17,7 +19,6 @@ from interceptors.tally import Decision, Interval, Tally
 from storage.store import Store
 from storage.text import to_bytes, to_text
 
-_SMALL_BLOCK, _MAX_SMALL_BLOCKS = 600, 2000
 # Of the budget, where the text is in `structuredContent` too. Hermes shows the model both.
 _STRUCTURED_SHARE = 0.25
 
@@ -58,57 +59,53 @@ class ResultShortener:
         """Raises ValueError if it is not shaped as a result."""
         name = "contents" if "contents" in result else "content"
         raws = exact_json.items(result.get(name, b"[]"))
-        bulk = self._bulk([_Block.read(raw) for raw in raws])
+        blocks = [_Block.read(raw) for raw in raws]
+        bulk = self._bulk(blocks)
         text = _joined(list(bulk.values()))
         structured = result.get("structuredContent", b"")
         oversized = _exceeds(structured, self._settings.threshold)
         aside = max(int(self._settings.budget * _STRUCTURED_SHARE), MIN_BUDGET)
         budget = max(self._settings.budget - aside * oversized, MIN_BUDGET)
+        data_budget = max(self._settings.room_for_data - aside * oversized, MIN_BUDGET)
+        flood = sum(len(block.text or "") for block in blocks) > self._settings.threshold
+        settings = replace(self._settings, budget=budget, data_budget=data_budget)
 
-        main = self._judge(text, budget) if bulk else None
-        if main and main.shown:
-            raws = _with_digest(raws, bulk, main.shown)
-            result = result | {name: exact_json.join_items(raws)}
-        if not oversized:
+        main = self._judge(text, replace(settings, threshold=0) if flood else settings) if bulk else None
+        shown = main and main.shown
+        if shown:
+            result = result | {name: exact_json.join_items(_with_digest(raws, bulk, shown))}
+        repeats = oversized and bool(bulk) and _repeats(structured, text)
+        if not oversized or (repeats and not shown):
             return result
-        repeats = bool(bulk) and _repeats(structured, text)
-        if repeats and not (main and main.shown):
-            return result
-        alone = not (main and main.shown)
+        if shown:  # Some clients read only the structure, so data gets all the room that the text left.
+            left = max(self._settings.room_for_data - len(shown), aside)
+            settings = replace(settings, budget=aside, data_budget=left)
         brief = self._judge(
-            text if repeats else to_text(structured), budget if alone else aside, counts=not repeats
+            text if repeats else to_text(structured), replace(settings, threshold=0), counts=not repeats
         )
         # Beside a digest of the text, the value's small fields may leave no room for a second one.
-        cramped = brief.decision is Decision.LITTLE_SAVED and not alone
-        if not (brief.artifact_id and (brief.shown or cramped)):
+        cramped = brief.decision is Decision.LITTLE_SAVED and bool(shown)
+        if not (brief.artifact_id and (brief.shown or cramped) and structured.startswith(b"{")):
             return result
         pointer = f"[toolweir] This value was shortened. All of it is in {brief.artifact_id}: call {READ}."
         note = digest_in(brief.shown) if brief.shown else pointer
-        shrinker = Shrinker(note.partition("\n")[0] if alone else note, brief.artifact_id)
-        result = result | {"structuredContent": shrinker.shrink(structured)}
-        if alone or not (repeats or shrinker.placed_note):
+        result = result | {
+            "structuredContent": shrunk(structured, note if shown else pointer, brief.artifact_id)
+        }
+        if not shown:
             result[name] = exact_json.join_items([*raws, exact_json.dump({"type": "text", "text": note})])
         return result
 
     def _bulk(self, blocks: list[_Block]) -> dict[int, _Block]:
-        """The blocks that make the result oversized. A few short ones stay as they are."""
-        texts = {number: block for number, block in enumerate(blocks) if block.text}
-        sizes = {number: len(block.text or "") for number, block in texts.items()}
-        if sum(sizes.values()) <= self._settings.threshold:
+        texts = [block.text or "" for block in blocks]
+        if sum(map(len, texts)) <= self._settings.largest_untouched:
             return {}
-        small = {number for number, size in sizes.items() if size <= _SMALL_BLOCK}
-        if sum(sizes[number] for number in small) > _MAX_SMALL_BLOCKS:
-            return texts
-        return {number: block for number, block in texts.items() if number not in small}
+        return {number: blocks[number] for number in parts.bulk_of(texts)}
 
-    def _judge(self, text: str, budget: int, *, counts: bool = True) -> Verdict:
+    def _judge(self, text: str, settings: OutputSettings, *, counts: bool = True) -> Verdict:
         started, store = time.time(), self._store
-        settings = replace(self._settings, threshold=0, budget=budget)
         verdict = judge(
-            Output(text, self._call),
-            settings,
-            ToolNames(),
-            lambda new: store.artifacts.put(self._caller, new).id,
+            Output(text, self._call), settings, ToolNames(), partial(store.artifacts.put, self._caller)
         )
         if counts and verdict.shown:  # what goes whole is counted when it reaches a model
             judged = Interval(started, time.time())
@@ -129,20 +126,16 @@ def _exceeds(value: bytes, characters: int) -> bool:
 def _joined(blocks: list[_Block]) -> str:
     if len(blocks) == 1:
         return blocks[0].text or ""
-    text = "\n".join(f"==> {each.uri} <==\n{each.text}" if each.uri else each.text or "" for each in blocks)
-    # Text after JSON would pass for a note on it, which is neither shortened nor searched.
-    if len(open_envelope(text).after) > _SMALL_BLOCK:
-        return f"==> {len(blocks)} blocks <==\n{text}"
-    return text
+    return parts.joined(
+        [f"==> {each.uri} <==\n{each.text}" if each.uri else each.text or "" for each in blocks]
+    )
 
 
 def _with_digest(raws: list[bytes], bulk: dict[int, _Block], digest: str) -> list[bytes]:
     first, *rest = bulk
     edited: dict[int, bytes | None] = {first: bulk[first].saying(digest)}
     for number in rest:
-        edited[number] = (
-            bulk[number].saying("[toolweir] Shortened with the text above.") if bulk[number].uri else None
-        )
+        edited[number] = bulk[number].saying(parts.SHORTENED_ABOVE) if bulk[number].uri else None
     return [kept for number, raw in enumerate(raws) if (kept := edited.get(number, raw))]
 
 

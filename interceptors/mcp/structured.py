@@ -1,6 +1,7 @@
 """Shrinks a result's `structuredContent` and keeps its shape, which clients check against a schema.
 
-Long strings are cut, and long arrays and maps lose their tails. No value changes its type.
+Long strings are cut, and long arrays and maps lose their tails. No value changes its type. A note says so, in
+place of a long string or else as a member of its own.
 """
 
 import re
@@ -9,12 +10,18 @@ from typing import Any
 from interceptors import exact_json
 from interceptors.exact_json import as_list, as_object
 
+NOTE_MEMBER = "toolweir"
+
 _SMALL_BYTES = 300
 _KEPT_CHARACTERS = 80
 _KEPT_ITEMS, _KEPT_ENTRIES = 3, 20
 # An object with more members than this is a map, and no record whose fields a schema would require.
 _LARGEST_RECORD = 200
 _MAX_DEPTH = 40
+# At a schema's top, these could refuse the note's member.
+_LIMITING_MEMBERS = frozenset(
+    ["$ref", "allOf", "anyOf", "maxProperties", "patternProperties", "propertyNames"]
+)
 _BREAKABLE = re.compile(
     rb'"(?:minItems|minLength|minProperties|minContains)"\s*:\s*(?:[2-9]|\d\d)'
     rb'|"(?:pattern|contentEncoding|contentMediaType)"\s*:\s*"|"(?:uniqueItems)"\s*:\s*true'
@@ -23,9 +30,29 @@ _BREAKABLE = re.compile(
 )
 
 
-def survives_shortening(schema: bytes) -> bool:
-    """Whether all that fits this schema still fits it when shrunk."""
-    return not (_BREAKABLE.search(schema) or _demands_much(exact_json.peek(schema)))
+def schema_after_shortening(schema: bytes) -> bytes | None:
+    """A schema that fits all that fits this one, also when shrunk. None if there is no close one."""
+    fields = as_object(exact_json.peek(schema))
+    if _BREAKABLE.search(schema) or _demands_much(fields) or not _LIMITING_MEMBERS.isdisjoint(fields):
+        return None
+    if fields.get("additionalProperties", True) is True and "unevaluatedProperties" not in fields:
+        return schema
+    members = exact_json.members(schema)
+    properties = {NOTE_MEMBER: b'{"type":"string"}'} | exact_json.members(members.get("properties", b"{}"))
+    return exact_json.join_members(members | {"properties": exact_json.join_members(properties)})
+
+
+def shrunk(value: bytes, note: str, artifact_id: str) -> bytes:
+    """`value` is an object."""
+    shrinker = _Shrinker(note, artifact_id)
+    short = shrinker.shrink(value)
+    if shrinker.placed_note:
+        return short
+    members = exact_json.members(short)
+    if NOTE_MEMBER in members:
+        return value
+    said = f"[toolweir] The other members are cut short: an array keeps only its first items.\n{note}"
+    return exact_json.join_members({NOTE_MEMBER: exact_json.dump(said)} | members)
 
 
 def _demands_much(schema: Any) -> bool:
@@ -43,7 +70,7 @@ def _demands_much(schema: Any) -> bool:
     return False
 
 
-class Shrinker:
+class _Shrinker:
     def __init__(self, note: str, artifact_id: str) -> None:
         """`note` takes the place of the first long string."""
         self.placed_note = False

@@ -1,21 +1,23 @@
 """Opens a tool result: finds its bulk, and puts a digest in the bulk's place with all else intact.
 
-Stored line numbers depend on what this module calls the text. A change to that needs a new
-VIEW_VERSION; artifacts keep the view that they were stored with.
+Stored line numbers depend on what this module calls the text. Each version of its rules is a view, and an
+artifact keeps the view that it was stored with. View 1 opens valid JSON. View 2 adds to it: it sets a
+client's appended rules aside, and decodes escaped text that view 1 leaves on one line.
 """
 
 import contextlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from interceptors import exact_json
+from interceptors.formats import escapes, notices
 from interceptors.outputs import large_json, wrapper
 from interceptors.outputs.json_layout import lay_out
 from storage.text import PIECE_SIZE, to_bytes, to_text
 
-VIEW_VERSION = 1
+FIRST_VIEW, LATEST_VIEW = 1, 2
 
 # What Hermes appends to a result. The first is the user speaking, so none of it is ever shortened.
 _TRAILING_TEXT = re.compile(
@@ -23,12 +25,16 @@ _TRAILING_TEXT = re.compile(
     r"|(?:Tool loop warning|Tool loop hard stop|Hint): [^\n]*+(?=\s*+\Z|\n\n\[))"
 )
 _TRAILING_START = re.compile(r"\n\[[HOST]")
+_JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*[\[{"]|\[\s*-?\d[\d.]*,)')
 _SMALL_BYTES = 600
 _MAX_SMALL_FIELDS_BYTES = 2000
 _SHORT_FIELD_BYTES = 100
 _LONGEST_NOTE = 2000
 _MAX_SECTIONS = 8
 _EXIT_CODES = ("exit_code", "exitCode", "returncode")
+_EXIT_CODE_FIELD = re.compile(rf"""["'](?:{"|".join(_EXIT_CODES)})["']: ?(-?\d{{1,10}})[,}}]""")
+# Escaped text is the bulk if no more than this stands around it, in all of its layers.
+_MAX_AROUND_CHARACTERS, _MAX_LAYERS = 3000, 4
 
 _Skeleton = list[bytes | None]
 """An envelope's JSON in pieces, with None where a section was taken out."""
@@ -38,6 +44,10 @@ _Skeleton = list[bytes | None]
 class Section:
     name: str
     text: str
+    unformatted: str
+    """The text before any JSON in it was laid out."""
+    is_string: bool = True
+    """False for an array or an object."""
 
 
 @dataclass(frozen=True)
@@ -48,13 +58,24 @@ class Envelope:
     skeleton: _Skeleton = field(default_factory=list)
     """Empty where the result is plain text."""
     exit_code: int | None = None
+    around: Sequence[str] = ()
+    """Where the sections were decoded out of a text: what stood before each, and after the last."""
+    view: int = FIRST_VIEW
+    """The earliest view that gives this text."""
+    as_one: "Envelope | None" = None
+    """The same with all of its JSON as the one section, where sections would part the records of a list."""
 
     @property
     def text(self) -> str:
         """The text view, to which line numbers refer."""
-        if len(self.sections) == 1:
-            return self.sections[0].text
-        return "".join(f"==> {s.name} <==\n{s.text.removesuffix(chr(10))}\n" for s in self.sections)
+        return _under_headings([(section.name, section.text) for section in self.sections])
+
+    @property
+    def unformatted(self) -> str:
+        return _under_headings([(section.name, section.unformatted) for section in self.sections])
+
+    def for_data(self) -> "Envelope":
+        return self.as_one or self
 
     def cost(self, text: str) -> int:
         """The characters that `text` takes up in a digest's place."""
@@ -64,9 +85,12 @@ class Envelope:
         """What the budget applies to: the digest in its JSON, if it has any."""
         if self.before.strip():
             digest = wrapper.defuse(digest)
+        pointer = f"[toolweir] Shortened together with {self.sections[0].name}, above."
+        if self.around:
+            first, *others = map(wrapper.defuse, self.around) if self.before.strip() else self.around
+            digest = f"{first}{chr(10) * bool(first)}{digest}\n{pointer.join(others)}"
         if not self.skeleton:
             return digest
-        pointer = f"[toolweir] Shortened together with {self.sections[0].name}, above."
         fillings = iter([digest, *[pointer] * (len(self.sections) - 1)])
         return to_text(b"".join(piece or exact_json.dump(next(fillings)) for piece in self.skeleton))
 
@@ -74,12 +98,25 @@ class Envelope:
         return self.before + self.payload(digest) + self.after
 
 
-def open_envelope(result: str) -> Envelope:
-    opening, payload, closing = wrapper.unwrap(result)
-    end = _trailing_text_start(payload)
-    with contextlib.suppress(ValueError):
-        return _open_json(opening, payload, closing, end)
-    return Envelope(opening, payload[end:] + closing, [Section("", payload[:end])])
+def open_envelope(result: str, view: int = LATEST_VIEW) -> Envelope:
+    if view <= FIRST_VIEW:
+        return _open(result)
+    before, middle, after = notices.without_rules(result)
+    # A wrapper must stay closed around all that came from outside, whatever that looks like.
+    if (before or after) and not wrapper.opening_of(result):
+        envelope = _open(middle)
+        envelope = _with_rules(
+            replace(envelope, as_one=envelope.as_one and _with_rules(envelope.as_one, before, after)),
+            before,
+            after,
+        )
+    else:
+        envelope = _open(result)
+    for _ in range(_MAX_LAYERS):
+        if not (decoded := _decoded(envelope)):
+            break
+        envelope = decoded
+    return envelope
 
 
 def digest_in(shown: str) -> str:
@@ -91,6 +128,49 @@ def digest_in(shown: str) -> str:
             exact_json.load(to_bytes(shown[start : exact_json.value_end(shown, start)]))
         )
     return open_envelope(shown).text
+
+
+def _under_headings(sections: Sequence[tuple[str, str]]) -> str:
+    if len(sections) == 1:
+        return sections[0][1]
+    return "".join(f"==> {name} <==\n{text.removesuffix(chr(10))}\n" for name, text in sections)
+
+
+def _open(result: str) -> Envelope:
+    opening, payload, closing = wrapper.unwrap(result)
+    end = _trailing_text_start(payload)
+    with contextlib.suppress(ValueError):
+        return _open_json(opening, payload, closing, end)
+    text = payload[:end]
+    return Envelope(opening, payload[end:] + closing, [Section("", text, text)])
+
+
+def _with_rules(envelope: Envelope, before: str, after: str) -> Envelope:
+    return replace(envelope, before=before + envelope.before, after=envelope.after + after, view=LATEST_VIEW)
+
+
+def _decoded(envelope: Envelope) -> Envelope | None:
+    """The envelope with one more layer of escapes opened, if its one section is little but escaped text."""
+    if len(envelope.sections) > 1 or not envelope.sections[0].is_string:
+        return None
+    text = envelope.sections[0].unformatted
+    quoted = list(islice(escapes.quoted_texts(text), _MAX_SECTIONS + 1))
+    outside = len(text) - sum(each.end - each.start for each in quoted) + sum(map(len, envelope.around))
+    if not 0 < len(quoted) <= _MAX_SECTIONS or outside > min(_MAX_AROUND_CHARACTERS, len(text) // 2):
+        return None
+    edges = [0, *(edge for each in quoted for edge in (each.start, each.end)), len(text)]
+    around = [text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True)]
+    if envelope.around:
+        around[0], around[-1] = envelope.around[0] + around[0], around[-1] + envelope.around[1]
+    sections = [_text_section(each.name, escapes.unescape(text[each.start : each.end])) for each in quoted]
+    if _part_records(sections):
+        return None
+    exit_code = envelope.exit_code
+    if exit_code is None and (code := _EXIT_CODE_FIELD.search("".join(around))):
+        exit_code = int(code[1])
+    return replace(
+        envelope, sections=sections, around=around, exit_code=exit_code, view=LATEST_VIEW, as_one=None
+    )
 
 
 def _trailing_text_start(payload: str) -> int:
@@ -121,18 +201,28 @@ def _open_json(opening: str, payload: str, closing: str, likely_end: int) -> Env
     fields = large_json.members(raw) if raw.startswith(b"{") else {}
     codes = (exact_json.load(fields[name]) for name in _EXIT_CODES if 0 < len(fields.get(name, b"")) < 12)
     exit_code = next((code for code in codes if type(code) is int), None)
+    short = ((name, value) for name, value in fields.items() if len(name) + len(value) <= _SHORT_FIELD_BYTES)
+    labels = [b"%b: %b, " % (exact_json.dump(name), value) for name, value in islice(short, _MAX_SECTIONS)]
+    whole = payload if not trailing.strip() else payload[:end]
+
+    def as_one(text: str) -> Envelope:
+        section = Section("", text, whole, is_string=False)
+        return Envelope(before, after, [section], [b"{", *labels, b'"toolweir": ', None, b"}"], exit_code)
+
     # Deeper carving keeps more small fields in place, such as each fetched page's URL and title.
     for depth in (4, 1):
         skeleton: _Skeleton = []
         bulk = _carve(raw, "", depth, skeleton)
         kept = sum(map(len, filter(None, skeleton)))
         if 0 < len(bulk) <= _MAX_SECTIONS and 0 < kept <= _MAX_SMALL_FIELDS_BYTES:
-            return Envelope(before, after, [_section(*part) for part in bulk], skeleton, exit_code)
+            carved = Envelope(before, after, [_section(*part) for part in bulk], skeleton, exit_code)
+            return replace(carved, as_one=as_one(whole)) if _part_records(carved.sections) else carved
+    return as_one(_text_section("", whole).text)
 
-    short = ((name, value) for name, value in fields.items() if len(name) + len(value) <= _SHORT_FIELD_BYTES)
-    labels = [b"%b: %b, " % (exact_json.dump(name), value) for name, value in islice(short, _MAX_SECTIONS)]
-    whole = _text_section("", payload if not trailing.strip() else payload[:end])
-    return Envelope(before, after, [whole], [b"{", *labels, b'"toolweir": ', None, b"}"], exit_code)
+
+def _part_records(sections: Sequence[Section]) -> bool:
+    """Several pieces of JSON are likelier to be fields of records than outputs side by side."""
+    return len(sections) > 1 and any(_JSON_START.match(section.unformatted) for section in sections)
 
 
 def _starts_with_json(text: str) -> bool:
@@ -177,7 +267,7 @@ def _section(name: str, raw: bytes) -> Section:
     name = " ".join(name.split())[:80]
     if raw.startswith(b'"'):
         return _text_section(name, large_json.text_of(raw))
-    return Section(name, lay_out(raw))
+    return Section(name, lay_out(raw), to_text(raw), is_string=False)
 
 
 def _text_section(name: str, text: str) -> Section:
@@ -185,5 +275,5 @@ def _text_section(name: str, text: str) -> Section:
     line = text.strip()
     if line[:1] in ("{", "[") and "\n" not in line:
         with contextlib.suppress(ValueError):
-            return Section(name, lay_out(to_bytes(line)))
-    return Section(name, text)
+            return Section(name, lay_out(to_bytes(line)), text)
+    return Section(name, text, text)

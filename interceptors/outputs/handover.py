@@ -2,6 +2,7 @@
 
 import contextlib
 from dataclasses import dataclass
+from functools import partial
 
 from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
@@ -30,7 +31,7 @@ class Handled:
 
 def hand_over(output: Output, caller: str, settings: OutputSettings, store: Store) -> Handled:
     """Nothing is counted here. A result counts once, when it reaches a model, in its conversation."""
-    verdict = judge(output, settings, ToolNames(), lambda new: store.artifacts.put(caller, new).id)
+    verdict = judge(output, settings, ToolNames(), partial(store.artifacts.put, caller))
     artifact_id, pointer = verdict.artifact_id, None
     if artifact_id and (opening := wrapper.opening_for(output.call.name)):
         receipts.mark_untrusted(store.pins, caller, [artifact_id], opening)

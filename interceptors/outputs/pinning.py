@@ -3,18 +3,19 @@
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import groupby
 
 from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
 from interceptors.keys import key, key_of_keys
-from interceptors.outputs import receipts, wrapper
-from interceptors.outputs.protection import real_call
+from interceptors.outputs import parts, receipts, wrapper
+from interceptors.outputs.calls import real_call
 from interceptors.outputs.recognition import artifacts_named
 from interceptors.outputs.settings import OutputSettings
-from interceptors.outputs.shortening import Output, Verdict, judge, original_of
+from interceptors.outputs.shortening import Output, Stored, Verdict, judge, original_of
 from interceptors.retrieval.definitions import READ, SEARCH, ToolNames, is_retrieval_tool
 from interceptors.tally import Decision, Interval, NewResult, Retrieval, Tally
 from storage.artifacts import Original
@@ -26,16 +27,27 @@ from storage.text import to_bytes
 
 @dataclass(slots=True)
 class _Occurrence:
-    result: ToolResult
+    parts: Sequence[ToolResult]
     call: ToolCall
     request: str
     key: bytes
     answered: bool
     """The model has replied to it, so it has seen it in some form."""
+    apart: Sequence["_Occurrence"] = ()
+    """Each of several parts by itself, which is how a conversation may have them pinned already."""
 
     @property
     def output(self) -> Output:
-        return Output(self.result.text, self.call, self.request)
+        return Output(parts.joined([part.text for part in self.parts]), self.call, self.request)
+
+    @property
+    def size(self) -> int:
+        return sum(part.size for part in self.parts)
+
+    @property
+    def start(self) -> str:
+        """Where any mark of the client's, or heading of ours, stands."""
+        return self.parts[0].text
 
 
 class ResultPinner:
@@ -55,10 +67,10 @@ class ResultPinner:
 
     @property
     def keys(self) -> list[bytes]:
-        return [occurrence.key for occurrence in self._occurrences]
+        return [each.key for occurrence in self._occurrences for each in (occurrence, *occurrence.apart)]
 
     def apply(self, retrieval: ToolNames | None, pinned: Mapping[bytes, bytes]) -> None:
-        occurrences = self._occurrences
+        occurrences = [each for occurrence in self._occurrences for each in _as_pinned(occurrence, pinned)]
         if not occurrences:
             return
         verdicts = {pin: _decode(pinned[pin]) for pin in self.keys if pin in pinned}
@@ -73,9 +85,9 @@ class ResultPinner:
                     self._tally.handlers[artifact_id] = handler
         quoted = []
         for occurrence in occurrences:
-            for artifact_id in artifacts_named(occurrence.result.text):
+            for artifact_id in artifacts_named(occurrence.start):
                 quoted.append(artifact_id)
-                if opening := wrapper.opening_of(occurrence.result.text[: wrapper.LONGEST_OPENING]):
+                if opening := wrapper.opening_of(occurrence.start[: wrapper.LONGEST_OPENING]):
                     self.wrappers[artifact_id] = opening
         readable = self._store.artifacts.use(self._caller, [*by_artifact, *quoted])
 
@@ -85,8 +97,9 @@ class ResultPinner:
                 if (shown := verdicts[occurrence.key].shown) is None:
                     continue
                 if stored:
-                    self._request.replace_result(occurrence.result, shown)
-                    self._tally.prompt.tool_output += len(to_bytes(shown)) - occurrence.result.size
+                    self._request.replace_result(occurrence.parts[0], shown)
+                    self._request.drop_results(occurrence.parts[1:], parts.SHORTENED_ABOVE)
+                    self._tally.prompt.tool_output += len(to_bytes(shown)) - occurrence.size
                 else:  # a digest that points at nothing would lose the original
                     self._tally.prefix_breaks.append("artifact_lost")
 
@@ -94,12 +107,12 @@ class ResultPinner:
         """Store an artifact again from the original in this request."""
         resent = self._originals.get(artifact_id)
         try:
-            return resent is not None and self._put(original_of(resent.output)) == artifact_id
+            return resent is not None and self._put(original_of(resent.output)).id == artifact_id
         except StoreError:
             return False
 
-    def _put(self, original: Original) -> str:
-        return self._store.artifacts.put(self._caller, original).id
+    def _put(self, original: Original) -> Stored:
+        return self._store.artifacts.put(self._caller, original)
 
     @cached_property
     def _occurrences(self) -> list[_Occurrence]:
@@ -109,14 +122,22 @@ class ResultPinner:
         )
         calls: dict[str, ToolCall] = {}
         request, request_key = "", b""
-        found = []
+        found: list[_Occurrence] = []
         for index, message in enumerate(messages):
             for call in message.calls:
                 calls[call.id] = call
-            for result in message.results:
-                call = calls.get(result.call_id) or ToolCall(result.call_id, result.name, "")
-                pin = key_of_keys("result", self._caller, result.sha256, call.key, request_key)
-                found.append(_Occurrence(result, call, request, pin, index < last_reply))
+            for _, run in groupby(message.results, lambda part: (part.call_id, part.position[:-2])):
+                results = list(run)
+                call = calls.get(results[0].call_id) or ToolCall(results[0].call_id, results[0].name, "")
+                pins = [
+                    key_of_keys("result", self._caller, each.sha256, call.key, request_key)
+                    for each in results
+                ]
+                apart = [
+                    _Occurrence([result], call, request, pin, index < last_reply)
+                    for result, pin in zip(results, pins, strict=True)
+                ]
+                found += _with_bulk_as_one(apart) if len(apart) > 1 else apart
             if message.role is Role.USER and message.text.strip():
                 request = message.text.strip()
                 request_key = key(request)
@@ -143,26 +164,40 @@ class ResultPinner:
         return verdicts | {pin: _decode(value) for pin, value in lost.items()}
 
     def _count(self, occurrence: _Occurrence, tool: str, verdict: Verdict, judged: Interval) -> None:
-        result = occurrence.result
-        pins, named = self._store.pins, artifacts_named(result.text)
-        counted = new_result(tool, result.call_id, result.size, verdict, judged)
+        call_id = occurrence.parts[0].call_id
+        pins, named = self._store.pins, artifacts_named(occurrence.start)
+        counted = new_result(tool, call_id, occurrence.size, verdict, judged)
         counted = replace(counted, just_ran=not occurrence.answered)
-        if named and (opening := wrapper.opening_of(result.text[: wrapper.LONGEST_OPENING])):
+        if named and (opening := wrapper.opening_of(occurrence.start[: wrapper.LONGEST_OPENING])):
             receipts.mark_untrusted(pins, self._caller, named, opening)
-        if named and (receipt := receipts.receipt_for(pins, self._caller, result.call_id, named)):
+        if named and (receipt := receipts.receipt_for(pins, self._caller, call_id, named)):
             self._tally.results.append(replace(counted, decision=Decision.DIGESTED, **asdict(receipt)))
         # What was digested or retrieved over MCP was counted there.
         elif verdict.shown or is_retrieval_tool(tool) or not named:
             self._tally.results.append(counted)
         if is_retrieval_tool(tool) and not tool.startswith("mcp_"):  # the client declared it, and ran it
             read = next(iter(named), None)
-            self._tally.retrieved_bytes += result.size
+            self._tally.retrieved_bytes += occurrence.size
             name = READ if tool.endswith(READ) else SEARCH
-            self._tally.retrievals.append(Retrieval(name, result.call_id, "by_client", read, None))
+            self._tally.retrievals.append(Retrieval(name, call_id, "by_client", read, None))
             if read and read not in self._tally.handlers:
                 with contextlib.suppress(LedgerError):
                     for digest in digests_of(self._store, read)[:1]:
                         self._tally.handlers[read] = digest.handler or "none"
+
+
+def _with_bulk_as_one(apart: Sequence[_Occurrence]) -> Iterator[_Occurrence]:
+    bulk = set(parts.bulk_of([each.start for each in apart]))
+    together = [apart[number] for number in sorted(bulk)] if len(bulk) > 1 else []
+    yield from (each for number, each in enumerate(apart) if not together or number not in bulk)
+    if together:
+        pin = key("parts", *(each.key for each in together))
+        yield replace(together[0], parts=[each.parts[0] for each in together], key=pin, apart=together)
+
+
+def _as_pinned(occurrence: _Occurrence, pinned: Mapping[bytes, bytes]) -> Sequence[_Occurrence]:
+    seen_apart = occurrence.key not in pinned and any(each.key in pinned for each in occurrence.apart)
+    return occurrence.apart if seen_apart else [occurrence]
 
 
 def new_result(tool: str, call_id: str, size: int, verdict: Verdict, judged: Interval) -> NewResult:

@@ -8,6 +8,7 @@ from interceptors.patterns import Patterns
 
 # A digest's own heading and instructions take about 500 characters.
 MIN_BUDGET = 1000
+_DATA_BUDGETS = 4
 
 
 class Mode(enum.StrEnum):
@@ -32,6 +33,8 @@ class ToolSettings:
     names: Patterns
     threshold: int | None = None
     budget: int | None = None
+    data_budget: int | None = None
+    trim_from: int | None = None
     protected: bool | None = None
 
 
@@ -41,20 +44,38 @@ class OutputSettings:
     threshold: int = 12_000
     """A result with more characters than this is oversized."""
     budget: int = 6_000
-    """The most characters in a digest, with its envelope."""
+    """The most characters in a log's digest, with its envelope."""
+    data_budget: int | None = None
+    """The same for data, pages and diffs. None makes it follow the budget."""
+    trim_from: int = 2_000
+    """A result with this many characters, up to the threshold, is mid-sized."""
     protected: bool | None = None
-    """Whether a result is working material. None leaves that to its call."""
+    """Whether a result is working material. None leaves that to its content and its call."""
     tools: Sequence[ToolSettings] = ()
 
     @property
-    def least_threshold(self) -> int:
-        return min([self.threshold, *(tool.threshold for tool in self.tools if tool.threshold is not None)])
+    def room_for_data(self) -> int:
+        return self.data_budget or _DATA_BUDGETS * self.budget
+
+    @property
+    def largest_untouched(self) -> int:
+        """No result of this size is stored or shortened."""
+        return self.threshold if self.mode is Mode.REFERENCE else min(self.threshold, self.trim_from - 1)
+
+    @property
+    def for_each_tool(self) -> list["OutputSettings"]:
+        """The settings of any tool are among these."""
+        return [self, *map(self._with, self.tools)]
 
     def for_tool(self, name: str) -> "OutputSettings":
-        for tool in self.tools:
-            if name in tool.names:
-                threshold = self.threshold if tool.threshold is None else tool.threshold
-                return replace(
-                    self, threshold=threshold, budget=tool.budget or self.budget, protected=tool.protected
-                )
-        return self
+        return next((self._with(tool) for tool in self.tools if name in tool.names), self)
+
+    def _with(self, tool: ToolSettings) -> "OutputSettings":
+        return replace(
+            self,
+            threshold=self.threshold if tool.threshold is None else tool.threshold,
+            budget=tool.budget or self.budget,
+            data_budget=tool.data_budget or self.data_budget,
+            trim_from=self.trim_from if tool.trim_from is None else tool.trim_from,
+            protected=tool.protected,
+        )

@@ -1,4 +1,4 @@
-"""Reads a shell command well enough to tell which programs write to the terminal. Nothing is run."""
+"""Reads a shell command well enough to tell which files it prints. Nothing is run."""
 
 import re
 import shlex
@@ -16,6 +16,13 @@ _HERE_DOCUMENT = re.compile(
     r"<<-?\s*(['\"]?)(\w++)\1([^\n]*+)\n.*?(?:^[^\S\n]*+\2$|\Z)", re.DOTALL | re.MULTILINE
 )
 _ERROR_REDIRECTION = re.compile(r"(?<!\S)2>>?\s*(?:&\d|[^\s;|&]+)")
+_SHELL_READERS = frozenset(
+    ["cat", "sed", "head", "tail", "nl", "bat", "batcat", "less", "more", "tac", "expand"]
+)
+_LAUNCHERS = frozenset(
+    ["sudo", "env", "command", "time", "timeout", "nice", "ssh", "docker", "podman", "kubectl"]
+)
+_OPTIONS_WITH_VALUE = {"head": ("-n", "-c"), "tail": ("-n", "-c"), "nl": ("-b", "-w", "-s", "-v")}
 
 
 @dataclass(slots=True)
@@ -34,7 +41,44 @@ def command_of(arguments: dict[str, Any]) -> str:
     return command if isinstance(command, str) else ""
 
 
-def pipelines(command: str) -> Iterator[list[Stage]]:
+def files_printed(command: str) -> Iterator[str]:
+    """The files whose text `command` shows as it is, or in part."""
+    for pipeline in _pipelines(command):
+        last = pipeline[-1]
+        if last.program == "xargs" and _SHELL_READERS.intersection(last.arguments) and not last.redirected:
+            yield from (word for word in pipeline[0].arguments if "*" in word)
+        first, *filters = pipeline
+        if last.redirected or any(stage.program not in _SHELL_READERS for stage in filters):
+            continue
+        if first.program in _LAUNCHERS:
+            first = _launched(first)
+        if first.program == "git" and "show" in first.arguments[:3]:
+            yield from (word.partition(":")[2] for word in first.arguments if ":" in word and word[0] != "-")
+        elif first.program in _SHELL_READERS:
+            yield from _operands(first)
+
+
+def _launched(stage: Stage) -> Stage:
+    """The reader that a command such as `sudo -u app` or `ssh host` runs, if it runs one."""
+    words = " ".join(stage.arguments).split() if stage.program == "ssh" else stage.arguments
+    for at, word in enumerate(words):
+        if word in _SHELL_READERS and "|" not in words[:at]:
+            return Stage(word, words[at + 1 :], stage.inputs)
+    return stage
+
+
+def _operands(stage: Stage) -> list[str]:
+    is_sed = stage.program == "sed"
+    if is_sed and any(word.startswith(("-i", "--in-place")) for word in stage.arguments):
+        return []
+    with_value = ("-e", "-f") if is_sed else _OPTIONS_WITH_VALUE.get(stage.program, ())
+    pairs = zip(["", *stage.arguments], stage.arguments, strict=False)
+    operands = [word for previous, word in pairs if not word.startswith("-") and previous not in with_value]
+    script_comes_first = is_sed and not any(word in with_value for word in stage.arguments)
+    return operands[script_comes_first:] + stage.inputs
+
+
+def _pipelines(command: str) -> Iterator[list[Stage]]:
     for pipeline in _split(command):
         first = pipeline[0]
         if len(pipeline) == 1 and first.program in _SHELLS and first.arguments[:1] in (["-c"], ["-lc"]):

@@ -1,12 +1,14 @@
 """Decides, for one tool result that has not been seen before, what the model gets."""
 
+import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from interceptors.dialects.base import ToolCall
-from interceptors.outputs.envelope import VIEW_VERSION, Envelope, open_envelope
-from interceptors.outputs.protection import is_working_material, real_call
+from interceptors.outputs.calls import is_to_be_obeyed, real_call
+from interceptors.outputs.envelope import FIRST_VIEW, Envelope, open_envelope
 from interceptors.outputs.recognition import artifacts_named, is_ours
 from interceptors.outputs.settings import Mode, OutputSettings
 from interceptors.retrieval.definitions import ToolNames, is_retrieval_tool
@@ -17,12 +19,8 @@ from storage.text import to_bytes, to_text
 
 log = logging.getLogger(__name__)
 
-# A digest risks a retrieval round, which saving less than a quarter doesn't pay for.
-_LARGEST_USEFUL_SHARE = 0.75
-# A digest's own heading and instructions, and a line or two.
-_SMALLEST_ROOM = 700
-# A digest from an MCP relay comes back escaped, and perhaps twice, so it may pass the threshold again.
-_RELAYED_BUDGETS = 3
+# A digest from an MCP relay comes back escaped, and perhaps twice, so it may have grown past its budget.
+_RELAYED_GROWTH = 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,39 +43,73 @@ class Verdict:
     """What `handlers` mode would have shown, where the mode kept the result whole."""
 
 
+class Stored(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def view(self) -> int: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Unstored:
+    """Stands in for an artifact, where a digest is only tried."""
+
+    id: str
+    view: int
+
+    @classmethod
+    def of(cls, original: Original) -> "Unstored":
+        return cls(shortest_id(hashlib.sha256(original.raw).hexdigest()), original.view)
+
+
+Store = Callable[[Original], Stored]
+
+
 def original_of(output: Output, envelope: Envelope | None = None) -> Original:
-    text = (envelope or open_envelope(output.text)).text
-    return Original(
-        to_bytes(output.text), to_bytes(text), VIEW_VERSION, output.call.name, output.call.arguments
+    envelope = envelope or open_envelope(output.text)
+    call = output.call
+    original = Original(
+        to_bytes(output.text), to_bytes(envelope.text), envelope.view, call.name, call.arguments
     )
+    if envelope.view == FIRST_VIEW:
+        return original
+    first = to_bytes(open_envelope(output.text, FIRST_VIEW).text)
+    return replace(original, in_earlier_view=replace(original, text=first, view=FIRST_VIEW))
 
 
 def original_of_bytes(raw: bytes, call: ToolCall) -> Original:
     """Bytes that are not text have no envelope, and are their own view."""
     text = to_text(raw)
     if to_bytes(text) != raw:
-        return Original(raw, raw, VIEW_VERSION, call.name, call.arguments)
+        return Original(raw, raw, FIRST_VIEW, call.name, call.arguments)
     return original_of(Output(text, call))
 
 
-def judge(
-    output: Output, settings: OutputSettings, retrieval: ToolNames | None, store: Callable[[Original], str]
-) -> Verdict:
-    """`store` keeps an original and returns its id. No digest is made unless it succeeds."""
+def judge(output: Output, settings: OutputSettings, retrieval: ToolNames | None, store: Store) -> Verdict:
+    """No digest is made unless `store` has kept the original."""
     if settings.tools:
         settings = settings.for_tool(real_call(output.call)[0])
-    if len(output.text) <= settings.threshold:
+    if len(output.text) <= settings.largest_untouched:
         return Verdict(Decision.SMALL)
     artifact_id = None
     try:
         envelope = open_envelope(output.text)
-        artifact_id = store(original_of(output, envelope)) if settings.mode.stores else None
-        if artifact_id and settings.mode.digests:
-            return _shorten(output, envelope, artifact_id, settings, retrieval)
-        trial = _shorten(
-            output, envelope, shortest_id("0" * 64), replace(settings, mode=Mode.HANDLERS), ToolNames()
-        )
-        return Verdict(Decision.MODE, artifact_id, possible=trial.shown)
+        original = original_of(output, envelope)
+
+        def trial() -> str | None:
+            in_full = replace(settings, mode=Mode.HANDLERS)
+            names = retrieval if settings.mode.digests else ToolNames()
+            return _shorten(output, envelope, Unstored.of(original), in_full, names).shown
+
+        if len(output.text) <= settings.threshold and not trial():
+            return Verdict(Decision.SMALL)  # A mid-sized result is stored only if it is to be shortened.
+        if settings.mode.stores:
+            stored = store(original)
+            artifact_id = stored.id
+            if settings.mode.digests:
+                return _shorten(output, envelope, stored, settings, retrieval)
+        return Verdict(Decision.MODE, artifact_id, possible=trial())
     except StoreError:
         return Verdict(Decision.STORE_FAILED)
     except Exception:
@@ -86,35 +118,38 @@ def judge(
 
 
 def _shorten(
-    output: Output,
-    envelope: Envelope,
-    artifact_id: str,
-    settings: OutputSettings,
-    retrieval: ToolNames | None,
+    output: Output, envelope: Envelope, stored: Stored, settings: OutputSettings, retrieval: ToolNames | None
 ) -> Verdict:
-    tool, arguments = real_call(output.call)
-    text = envelope.text
-    protected = is_working_material(tool, arguments) if settings.protected is None else settings.protected
-    if protected or is_ours(text) or is_retrieval_tool(tool):
-        return Verdict(Decision.PROTECTED, artifact_id)
-    if len(output.text) <= _RELAYED_BUDGETS * settings.budget and all(
-        artifacts_named(section.text) for section in envelope.sections
-    ):
-        return Verdict(Decision.PROTECTED, artifact_id)
-    if retrieval is None:
-        return Verdict(Decision.NO_RETRIEVAL, artifact_id)
-
-    room = settings.budget - len(envelope.payload(""))
-    if room < _SMALLEST_ROOM:
-        return Verdict(Decision.LITTLE_SAVED, artifact_id)
+    if envelope.view > max(stored.view, FIRST_VIEW):
+        envelope = open_envelope(
+            output.text, FIRST_VIEW
+        )  # An earlier release stored it, and its lines count.
+    if _is_protected(output, envelope, settings):
+        return Verdict(Decision.PROTECTED, stored.id)
     # Compiling the engine's patterns is the largest part of our own start-up, so it waits for a digest.
-    from interceptors import digests
-    from interceptors.digests.source import Frame, Source
+    from interceptors.outputs.forms import Forms
 
-    source = Source(text, tool, arguments, output.request, envelope.exit_code)
-    frame = Frame(artifact_id, retrieval, room, envelope.cost)
-    digest = digests.digest(source, frame, handlers=settings.mode is Mode.HANDLERS)
-    shown = envelope.close(digest.text)
-    if len(shown) > len(output.text) * _LARGEST_USEFUL_SHARE:
-        return Verdict(Decision.LITTLE_SAVED, artifact_id)
-    return Verdict(Decision.DIGESTED, artifact_id, shown, digest.handler)
+    forms = Forms(output.text, envelope, output.call, output.request, settings)
+    if forms.is_working_material:
+        return Verdict(Decision.PROTECTED, stored.id)
+    if retrieval is None:
+        return Verdict(Decision.NO_RETRIEVAL, stored.id)
+    shorten = forms.of_oversized if len(output.text) > settings.threshold else forms.of_mid_sized
+    if form := shorten(stored.id, retrieval):
+        return Verdict(Decision.DIGESTED, stored.id, form.shown, form.handler)
+    return Verdict(Decision.LITTLE_SAVED, stored.id)
+
+
+def _is_protected(output: Output, envelope: Envelope, settings: OutputSettings) -> bool:
+    """Whatever its content: by the policy, by its tool, or as our own text."""
+    tool = real_call(output.call)[0]
+    if (
+        settings.protected
+        or is_retrieval_tool(tool)
+        or (settings.protected is None and is_to_be_obeyed(tool))
+    ):
+        return True
+    could_be_relayed = len(output.text) <= _RELAYED_GROWTH * settings.room_for_data
+    return is_ours(envelope.text) or (
+        could_be_relayed and any(artifacts_named(section.text) for section in envelope.sections)
+    )

@@ -11,6 +11,11 @@ SEARCH = "artifact_search"
 
 _ID = {"type": "string", "description": "The art_ id in the shortened output."}
 _OFFSET = {"type": "integer", "description": "Only to continue a very long line."}
+_FIELDS = {
+    "type": "array",
+    "items": {"type": "string"},
+    "description": "For data: read only these columns. Lines then count rows.",
+}
 
 DEFINITIONS = (
     ToolDefinition(
@@ -23,6 +28,7 @@ DEFINITIONS = (
                 "start_line": {"type": "integer"},
                 "end_line": {"type": "integer"},
                 "offset": _OFFSET,
+                "fields": _FIELDS,
             },
             "required": ["id", "start_line", "end_line"],
         },

@@ -7,10 +7,14 @@ from typing import Any
 
 from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
+from interceptors.formats import data
+from interceptors.formats.tables import Table
 from interceptors.outputs import wrapper
-from interceptors.retrieval import pages
+from interceptors.outputs.envelope import open_envelope
+from interceptors.retrieval import fields, pages
 from interceptors.retrieval.definitions import SEARCH
 from storage.artifacts import Artifacts
+from storage.catalogue import Artifact
 from storage.errors import ArtifactError, CorruptArtifactError, StoreError
 from storage.search import Place
 from storage.text import to_text
@@ -20,6 +24,10 @@ log = logging.getLogger(__name__)
 REPLY_CHARACTERS = 16_000
 _DEFAULT_LINES = 200
 _DEFAULT_CONTEXT = 2
+_TO_THE_END = 2**53
+_LONGEST_FIELD = 200
+# Escapes and wide characters make a result several times the size of the text in it.
+_LARGEST_READ_AS_DATA = 4 * data.MAX_CHARACTERS
 
 
 class ArgumentError(ArtifactError):
@@ -80,19 +88,47 @@ class Retriever:
         opening = opening or self._wrappers.get(artifact.id, "")
         room -= len(wrapper.rewrap(opening, ""))
         start = Place(max(_number(arguments, "start_line", 1), 1), _number(arguments, "offset", 0))
-        with self._artifacts.open(artifact) as text:
-            if tool.endswith(SEARCH):
-                context = _number(arguments, "context", _DEFAULT_CONTEXT)
-                page = pages.search(
-                    text, artifact.id, str(arguments.get("pattern", "")), context, start, room
-                )
-            else:
-                end_line = _number(arguments, "end_line", start.line + _DEFAULT_LINES - 1)
-                if end_line < start.line:
-                    raise ArgumentError("end_line is before start_line. Call again with them in order.")
-                page = pages.read(text, artifact.id, start, end_line, room)
+        if not tool.endswith(SEARCH) and (names := _names(arguments.get("fields"))):
+            rows = range(start.line, _end_line(arguments, start, _TO_THE_END) + 1)
+            page = fields.read(self._tables(artifact), artifact.id, names, rows, room)
+        else:
+            with self._artifacts.open(artifact) as text:
+                if tool.endswith(SEARCH):
+                    pattern, context = (
+                        str(arguments.get("pattern", "")),
+                        _number(arguments, "context", _DEFAULT_CONTEXT),
+                    )
+                    page = pages.search(text, artifact.id, pattern, context, start, room)
+                else:
+                    end_line = _end_line(arguments, start, start.line + _DEFAULT_LINES - 1)
+                    page = pages.read(text, artifact.id, start, end_line, room)
         parts = (page.heading, page.body and wrapper.rewrap(opening, page.body), page.footing)
         return Answer("\n".join(filter(None, parts)), artifact_id=artifact.id)
+
+    def _tables(self, artifact: Artifact) -> list[Table]:
+        text = ""
+        if artifact.raw_size <= _LARGEST_READ_AS_DATA:
+            with self._artifacts.open(artifact, raw=True) as raw:
+                text = open_envelope(to_text(raw.read(0, raw.size)), artifact.view).for_data().unformatted
+        return fields.tables_in(text, artifact.id)
+
+
+def _names(given: object) -> list[str]:
+    """Small models also write a list as its JSON, or with commas."""
+    if isinstance(given, str):
+        given = [name.strip(" []\"'") for name in given.split(",")]
+    if not isinstance(given, list | None) or len(given or ()) > fields.MAX_FIELDS:
+        raise ArgumentError(
+            f"fields must be a list of up to {fields.MAX_FIELDS} names of columns. Call again."
+        )
+    return [str(name)[:_LONGEST_FIELD] for name in given or () if name != ""]
+
+
+def _end_line(arguments: dict[str, Any], start: Place, default: int) -> int:
+    end_line = _number(arguments, "end_line", default)
+    if end_line < start.line:
+        raise ArgumentError("end_line is before start_line. Call again with them in order.")
+    return end_line
 
 
 def _number(arguments: dict[str, Any], name: str, default: int) -> int:
@@ -105,7 +141,7 @@ def _number(arguments: dict[str, Any], name: str, default: int) -> int:
     except (TypeError, ValueError, OverflowError):
         raise ArgumentError(f"{name} must be a whole number. Call again with one.") from None
     if number == -1 and name == "end_line":
-        return 2**53
+        return _TO_THE_END
     if number < 0:
         raise ArgumentError(f"{name} can't be negative: lines count from 1. Call again.")
     return number

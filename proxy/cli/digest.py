@@ -1,11 +1,10 @@
 """`toolweir digest`."""
 
 import json
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import click
 
-from interceptors.outputs.settings import Mode, OutputSettings
 from proxy.cli import options, terminal
 from storage.text import to_bytes, to_text
 
@@ -16,21 +15,15 @@ from storage.text import to_bytes, to_text
 @click.option("--command", default="", help="The command that printed it.")
 @click.option("--request", default="", help="What the user had asked for.")
 @options.outputs
-def digest(
-    file: BinaryIO, tool: str, command: str, request: str, mode: str, threshold: int, budget: int
-) -> None:
+def digest(file: BinaryIO, tool: str, command: str, request: str, **given: Any) -> None:
     """Print what the model would see of a tool result. FILE may be -. Nothing is stored."""
-    import hashlib
-
     from interceptors.dialects.base import ToolCall
-    from interceptors.outputs.shortening import Output, judge
+    from interceptors.outputs.shortening import Output, Unstored, judge
     from interceptors.retrieval.definitions import ToolNames
-    from storage.artifacts import shortest_id
 
     raw = file.read()
     output = Output(to_text(raw), ToolCall("", tool, json.dumps({"command": command})), request)
-    artifact_id = shortest_id(hashlib.sha256(raw).hexdigest())
-    verdict = judge(output, OutputSettings(Mode(mode), threshold, budget), ToolNames(), lambda _: artifact_id)
+    verdict = judge(output, options.outputs_from(given), ToolNames(), Unstored.of)
     if verdict.shown is None:
         terminal.write([raw])
         click.echo(f"toolweir: this goes to the model whole ({verdict.decision})", err=True)

@@ -1,7 +1,7 @@
 """Options that several commands share."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -124,15 +124,31 @@ def address_from(url: str | None, port: int | None, remembered: str | None) -> s
     return url or (None if port else remembered) or f"http://127.0.0.1:{port or DEFAULT_PORT}"
 
 
+OUTPUT_SIZES = ("threshold", "budget", "data_budget", "trim_from")
+
+
 def outputs(command: Command) -> Command:
     defaults = OutputSettings()
     for option in (
+        setting(
+            "--trim-from",
+            type=click.IntRange(0),
+            metavar="N",
+            default=defaults.trim_from,
+            help="Results from this size up to the threshold lose known noise and repeats.",
+        ),
+        setting(
+            "--data-budget",
+            type=click.IntRange(MIN_BUDGET),
+            metavar="N",
+            help="The most characters shown of data, a page or a diff. By default, four times the budget.",
+        ),
         setting(
             "--budget",
             type=click.IntRange(MIN_BUDGET),
             metavar="N",
             default=defaults.budget,
-            help="The most characters in a digest.",
+            help="The most characters in a log's digest.",
         ),
         setting(
             "--threshold",
@@ -150,6 +166,12 @@ def outputs(command: Command) -> Command:
     ):
         command = option(command)
     return command
+
+
+def outputs_from(given: Mapping[str, Any]) -> OutputSettings:
+    """From the values of the options that `outputs` adds."""
+    sizes = {name: given[name] for name in OUTPUT_SIZES}
+    return OutputSettings(Mode(given["mode"]), **sizes)
 
 
 def retention(command: Command) -> Command:

@@ -6,7 +6,6 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from interceptors.outputs.settings import Mode, OutputSettings
 from interceptors.routing import Upstream
 from proxy.cli import options
 from proxy.cli.options import DURATION, SIZE, setting
@@ -16,7 +15,7 @@ from storage.location import Servers
 from storage.retention import Retention
 
 _LIMITS = Limits()
-_ALSO_IN_A_POLICY = {name: name for name in ("mode", "threshold", "budget", "max_bytes")} | {
+_ALSO_IN_A_POLICY = {name: name for name in ("mode", *options.OUTPUT_SIZES, "max_bytes")} | {
     "retention": "seconds"
 }
 
@@ -95,7 +94,7 @@ def serve(
         PolicyOptions(
             upstream,
             policy,
-            OutputSettings(Mode(given["mode"]), given["threshold"], given["budget"]),
+            options.outputs_from(given),
             Retention(given["retention"], given["max_bytes"]),
             Servers(given["ledger"], given["artifacts"]),
             frozenset(

@@ -148,6 +148,8 @@ class CallerEntry(Section):
 class ToolOutputsEntry(Section):
     threshold: Threshold | None = None
     budget: Budget | None = None
+    data_budget: Budget | None = None
+    trim_from: Threshold | None = None
     protected: bool | None = None
     """True: never shortened. False: shortened even if it is working material."""
 
@@ -157,7 +159,11 @@ class OutputsEntry(Section):
     threshold: Threshold | None = None
     """Results with more characters are shortened."""
     budget: Budget | None = None
-    """The most characters in a digest."""
+    """The most characters in a log's digest."""
+    data_budget: Budget | None = None
+    """The most characters shown of data, a page or a diff. By default, four times the budget."""
+    trim_from: Threshold | None = None
+    """Results from this size up to the threshold lose known noise and repeats, and nothing else."""
     tools: dict[Text, ToolOutputsEntry] = {}
     """By tool name, with wildcards. The first that matches applies."""
 

@@ -36,12 +36,13 @@ class PluginRoutes:
     async def _greet(self, call: Call) -> web.Response:
         assert call.caller is not None
         policy, outputs = call.policy, call.policy.outputs
+        least = min(each.threshold for each in outputs.for_each_tool)
         names = call.caller.routes if policy.callers else policy.upstreams
         return json_response(
             {
                 "protocol": handover.PROTOCOL,
                 "mode": outputs.mode,
-                "threshold": outputs.least_threshold if outputs.mode.stores else None,
+                "threshold": least if outputs.mode.stores else None,
                 "upstreams": {name: each.kind for name, each in policy.upstreams.items() if name in names},
             }
         )

@@ -9,15 +9,14 @@ from unittest import mock
 from interceptors import digests
 from interceptors.digests import cleaning, prose
 from interceptors.digests.source import Frame, Source
-from interceptors.outputs import envelope, large_json
+from interceptors.outputs import envelope, forms, large_json, shortening
 from interceptors.outputs.envelope import open_envelope
-from interceptors.outputs.protection import is_working_material
 from interceptors.retrieval.definitions import ToolNames
 from storage import text as stored_text
 from storage.text import to_bytes, to_text
 from tests.fuzz.target import Target
 from tests.fuzz.wire import meaning
-from tests.support import chat, corpus
+from tests.support import chat, corpus, samples
 from tests.support.digest import check_excerpts
 
 TOOLS = ("terminal", "web_extract", "search_files", "session_search")
@@ -43,7 +42,7 @@ def check_envelope(data):
         digest = 'one\n"two" é\x1b'
         meaning(to_bytes(opened.payload(digest)))
         assert len(opened.payload(digest)) == len(opened.payload("")) + opened.cost(digest)
-    else:
+    elif not opened.around:
         assert opened.before + opened.text + opened.after == result
     if result.count("[") + result.count("{") < 600:  # how deep a parser goes depends on who calls it
         with small_pieces(16 + len(data) % 200):
@@ -54,14 +53,14 @@ def check_handlers(data):
     """No handler fails, the digest fits, and each line is shown as it is or lies in a marked gap."""
     choice, text = data[0] if data else 0, to_text(data[1:])
     tool, exit_code, room = TOOLS[choice % 4], (None, 0, 1)[choice // 4 % 3], 700 + 200 * (choice // 12)
-    is_working_material("terminal", {"command": text[:300]})  # any command is read without an error
+    make = (digests.of_log, digests.of_text, digests.of_diff)[len(data) % 3]
 
     def cost(text):
         return len(json.dumps(text)) - 2
 
     source = Source(text, tool, {}, "Why did the survey button fail?", exit_code)
     with mock.patch.object(digests.log, "exception", _raise_it):
-        digest = digests.digest(source, Frame("art_0123456789abcdef", ToolNames(), room, cost)).text
+        digest = make(source, Frame("art_0123456789abcdef", ToolNames(), room, cost)).text
     assert cost(digest) <= room
     lines = text.removesuffix("\n").split("\n")
     shown = cleaning.for_display("\n".join(lines))[0]
@@ -70,6 +69,23 @@ def check_handlers(data):
         check_excerpts(digest, shown)
     start, end = map(int, re.findall(r"start_line=(\d+), end_line=(\d+)", digest)[-1])
     assert 1 <= start <= end <= len(lines)
+
+
+def check_forms(data):
+    """Whatever a result is taken for, nothing fails, and what is shown is shorter and within the budget."""
+    text, budget = to_text(data[1:]), 1000 + 10 * (data[0] if data else 0)
+    with contextlib.ExitStack() as stack:
+        for module in (digests, forms, shortening):
+            stack.enter_context(mock.patch.object(module.log, "exception", _raise_it))
+        verdict = corpus.verdict_on(
+            text, arguments={"command": text[:300]}, threshold=0, budget=budget, data_budget=budget
+        )
+    if verdict.shown:
+        opened = open_envelope(text)
+        assert len(verdict.shown) < len(text)
+        assert len(verdict.shown) <= budget + opened.cost(
+            opened.before + opened.after + "".join(opened.around)
+        )
 
 
 def _raise_it(_message):
@@ -105,5 +121,21 @@ def _outputs():
     ]
 
 
+def _data():
+    records = samples.orders(12)
+    texts = [
+        json.dumps(records),
+        json.dumps({"text": json.dumps(records, indent=1)})[:6000],
+        str(records),
+        "\n".join(["a,b,c", *(f'{a},"{b}, x",{len(a)}' for a, b in samples.PAIRS)]),
+        "\n".join(["NAME      SIZE", *(f"{a:10}{len(b)}" for a, b in samples.PAIRS)]),
+        "\n".join(f"src/folder/{a}.py:{n}:{b}" for n, (a, b) in enumerate(samples.PAIRS)),
+        "<html>" + "".join(f'<p><a href="/{a}">{b}</a></p>' for a, b in samples.PAIRS),
+        "\n".join(samples.diff_of(a + b, [a], [b]) for a, b in samples.PAIRS[:60]),
+    ]
+    return [b"\x80" + to_bytes(text) for text in texts] + _outputs()
+
+
+FORMS = Target(check_forms, _data)
 ENVELOPE = Target(check_envelope, _envelopes)
 HANDLERS = Target(check_handlers, _outputs)

@@ -9,6 +9,7 @@ TARGETS = {
     "seek_table": wire.SEEK_TABLE,
     "exact_json": wire.EXACT_JSON,
     "envelope": outputs.ENVELOPE,
+    "forms": outputs.FORMS,
     "handlers": outputs.HANDLERS,
     "requests": dialects.REQUESTS,
     "replies": dialects.REPLIES,

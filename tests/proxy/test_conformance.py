@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from interceptors import dialects
 from interceptors.dialects.base import ReplyOptions
 from tests.support.apis import APIS, TOOLS, Chat, Messages, Responses, Step
-from tests.support.chat import BIG, ERROR_LINE, id_of
+from tests.support.chat import BIG, ERROR_LINE, id_in, id_of
 from tests.support.model import Model, responding, streaming
 from tests.support.policy import key_of
 
@@ -268,3 +268,25 @@ async def test_a_last_round_without_role_or_content_is_put_back_as_servers_take_
     await talk.ask()
     await talk.say("Thanks.")
     assert api.sent[-1]["messages"][-2] == {"role": "assistant", "content": ""}
+
+
+@pytest.mark.parametrize("kind", [Chat, Messages, Responses])
+async def test_a_result_in_many_parts_is_measured_and_shortened_as_one(network, kind):
+    talk = Talk(await network.start(), kind(network.model), False)
+    lines = BIG.split("\n")
+    texts = ["\n".join(lines[at : at + 25]) for at in range(0, 1000, 25)]
+    parts = [
+        {"type": "input_text" if kind is Responses else "text", "text": text} for text in ["Exit 1", *texts]
+    ]
+    talk.api.will(Step(calls=[RUN]))
+    [result] = talk.api.results(await talk.ask(), "")
+    holder = result["content"][0] if kind is Messages else result
+    holder["output" if kind is Responses else "content"] = parts
+    talk.history.append(result)
+    await talk.ask()
+    await talk.restart()
+    await talk.say("Go on.")
+    sent = json.dumps(talk.api.sent[-1][talk.api.history])
+    assert ("Exit 1" in sent, f"500|{ERROR_LINE}" in sent, len(sent) < 4000) == (True, True, True)
+    assert (await network.call("emily", f"/artifacts/{id_in(sent)}")).data.decode() == BIG.rstrip()
+    talk.api.assert_each_extends_the_last()

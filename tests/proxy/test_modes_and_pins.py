@@ -140,12 +140,6 @@ async def test_a_result_goes_whole_where_little_would_be_saved(proxy, model):
     assert results_in(model.chats[0]) == [result]
 
 
-async def test_a_digest_says_when_hermes_has_already_cut_the_output(proxy, model):
-    cut = BIG + "\n... [OUTPUT TRUNCATED - 1,238,895 chars omitted out of 1,288,895 total] ...\n\n" + BIG
-    await proxy.send(chat(*tool_turn(envelope(cut))))
-    assert "Hermes had already cut 1,238,895 chars" in results_in(model.chats[0])[0]
-
-
 async def test_our_own_digest_is_left_alone_and_counts_as_a_use(start, model):
     await (await start()).send(chat(*tool_turn(envelope(BIG))))
     [digest] = results_in(model.chats[0])
@@ -213,7 +207,7 @@ async def test_a_kill_right_after_the_first_reply_keeps_the_tools(spawn, model):
 async def test_an_upgrade_changes_neither_digests_nor_tools(start, model, monkeypatch):
     proxy, history = await start(), tool_turn(BIG)
     await proxy.send(chat(*history))
-    monkeypatch.setattr(digests, "digest", lambda *_, **__: digests.Digest("a better digest", "new"))
+    monkeypatch.setattr(digests, "of_log", lambda *_, **__: digests.Digest("a better digest", "new"))
     monkeypatch.setattr("interceptors.retrieval.offer._OUR_TOOLS", b"[]")
     await (await start()).send(chat(*history, *tool_turn(big_log(1))))
     assert_each_extends_the_last(model.chats)
@@ -229,7 +223,7 @@ async def test_racing_proxies_agree_on_the_first_decision(start, model):
 async def test_a_failing_digest_lets_the_result_through_for_good(proxy, model, monkeypatch):
     body = chat(*tool_turn(BIG))
     with monkeypatch.context() as patched:
-        patched.setattr(digests, "digest", lambda *_, **__: 1 / 0)
+        patched.setattr(digests, "of_log", lambda *_, **__: 1 / 0)
         await proxy.send(body)
     await proxy.send(body)
     assert [results_in(seen) for seen in model.chats] == [[BIG], [BIG]]

@@ -1,6 +1,7 @@
 """What the model is shown of a tool result."""
 
 import json
+import re
 
 import pytest
 
@@ -8,15 +9,18 @@ from tests.support.chat import (
     BIG,
     ERROR_LINE,
     assistant,
+    call,
+    calls,
     chat,
     envelope,
+    id_in,
     id_of,
     results_in,
     tool_names,
     tool_turn,
     user,
 )
-from tests.support.digest import check_excerpts
+from tests.support.samples import PAIRS, SOURCE, orders
 
 
 async def test_a_hermes_envelope_keeps_its_facts_and_a_way_back(proxy, model):
@@ -36,8 +40,11 @@ async def test_every_shown_line_is_its_source_line(proxy, model):
     ]
     await proxy.send(chat(*tool_turn("\n".join(hits), command="grep -rn timeout src")))
     digest = results_in(model.chats[0])[0]
-    assert len(check_excerpts(digest, hits)) > 5
-    assert " chars]" in digest
+    shown = [line.partition("…[+") for line in digest.split("\n") if not line.startswith("[")]
+    assert len(shown) > 200
+    for start, mark, rest in shown:
+        hit = hits[int(start.split(":")[1])]
+        assert start == (hit[: -int(rest.split()[0])] if mark else hit)
 
 
 async def test_a_digest_does_not_read_as_damage(proxy, model):
@@ -74,3 +81,29 @@ async def test_file_reads_are_untouched(proxy, model, tool, arguments, pack):
 async def test_retrieved_text_is_never_shortened_again(proxy, model, name):
     await proxy.send(chat(*tool_turn(BIG, name, id="art_0")))
     assert results_in(model.chats[0]) == [BIG]
+
+
+async def test_a_mid_sized_result_is_stored_only_if_it_is_trimmed(proxy, model):
+    passes = "\n".join(f"tests/test_{a}.py::test_{b} PASSED [ 10%]" for a, b in PAIRS[:90])
+    await proxy.send(chat(*tool_turn(passes), *tool_turn(SOURCE[:5000])))
+    trimmed, whole = results_in(model.chats[0])
+    assert ("[90 lines of passing tests omitted]" in trimmed, whole) == (True, SOURCE[:5000])
+    assert (await proxy.fetch(f"/artifacts/{id_in(trimmed)}/raw")).data.decode() == passes
+    assert (await proxy.fetch(f"/artifacts/{id_of(whole)}")).status == 404
+
+
+async def test_the_call_that_a_table_suggests_reads_what_it_left_out(network, model):
+    network.document["outputs"] = {"data_budget": 9000, "tools": {"list_*": {"data_budget": 5000}}}
+    await network.start()
+    many = orders(60)
+
+    def follow(body):
+        digest = json.loads(results_in(body)[0])["toolweir"]
+        fields = json.loads(re.search(r"fields=(\[.*?\])\)", digest)[1])
+        return calls(call("artifact_read", id=id_in(digest), start_line=1, end_line=60, fields=fields))
+
+    model.otherwise = lambda body: follow(body) if len(results_in(body)) == 1 else "Done."
+    await network.call("emily", "/v1/chat/completions", chat(*tool_turn(json.dumps(many), "list_orders")))
+    digest, page = results_in(model.chats[-1])
+    assert (len(digest) <= 5000, many[40]["note"] in digest) == (True, False)
+    assert many[40]["note"] in page

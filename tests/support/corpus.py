@@ -10,9 +10,9 @@ import zstandard
 
 from interceptors.dialects.base import ToolCall
 from interceptors.outputs.settings import Mode, OutputSettings
-from interceptors.outputs.shortening import Output, judge
+from interceptors.outputs.shortening import Output, Unstored, judge
 from interceptors.retrieval.definitions import ToolNames
-from tests.support.chat import envelope, id_of
+from tests.support.chat import envelope
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
@@ -46,7 +46,7 @@ class Case:
 
 def verdict_on(result, tool="terminal", arguments=None, request="", mode="handlers", **settings):
     output = Output(result, ToolCall("call_1", tool, json.dumps(arguments or {})), request)
-    return judge(output, OutputSettings(Mode(mode), **settings), ToolNames(), lambda _: id_of(result))
+    return judge(output, OutputSettings(Mode(mode), **settings), ToolNames(), Unstored.of)
 
 
 def load(folder):

@@ -4,6 +4,7 @@ import itertools
 import json
 import re
 
+from interceptors.outputs.envelope import digest_in
 from tests.support.chat import envelope
 from tests.support.corpus import verdict_on
 
@@ -17,6 +18,10 @@ def digest_of(text, exit_code=None, **settings):
     verdict = verdict_on(text if exit_code is None else envelope(text, exit_code), **settings)
     assert verdict.shown, verdict.decision
     return verdict.shown if exit_code is None else json.loads(verdict.shown)["output"], verdict.handler
+
+
+def shown_text(verdict):
+    return digest_in(verdict.shown)
 
 
 def check_excerpts(digest, lines):

@@ -7,14 +7,15 @@ from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
 from interceptors.digests.log import Log
 from interceptors.digests.roles import Rules
+from interceptors.digests.source import Source
 
 
 @dataclass(frozen=True, slots=True)
-class FormatHandler:
-    """For output that is no log. The first that applies replaces the general engine."""
+class TextHandler:
+    """For text that is neither a log nor data. The first that applies weighs it."""
 
     name: str
-    applies: Callable[[Document], bool]
+    applies: Callable[[Source], bool]
     weigh: Callable[[Document], Evidence]
 
 
@@ -27,8 +28,3 @@ class LogHandler:
     """It applies if the output holds any of these."""
     rules: Rules = field(default_factory=lambda: Rules({}))
     refine: Callable[[Log], None] = lambda _: None
-
-
-def path_end(path: str) -> str:
-    """For a note, in which many paths share little room."""
-    return path if len(path) <= 50 else f"…{path[-50:]}"

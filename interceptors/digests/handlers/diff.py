@@ -5,23 +5,21 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from interceptors.digests import signals
+from interceptors.digests import signals, wording
 from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
-from interceptors.digests.handlers.base import FormatHandler, path_end
+from interceptors.digests.source import Source
+from interceptors.formats.diffs import DIFF_LINE, HUNK, FileChange, changed_files
 
-_OPENING = re.compile(r"diff -|--- \S|commit [0-9a-f]{7}|From [0-9a-f]{40}|Index: ")
-_HUNK = re.compile(r"@@+ -\d+(?:,(\d+))? .*?\+\d+(?:,(\d+))? @@")
 _TOKEN = re.compile(r"\w+|[^\w\s]+")
 _GENERATED = re.compile(r"(?:\.lock|lock\.json|lock\.yaml|\.sum|\.min\.js|\.map|\.snap|\.svg)$")
 _FILE_EVENT = re.compile(
     r"(?:rename (?:from|to)|deleted file|Binary files|new mode|commit [0-9a-f]{7})|    \S"
 )
-_DIFF_LINE = re.compile(
-    r"$|[-+ @\\=]|diff |index |Index: |(?:new|old|deleted) |(?:dis)?similarity |rename |copy |Binary "
-    r"|commit |Author|Date:|Merge:|From"
-)
-_FILES_LISTED = 25
+# The names of the files may take this much of the room, since a review that misses a file is wrong.
+_NAMES_SHARE = 0.85
+# An edit that is made more often than this is shown once or twice, with a count.
+_FEW_REPEATS = 3
 _LINES_AT_ONCE = 2
 
 
@@ -40,11 +38,7 @@ class _Edit:
         return min(self.removed[:1] + self.added[:1])
 
 
-def applies(document: Document) -> bool:
-    return bool(_OPENING.match(document.lines[0])) and "\n@@" in document.text
-
-
-def weigh(document: Document) -> Evidence:
+def weigh(document: Document, room: int) -> Evidence:
     edits = {edit.first: edit for edit in _edits(document)}
     change_of = {first: _change(document, edit) for first, edit in edits.items()}
     same: dict[frozenset[str], list[int]] = {}
@@ -59,7 +53,7 @@ def weigh(document: Document) -> Evidence:
             else []
         )
 
-    def rest(index: int) -> Iterator[tuple[int, float]]:
+    def around(index: int) -> Iterator[tuple[int, float]]:
         if edit := edits.get(index):
             for lines, share in ((edit.added, 0.65), (edit.removed, 0.45)):
                 yield from ((line, share * 0.94**position) for position, line in enumerate(lines[:40]))
@@ -69,12 +63,19 @@ def weigh(document: Document) -> Evidence:
                 if line < len(document)
             )
 
+    def unshown() -> Iterator[int]:
+        varied = [edit for first, edit in edits.items() if len(same[change_of[first]]) <= _FEW_REPEATS]
+        for edit in sorted(varied, key=lambda edit: bool(_GENERATED.search(edit.path))):
+            yield from (edit.file_line, edit.hunk_line, *edit.removed, *edit.added)
+
     evidence = Evidence(
         groups=lambda index: [(change_of[index], 3), (edits[index].path, 0.35)] if index in edits else [],
         needs=needs,
-        block=rest,
+        block=around,
         repeats=lambda index: same[change_of[index]] if index in edits else (),
-        notes=[_summary(document, list(edits.values()))],
+        notes=[_summary(document.source, int(room * _NAMES_SHARE) - 1000)],
+        notes_share=1,
+        rest=unshown,
     )
     asked = signals.asked_about(document)
     for firsts in same.values():
@@ -91,7 +92,7 @@ def weigh(document: Document) -> Evidence:
 
 def _remarks(document: Document) -> list[int]:
     """What the program that printed the diff had to say, last first: a formatter's verdict, for one."""
-    return [index for index in reversed(range(len(document))) if not _DIFF_LINE.match(document.lines[index])]
+    return [index for index in reversed(range(len(document))) if not DIFF_LINE.match(document.lines[index])]
 
 
 def _edits(document: Document) -> Iterator[_Edit]:
@@ -107,7 +108,7 @@ def _edits(document: Document) -> Iterator[_Edit]:
         if edit and sign != "\\":
             yield edit
             edit = None
-        if hunk := _HUNK.match(line[:200]):
+        if hunk := HUNK.match(line[:200]):
             hunk_line, left = index, int(hunk[1] or 1) + int(hunk[2] or 1)
         elif line.startswith(("--- ", "+++ ")) and not line.endswith("/dev/null"):
             path, file_line = re.sub(r"^[ab]/", "", line[4:200].partition("\t")[0]), index
@@ -120,23 +121,39 @@ def _edits(document: Document) -> Iterator[_Edit]:
 def _change(document: Document, edit: _Edit) -> frozenset[str]:
     """The tokens that an edit takes away and brings. One rename in 200 places is one change."""
     before, after = (
-        Counter(_TOKEN.findall(" ".join([document.lines[line][1:300] for line in lines[:20]])))
+        Counter(_TOKEN.findall(" ".join([document.lines[line][1:] for line in lines])))
         for lines in (edit.removed, edit.added)
     )
     return frozenset([*(f"-{token}" for token in before - after), *(f"+{token}" for token in after - before)])
 
 
-def _summary(document: Document, edits: list[_Edit]) -> str:
-    added: Counter[str] = Counter()
-    removed: Counter[str] = Counter()
-    for edit in edits:
-        added[edit.path] += len(edit.added)
-        removed[edit.path] += len(edit.removed)
-    largest = [path for path, _ in (added + removed).most_common(_FILES_LISTED)]
-    files = ", ".join(f"{path_end(path)} +{added[path]} -{removed[path]}" for path in largest)
-    more = ", …" * (len(added) > len(largest))
-    totals = f"+{added.total():,} -{removed.total():,}"
-    return f"A diff that edits {document.count(len(added))} files, {totals}: {files}{more}"
+def _summary(source: Source, size: int) -> str:
+    """From the whole text, since the document may be thinned, and has lost the ends of its lines."""
+    files = changed_files(source.text.split("\n"))
+    named = {path: change for path, change in files.items() if path}
+    added, removed = (
+        sum(len(getattr(change, side)) for change in named.values()) for side in ("added", "removed")
+    )
+    opening = f"A diff that changes {wording.counted(len(named), 'file')}, +{added:,} -{removed:,}"
+    plain = [f"{path} {_facts(change)}" for path, change in named.items()]
+    if source.cut_notice:  # Lines just after a cut belong to no known file, so none are counted.
+        opening = f"What arrived of this diff names {wording.counted(len(named), 'file')}"
+        plain = [" ".join([path, *_events(change)]) for path, change in named.items()]
+    by_folder: dict[str, list[str]] = {}
+    for path, change in named.items():
+        folder, slash, name = path.rpartition("/")
+        by_folder.setdefault(folder + slash, []).append(" ".join([name, *_events(change)]))
+    folded = [f"{folder}{{{', '.join(names)}}}" for folder, names in by_folder.items()]
+    counts = [
+        f"{folder or './'} ({wording.counted(len(names), 'file')})" for folder, names in by_folder.items()
+    ]
+    lists = ("; ".join(parts) for parts in (plain, list(named), folded, counts))
+    return next((f"{opening}: {names}" for names in lists if len(opening) + len(names) < size), opening)
 
 
-HANDLER = FormatHandler("diff", applies, weigh)
+def _facts(change: FileChange) -> str:
+    return " ".join([f"+{len(change.added)} -{len(change.removed)}", *_events(change)])
+
+
+def _events(change: FileChange) -> list[str]:
+    return [f"({event})" for event in [*change.events, *change.invisible_changes]]

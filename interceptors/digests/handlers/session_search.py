@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
-from interceptors.digests.handlers.base import FormatHandler
+from interceptors.digests.handlers.base import TextHandler
 from interceptors.digests.prose import Passages
 
 _SESSION = re.compile(r'\s*\{?"session_id":')
@@ -45,7 +45,7 @@ def weigh(document: Document) -> Evidence:
         block=exchange,
         focus=passages.focus,
         width=500,
-        notes=[f"Past sessions found: {document.count(len(sessions))}."],
+        rest=lambda: spoken,
     )
     evidence.offer_all(passages.worth)
     evidence.offer_all({index: 3 * 0.9**position for position, index in enumerate(sessions[:10])})
@@ -53,8 +53,8 @@ def weigh(document: Document) -> Evidence:
     return evidence
 
 
-HANDLER = FormatHandler(
+HANDLER = TextHandler(
     "session_search",
-    lambda document: document.source.tool.endswith("session_search") and '"session_id"' in document.text,
+    lambda source: source.tool.endswith("session_search") and '"session_id"' in source.text,
     weigh,
 )

@@ -5,7 +5,8 @@ import re
 from interceptors.digests import signals
 from interceptors.digests.document import JUDGED_WIDTH, Document
 from interceptors.digests.evidence import Evidence
-from interceptors.digests.handlers.base import FormatHandler
+from interceptors.digests.handlers.base import TextHandler
+from interceptors.digests.source import Source
 
 _NODE = re.compile(r"""\s*(?:- '?|uid=\S+ |\[\d+\] ?)(?P<role>/?[A-Za-z]+)(?: "(?P<name>[^"]*)")?""")
 _REF = re.compile(r"\[ref=|\buid=|@e\d")
@@ -18,11 +19,15 @@ _WORTH = {
     "spinbutton": 3.5, "switch": 3.5, "tab": 3.5, "radio": 3.0, "slider": 3.0, "menuitem": 2.5, "link": 2.4,
     "columnheader": 2.0,
 }  # fmt: skip
+_BARE_NODE = re.compile(r"\s*- (?:generic|img|list|listitem|group)(?: \[[^\]]*\])*:?$")
 _PAGE_FACT = re.compile(r"\W*Page (?:URL|Title):")
 
 
-def applies(document: Document) -> bool:
-    return document.share_matching(_NODE) > 0.6 and bool(_REF.search(document.text, 0, 5000))
+def applies(source: Source) -> bool:
+    lines = source.text[:20_000].split("\n")
+    return sum(map(bool, map(_NODE.match, lines))) > 0.6 * len(lines) and bool(
+        _REF.search(source.text, 0, 5000)
+    )
 
 
 def weigh(document: Document) -> Evidence:
@@ -57,6 +62,7 @@ def weigh(document: Document) -> Evidence:
             same[kind_of[index]] if index in nodes and index not in urgent and kind_of[index][1] else ()
         ),
         width=200,
+        rest=lambda: (index for index, line in enumerate(document.lines) if not _BARE_NODE.match(line)),
     )
     for (role, _), lines in same.items():
         evidence.offer_all(dict.fromkeys(lines[:2], _WORTH.get(role, 0)))
@@ -67,4 +73,4 @@ def weigh(document: Document) -> Evidence:
     return evidence
 
 
-HANDLER = FormatHandler("browser_snapshot", applies, weigh)
+HANDLER = TextHandler("browser_snapshot", applies, weigh)

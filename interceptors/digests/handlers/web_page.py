@@ -1,29 +1,18 @@
-"""Web pages and other prose: the outline, and the passages that answer the request."""
+"""Web pages and all other text: the outline, the passages that answer the request, and then the start."""
 
 import re
 from bisect import bisect_right
 
-from interceptors.digests import relevance
+from interceptors.digests import relevance, signals
 from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
-from interceptors.digests.handlers.base import FormatHandler
+from interceptors.digests.handlers.base import TextHandler
 from interceptors.digests.prose import Passages
 
-_WEB_TOOL = re.compile(
-    r"web_?(?:extract|fetch|crawl)|(?:^|_)(?:fetch(?:_url)?|scrape|page_(?:text|content))$", re.IGNORECASE
-)
 _HEADING = re.compile(r"(#{1,6}) \S|==> .* <==$")
-_PARAGRAPH = re.compile(r"(?=.{150})[^\W\d_][^{}=|\t]*[.!?。:)]$")
 _LINK = r"\[[^\[\]]*+\]\([^)]*+\)"
 _LINKS = re.compile(rf"(?:(?!{_LINK})\W)*+(?:{_LINK}|\W)++$")
-_JSON = re.compile(r'\s*\{?"')
 _OUTLINE_CHARACTERS = 1600
-
-
-def applies(document: Document) -> bool:
-    if _WEB_TOOL.search(document.source.tool):
-        return document.share_matching(_JSON) < 0.5
-    return not document.source.exit_code and document.share_matching(_PARAGRAPH) > 0.4
 
 
 def weigh(document: Document) -> Evidence:
@@ -36,6 +25,7 @@ def weigh(document: Document) -> Evidence:
     body = [index for index, line in enumerate(document.lines) if line and index not in skipped]
     passages = Passages(document, body)
     on_topic = relevance.scores(document.terms, [document.lowered[index] for index in headings])
+    minority = signals.minority(document)
 
     def section(index: int) -> int:
         return bisect_right(headings, index) - 1
@@ -52,15 +42,17 @@ def weigh(document: Document) -> Evidence:
         ]
 
     evidence = Evidence(
-        groups=lambda index: [(section(index), 0.1)],
+        groups=lambda index: [] if index in minority else [(section(index), 0.1)],
         needs=lambda index: headings[max(section(index), 0) : section(index) + 1],
         block=neighbours,
         focus=passages.focus,
         width=650,
+        rest=lambda: [*body, *range(len(document))],
     )
     for index in body:
         topic = on_topic.get(section(index), 0)
         evidence.offer(index, passages.worth.get(index, 0) * (1 + topic) + 2 * min(topic, 1.5))
+    evidence.offer_all(minority)
     _offer_outline(document, headings, evidence)
     evidence.offer_all({index: 4 * 0.7**position for position, index in enumerate(body[:4])})
     firsts = {section(index): index for index in reversed(body)}
@@ -78,4 +70,4 @@ def _offer_outline(document: Document, headings: list[int], evidence: Evidence) 
         evidence.offer(index, 4 if size <= _OUTLINE_CHARACTERS else 0)
 
 
-HANDLER = FormatHandler("web_page", applies, weigh)
+HANDLER = TextHandler("web_page", lambda _: True, weigh)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from interceptors import digests
 from interceptors.digests import thinning
-from interceptors.digests.handlers import HANDLERS, diff
+from interceptors.digests.handlers import LOG_HANDLERS, diff
 from interceptors.digests.roles import Role
 from interceptors.digests.source import Frame, Source
 from interceptors.digests.vocabulary import Vocabulary
@@ -20,6 +20,7 @@ from tests.support import corpus
 from tests.support.chat import BIG, ERROR_LINE, envelope
 from tests.support.digest import check_excerpts, digest_of, noise
 from tests.support.proxy import ROOT
+from tests.support.samples import PAIRS
 
 CORPORA = sorted(path.parent for path in (ROOT / "tests/corpus").glob("*/cases.jsonl"))
 
@@ -33,7 +34,7 @@ def test_real_output_keeps_its_evidence_within_the_budget(folder, bare):
     assert len(lost) <= 0.06 * sum(len(case.needles) for case in cases), lost
     for case, text in zip(cases, shown, strict=True):
         wrapped = case.text.startswith("<untrusted")  # a wrapper is outside the budget
-        assert len(text) <= 6000 + 600 * wrapped or len(case.result(bare)) <= 12_000
+        assert len(text) <= 24_000 + 600 * wrapped
 
 
 def test_output_is_the_same_under_any_hash_seed():
@@ -87,7 +88,7 @@ def test_roles(line, role):
 
 
 PIECES = [
-    *(sign for handler in HANDLERS for sign in getattr(handler, "signs", ()) if "\n" not in sign),
+    *(sign for handler in LOG_HANDLERS for sign in handler.signs if "\n" not in sign),
     *[
         "error: ",
         "FAILED ",
@@ -122,8 +123,9 @@ PASSAGES = st.lists(
     st.integers(700, 8000),
     st.sampled_from(["terminal", "web_extract", "search_files", "session_search"]),
     st.sampled_from([None, 0, 1]),
+    st.sampled_from([digests.of_log, digests.of_text, digests.of_diff]),
 )
-def test_any_text_fits_and_every_line_is_shown_as_it_is_or_marked(passages, room, tool, exit_code):
+def test_any_text_fits_and_every_line_is_shown_as_it_is_or_marked(passages, room, tool, exit_code, make):
     lines = [line for passage, times in passages for line in passage * times]
     source = Source("\n".join(lines) + "\n", tool, {}, "why the button error", exit_code)
 
@@ -132,7 +134,7 @@ def test_any_text_fits_and_every_line_is_shown_as_it_is_or_marked(passages, room
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(digests.log, "exception", pytest.fail)
-        digest = digests.digest(source, Frame("art_0123456789abcdef", ToolNames(), room, cost)).text
+        digest = make(source, Frame("art_0123456789abcdef", ToolNames(), room, cost)).text
     assert cost(digest) <= room
     check_excerpts(digest, lines)
     start, end = map(int, re.search(r"start_line=(\d+), end_line=(\d+)", digest).groups())
@@ -141,9 +143,27 @@ def test_any_text_fits_and_every_line_is_shown_as_it_is_or_marked(passages, room
 
 def test_a_handler_that_fails_falls_back_to_the_general_engine(monkeypatch):
     monkeypatch.setattr(diff, "_edits", lambda _: 1 / 0)
-    digest, handler = digest_of(f"--- a/x\n+++ b/x\n@@ -1 +1 @@\n{BIG}")
-    assert handler == "general"
-    assert ERROR_LINE in digest
+    digest = digests.of_diff(Source(BIG), Frame("art_0123456789abcdef", ToolNames(), 6000))
+    assert digest.handler == "general"
+    assert ERROR_LINE in digest.text
+
+
+@pytest.mark.parametrize("exit_code", [0, 2])
+@pytest.mark.parametrize("odd", [3, 25])
+def test_among_many_like_entries_the_few_of_another_kind_are_all_shown(odd, exit_code):
+    names = [f"aws_queue.{a}_{b}" for a, b in PAIRS]
+    doomed = random.Random(odd).sample(names, odd)
+    lines = []
+    for name in names:
+        fate, sign = ("destroyed", "-") if name in doomed else ("updated in-place", "~")
+        lines += [f"  # {name} will be {fate}", f'      {sign} name = "{name}"', "    }", ""]
+    digest, _ = digest_of("\n".join([*lines, "Plan: 484 to change."]), exit_code)
+    assert all(f"{name} will be destroyed" in digest for name in doomed)
+
+
+def test_a_digest_uses_its_budget_only_when_it_has_more_to_show():
+    assert len(digest_of("\n".join(noise(900)), 0)[0]) > 5000
+    assert len(digest_of(BIG, 1)[0]) < 2000
 
 
 def test_distinct_problems_come_before_repeats():
@@ -180,8 +200,8 @@ def test_words_of_the_request_count_in_any_language(request_text, line):
     dice = random.Random(1)
     lines = [" ".join("".join(dice.choices("ghjklmnpq", k=6)) for _ in range(5)) for _ in range(800)]
     lines[400] = line
-    assert line not in digest_of("\n".join(lines))[0]
-    assert line in digest_of("\n".join(lines), request=request_text)[0]
+    assert line not in digest_of("\n".join(lines), 1)[0]
+    assert line in digest_of("\n".join(lines), 1, request=request_text)[0]
 
 
 def test_colours_progress_and_time_stamps_are_left_out():

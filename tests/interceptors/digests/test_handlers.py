@@ -1,4 +1,3 @@
-import json
 import re
 
 import pytest
@@ -6,6 +5,7 @@ import pytest
 from tests.support import corpus
 from tests.support.digest import digest_of, noise
 from tests.support.proxy import ROOT
+from tests.support.samples import prose
 
 CASES = {
     case.id: case
@@ -38,13 +38,13 @@ def github(*lines):
         ("o15_java_traces", "jvm_trace"),
         ("o16_npm_install", "npm"),
         ("o18_slurm", "slurm"),
-        ("o19_gbif_minified", "json"),
-        ("o20_csv_crlf", "csv"),
+        ("o19_gbif_minified", "data"),
+        ("o20_csv_crlf", "data"),
         ("o21_snapshot_form", "browser_snapshot"),
         ("o23_web_spanish", "web_page"),
         ("o24_session_search", "session_search"),
-        ("o25_jsonl_service", "json"),
-        ("o26_search_files", "search_hits"),
+        ("o25_jsonl_service", "general"),
+        ("o26_search_files", "data"),
         ("d05_unittest", "unittest"),
         ("d06_mocha_azure", "numbered_failures"),
         ("h01", "go_test"),
@@ -54,7 +54,7 @@ def github(*lines):
     ],
 )
 def test_real_output_goes_to_its_handler_and_keeps_its_evidence(case, handler):
-    verdict = CASES[case].verdict()
+    verdict = CASES[case].verdict(data_budget=12_000)
     assert verdict.handler == handler
     assert not CASES[case].missing_from(verdict.shown)
     assert CASES[case].verdict(mode="reference").handler == "general"
@@ -135,39 +135,8 @@ def test_a_deep_traceback_shows_the_projects_frame_and_not_the_librarys():
     assert digest.count("site-packages") <= 3
 
 
-def test_json_records_get_a_shape_and_the_odd_one():
-    records = [{"id": n, "state": "open", "depth": 10 + n % 5} for n in range(900)]
-    records[456]["depth"] = None
-    shown = corpus.verdict_on(json.dumps(records), "api").shown
-    digest = json.loads(shown)["toolweir"]
-    assert 'JSON with 900 records, one to a line. Fields: id: 0 to 899; state: always "open"' in digest
-    assert '"id": 456' in digest
-
-
-def test_a_table_gets_its_header_columns_and_ragged_rows():
-    rows = ["site,count,note", *(f'{name[15:19]},{n % 9},"a, b"' for n, name in enumerate(noise(1500)))]
-    rows[700] = "broken,1"
-    digest, _ = digest_of("\n".join(rows))
-    assert "A table of 1,500 rows and 3 columns" in digest
-    assert "1|site,count,note" in digest
-    assert "701|broken,1" in digest
-
-
-def test_a_diff_shows_a_repeated_edit_once_and_the_odd_edit_with_its_file():
-    def edit(name, before, after):
-        return f"diff --git a/{name} b/{name}\n--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-{before}\n+{after}"
-
-    edits = [edit(f"{name[15:19]}.py", "import oldname", "import newname") for name in noise(200)]
-    edits[99] = edit("auth.py", "verify = True", "verify = False")
-    digest, _ = digest_of("\n".join([*edits, "200 files would be reformatted"]))
-    assert "A diff that edits 200 files, +200 -200" in digest
-    assert re.search(r"\+\+\+ b/auth.py\n.*\n.*-verify = True\n.*\+verify = False", digest)
-    assert digest.count("+import newname") <= 2
-    assert "200 files would be reformatted" in digest
-
-
 def test_a_line_of_links_that_ends_in_a_word_does_not_hang_a_pages_digest():
-    lines = [*noise(400), "[]()." * 300 + " otters"]
+    lines = [prose(200), "[]()." * 300 + " otters"]
     digest, handler = digest_of("\n".join(lines), tool="web_extract", request="Where are the otters?")
     assert handler == "web_page"
     assert "otters" in digest

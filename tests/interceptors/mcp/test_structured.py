@@ -1,10 +1,11 @@
 import json
 
+import jsonschema
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interceptors.mcp.structured import Shrinker, survives_shortening
+from interceptors.mcp.structured import schema_after_shortening, shrunk
 
 TEXTS = st.builds(str.__mul__, st.text('a"\n\\é漢😀', max_size=4), st.sampled_from([1, 20, 60, 150, 2000]))
 VALUES = st.recursive(
@@ -30,9 +31,18 @@ def assert_same_shape(short, whole):
 
 
 @given(VALUES, st.booleans(), st.sampled_from([None, 2]))
-def test_shrinking_keeps_the_shape(value, escaped, indent):
-    raw = json.dumps(value, ensure_ascii=escaped, indent=indent).encode()
-    assert_same_shape(json.loads(Shrinker("A digest of art_1. " * 40, "art_1").shrink(raw)), value)
+def test_shrinking_keeps_the_shape_and_says_so(value, escaped, indent):
+    raw = json.dumps({"value": value}, ensure_ascii=escaped, indent=indent).encode()
+    short = json.loads(shrunk(raw, "A digest of art_1. " * 40, "art_1"))
+    assert_same_shape(short["value"], value)
+    assert "A digest of art_1" in json.dumps(short)
+
+
+def test_a_closed_schema_admits_the_note():
+    schema = {"type": "object", "properties": {"levels": {"type": "array"}}, "additionalProperties": False}
+    short = json.loads(shrunk(json.dumps({"levels": [*range(1200)]}).encode(), "See art_1.", "art_1"))
+    assert (short["levels"], "cut short" in short["toolweir"]) == ([0, 1, 2], True)
+    jsonschema.validate(short, json.loads(schema_after_shortening(json.dumps(schema).encode())))
 
 
 @pytest.mark.parametrize(
@@ -51,4 +61,5 @@ def test_shrinking_keeps_the_shape(value, escaped, indent):
 )
 def test_a_schema_is_kept_only_if_shrinking_cannot_break_it(field, survives):
     schema = {"type": "object", "properties": {"field": field}}
-    assert survives_shortening(json.dumps(schema).encode()) == survives
+    raw = json.dumps(schema).encode()
+    assert schema_after_shortening(raw) == (raw if survives else None)

@@ -92,8 +92,8 @@ def test_minified_json_gets_a_line_for_each_record_and_stays_json(result):
     ],
     ids=len,
 )
-def test_anything_else_is_its_own_text(text):
-    assert open_envelope(text).text == text
+def test_in_the_first_view_anything_else_is_its_own_text(text):
+    assert open_envelope(text, view=1).text == text
 
 
 def test_a_digest_cannot_close_its_wrapper():

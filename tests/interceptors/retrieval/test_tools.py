@@ -12,6 +12,7 @@ from interceptors.retrieval.tools import REPLY_CHARACTERS, Retriever
 from storage.search import Place
 from storage.text import to_bytes
 from tests.support.chat import BIG, ERROR_LINE, WRAPPER, envelope
+from tests.support.samples import orders
 from tests.support.stored import text_of
 
 
@@ -116,3 +117,50 @@ def test_a_miss_says_what_to_do(ask, tool, arguments, advice):
 def test_malformed_arguments_get_an_answer(store):
     answer = Retriever(store.artifacts, "ann").answer(ToolCall("id", "artifact_read", '{"id": '))
     assert (answer.outcome, "JSON object" in answer.text) == ("bad_arguments", True)
+
+
+ORDERS = orders(400)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [["id", "billing.email"], ["ID", "email"], "id, billing.email", '["id", "billing.email"]'],
+    ids=str,
+)
+def test_fields_are_read_by_row_however_the_model_names_them(ask, fields):
+    result = envelope(json.dumps(ORDERS, indent=2))
+    heading, *lines = ask("artifact_read", result, fields=fields, start_line=7, end_line=8).split("\n")
+    assert "rows 7-8; the last is 400" in heading
+    rows = [f"{n}|{ORDERS[n - 1]['id']}|{ORDERS[n - 1]['billing']['email']}" for n in (7, 8)]
+    assert lines == ["row|id|billing.email", *rows]
+
+
+def test_following_the_continuations_gives_every_row_once(ask):
+    place, notes = {}, []
+    while place is not None:
+        page = ask("artifact_read", json.dumps(ORDERS), fields=["note", "items"], **place)
+        assert len(page) <= REPLY_CHARACTERS
+        notes += re.findall(r"(?m)^\d+\|([a-z ]+)\|", page)
+        place = continuation(page)
+    assert notes == [order["note"] for order in ORDERS]
+
+
+@pytest.mark.parametrize(
+    ("result", "arguments", "said"),
+    [
+        (
+            json.dumps(ORDERS),
+            {"fields": ["price"]},
+            "none of those fields. Its fields are: id, status, total",
+        ),
+        (json.dumps(ORDERS), {"fields": ["id", "price"]}, "It has no field price"),
+        (json.dumps(ORDERS), {"fields": ["id"], "start_line": 900}, "ask for rows 1 to 400"),
+        (json.dumps(ORDERS), {"fields": 7}, "fields must be a list"),
+        (BIG, {"fields": ["id"]}, "Call artifact_read without them"),
+        (BIG, {"fields": [], "start_line": 500, "end_line": 500}, ERROR_LINE),
+        ("<html><p>One</p><p>Two <a href='/b'>b</a></p></html>", {"fields": ["text"]}, "2|Two [b](/b)"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_read_with_fields_says_what_to_do_next(ask, result, arguments, said):
+    assert said in ask("artifact_read", result, **arguments)

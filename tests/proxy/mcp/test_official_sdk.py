@@ -63,7 +63,7 @@ async def test_shortened_results_still_fit_their_schemas(network, relay, era):
         crash = await client.call_tool("crash", {})
     assert table.structured_content["title"] == "gauges"
     assert table.structured_content["rows"][0] == {"id": 0, "name": "station 0"}
-    assert max(len(each.model_dump_json()) for each in (table, strict)) < 8000
+    assert max(len(each.model_dump_json()) for each in (table, strict)) < 26_000
     stored = await network.call("emily", f"/artifacts/{id_in(table.content[0].text)}/raw")
     assert len(json.loads(stored.data)["rows"]) == 7000
     assert crash.is_error

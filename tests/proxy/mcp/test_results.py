@@ -39,7 +39,7 @@ async def test_a_page_with_many_small_fields_is_shortened_in_both_places(network
 async def test_text_after_a_block_of_json_is_shortened_and_can_be_searched(network, relayed):
     rows = json.dumps([{"id": n, "name": f"station {n}"} for n in range(5000)])
     [block] = (await relayed(tool_call("get_page"), content=[text(rows), text(page(80_000))]))["content"]
-    assert len(block["text"]) <= 6000
+    assert len(block["text"]) <= 24_000
     search = tool_call("artifact_search", id=id_in(block["text"]), pattern="Paragraph 700:")
     assert b"|Paragraph 700:" in (await network.call("emily", "/to/ego", search)).data
 

@@ -1,0 +1,81 @@
+"""Unified diffs: whether a text is one, and exactly which files it changes."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+HUNK = re.compile(r"@@+ -\d+(?:,(\d+))? .*?\+\d+(?:,(\d+))? @@")
+DIFF_LINE = re.compile(
+    r"$|[-+ @\\=]|diff |index |Index: |(?:new|old|deleted) |(?:dis)?similarity |rename |copy |Binary "
+    r"|commit |Author|Date:|Merge:|From"
+)
+_FILE_START = re.compile(r'diff --(?:git (?:"?[a-z]/)?.*? "?[a-z]/|git \S+ |cc )(.+?)"?$')
+_EVENTS = {"new file": "new", "deleted file": "deleted", "Binary files": "binary", "new mode": "mode changed"}
+_LEAST_SHARE = 0.9
+
+
+@dataclass(slots=True)
+class FileChange:
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    events: list[str] = field(default_factory=list)
+
+    @property
+    def invisible_changes(self) -> list[str]:
+        """What a reader could not tell from the lines, since it lies at their ends."""
+        removed, added = Counter(self.removed), Counter(self.added)
+        removed, added = removed - added, added - removed
+        to_crlf = sum(min(count, added[f"{line}\r"]) for line, count in removed.items())
+        to_lf = sum(min(count, removed[f"{line}\r"]) for line, count in added.items())
+        stripped = Counter(map(str.rstrip, removed.elements())) & Counter(map(str.rstrip, added.elements()))
+        counts = {
+            "the line ending, LF to CRLF": to_crlf,
+            "the line ending, CRLF to LF": to_lf,
+            "trailing white space": stripped.total() - to_crlf - to_lf,
+        }
+        return [
+            f"{count:,} of the lines change only in {what}" for what, count in counts.items() if count > 0
+        ]
+
+
+def is_diff(lines: Sequence[str]) -> bool:
+    """It may begin anywhere, since clients cut output and commands print other things first."""
+    sample = [line[:200] for line in lines[:: len(lines) // 200 + 1]]
+    if not sample or sum(bool(DIFF_LINE.match(line)) for line in sample) < _LEAST_SHARE * len(sample):
+        return False
+    changed = sum(line.startswith(("+", "-", "diff --git")) for line in sample)
+    marks = (line for line in lines if line.startswith(("@@", "diff --git")))
+    return changed > len(sample) / 20 and any(line[0] == "d" or HUNK.match(line[:200]) for line in marks)
+
+
+def changed_files(lines: Sequence[str]) -> dict[str, FileChange]:
+    """By path. Changes ahead of the first file's name are under the empty path."""
+    files: dict[str, FileChange] = {}
+    path, left, announced = "", 0, False
+    for line in lines:
+        sign = line[:1]
+        if left > 0 and sign in ("+", "-"):
+            change = files.setdefault(path, FileChange())
+            (change.added if sign == "+" else change.removed).append(line[1:])
+            left -= 1
+        elif left > 0 and sign in ("", " ", "\r", "\\"):
+            left -= 2 * (sign != "\\")  # A line of context counts on both sides.
+        elif hunk := HUNK.match(line[:200]):
+            left, announced = int(hunk[1] or 1) + int(hunk[2] or 1), False
+        else:
+            left, line = 0, line[:1000].rstrip("\r")
+            if start := _FILE_START.match(line):
+                path, announced = start[1], True
+                files.setdefault(path, FileChange())
+            elif line.startswith(("--- ", "+++ ")) and not announced and line[4:13] != "/dev/null":
+                path = re.sub(r"^[ab]/", "", line[4:].partition("\t")[0])
+            elif announced:
+                files[path].events += _events(line)
+    return files
+
+
+def _events(line: str) -> list[str]:
+    if line.startswith(("rename from ", "copy from ")):
+        return [line.replace("rename", "renamed", 1) if line[0] == "r" else line.replace("copy", "copied", 1)]
+    return [event for start, event in _EVENTS.items() if line.startswith(start)]

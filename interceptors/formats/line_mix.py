@@ -1,0 +1,118 @@
+"""Tells source, settings, prose and logs apart by what their lines look like, in no particular language."""
+
+import enum
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from interceptors.formats.data import without_line_numbers
+
+_WINDOWS, _WINDOW_CHARACTERS = 16, 3000
+_READ_CHARACTERS = 300
+_PASSAGE_LINES = 70
+_PARAGRAPH = 200
+# A line that is longer was made by a program. Nobody edits it.
+_LONGEST_CODE_LINE = 500
+
+
+class Look(enum.Enum):
+    REPORT = enum.auto()
+    """What only a running program prints: a time, a level, a verdict, a diagnostic or a stack frame."""
+    VALUE = enum.auto()
+    """A comment, a literal or a bracket, which code and data both have."""
+    CODE = enum.auto()
+    SETTING = enum.auto()
+    ACTIVITY = enum.auto()
+    """It begins as progress does, such as "Compiling". Prose can begin so too."""
+    PROSE = enum.auto()
+    OTHER = enum.auto()
+
+
+_KEYWORDS = (
+    "import|from|package|use|using|include|require|module|namespace|def|defp|class|struct|enum|interface|trait"
+    "|impl|type|func|fn|fun|function|sub|proc|let|var|val|const|local|export|public|private|static|if|elif|else"
+    "|elsif|for|while|case|when|switch|try|catch|except|finally|with|return|raise|throw|yield|end|fi|done|esac"
+    "|do|then|where|call|set|echo|assert|await|async|break|continue|pass|subroutine|integer|real"
+)
+_PATTERNS = {
+    Look.REPORT: (
+        r"\W{0,3}(?:\d{4}[-/]\d\d[-/]\d\d[T ]|[A-Z][a-z]{2} +\d+ |[IWEF]\d{4} )?\d\d:\d\d:\d\d",
+        r"(?:[^\t]++\t){2}\S?\d{4}-\d\d-\d\dT|[^\"]{0,80}\[\d\d/[A-Z][a-z]{2}/\d{4}[: ]",
+        r"(?:[^\s\"'(=]++ ++){0,3}?\[?(?:INFO|DEBUG|TRACE|WARN(?:ING)?|ERROR|FATAL)\b[\]: ](?! *+[=(])",
+        r"\[ *+\d++(?:%|/\d++)\]|#\d++ (?:\d++\.\d|\[|DONE|0x)|##\[|\[Pipeline\]|npm \w++ |==\d++==",
+        r"(?:--- |=== )?(?:PASS(?:ED)?|FAIL(?:ED)?|RUN|SKIP)\b[: ]|(?:not )?ok[ \t]++[\w.]|[✓✔✗✘✕×●] ",
+        r"[^\"'(=]*(?: (?:PASSED|FAILED|SKIPPED)\b|\.\.\. ?(?:ok|FAIL\w*+|ERROR)$|\[ *+\d++%\]$|\d%\|)",
+        r"[\w./\\-]++(?::\d++(?::\d++)?:(?: |$)|\(\d++,\d++\): )|\d++:\d++ ++(?:error|warning)|--> \S++:\d",
+        r"(?:error|warning|Error|Warning|fatal|panic)(?:\[\w++\])?: (?!.*[,;{(]$)",
+        r"[\w.]*[a-z](?:Error|Exception): ",
+        r"at \S.*:\d++\)?$|File \"[^\"]++\", line \d|Traceback \(most|E {3}|_{3,} \S.* _{3,}$|\d++\) \S",
+        r"\+ [a-z./]\S*+ |.{0,80}\b\d++ (?:passed|failed|passing|failing)\b[^\"']*+$",
+    ),
+    Look.VALUE: (
+        r"(?://|/\*|\*[ /]|\*$|--[ |]|;|%|#(?![a-z]|#* [A-Z])|<!--|[\"']{3}|\W*+$|==> .* <==$)",
+        r"[\[{(]*+(?:[\"']|-?\d[\d.e+-]*+(?:,|$)|(?:true|false|null),?$)",
+    ),
+    Look.ACTIVITY: (
+        r"\W{0,4}[A-Za-z][a-z]++(?<=ing|.ed) (?![-+:]?=|.*(?: = |[;{(,)]$|[a-z]{2}[.,;!?](?: |$)))",
+    ),
+    Look.CODE: (
+        rf"(?:{_KEYWORDS})\b(?!(?: [a-z]++,?){{5}}|: )|#[a-z]++\b|@\w|\\[A-Za-z]|</?[A-Za-z][^>]*+(?:>|$)",
+        r"(?:SELECT|FROM|WHERE|CREATE|ALTER|DROP|INSERT|UPDATE|(?:\w++ )?JOIN|GROUP|ORDER|AND)\b",
+        r"(?:RUN|COPY|ENV) ",
+        r"[\w$.\[\]\"'*&>@-]++(?:, ?[\w.]++)*+(?:: [\w\[\]., |]+)?"
+        r" *+(?:[-+*/|&:?]?=|<-|::) *+(?![^\s=]++ \w++=)\S",
+        r"[\w$.:>!&*-]++\(.*[),]$|[.)}\]]\w|\([a-z][\w-]*+[ )]|.*[{(\[\\]$|(?:[^;]++;){1,2}$",
+        r".*(?:=>|->|\|>|:=|&&|\|\||\$[({]) ?\S",
+    ),
+    Look.SETTING: (r"(?:- )?[a-z_][\w./-]*+:(?: |$)|- \S++$|\[[\w. \"-]++\]$|\[\[[\w.]++\]\]$",),
+    Look.PROSE: (r"#++ |[-*>] |\d++\. |\||```|(?:\S++ ){5}|.*[。、，]",),
+}
+_LOOKS = re.compile("|".join(f"(?P<{look.name}>{'|'.join(each)})" for look, each in _PATTERNS.items()))
+_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,60}[A-Za-z]")
+_SENTENCE = re.compile(r"\s*+[^\"'\[{].*?(?: [^\W\d_]++,?){8}")
+_NUMBERS = re.compile(r"[0-9a-f]{7,}+|\d++")
+
+
+@dataclass(frozen=True, slots=True)
+class LineMix:
+    looks: Counter[Look]
+    variety: float
+    """The share of lines that differ in more than their numbers."""
+    source_passages: float
+    """The share of its passages that are code with no report in them, whatever the rest is."""
+    paragraphs: float
+    """The share of its characters that stand in long lines of words, as in an article with any markup."""
+
+    def share(self, *looks: Look) -> float:
+        """Of the lines that tell anything."""
+        telling = self.looks.total() - self.looks[Look.VALUE]
+        return sum(self.looks[look] for look in looks) / max(telling, 1)
+
+
+def line_mix(text: str) -> LineMix:
+    """Of passages from all through the text, so that the time does not grow with it."""
+    lines = [line for window in _windows(text) for line in window if line.strip()]
+    starts = [line.strip()[:_READ_CHARACTERS] for line in lines]
+    looks = [_look(start, len(line)) for start, line in zip(starts, lines, strict=True)]
+    variety = len({_NUMBERS.sub("", start) for start in starts}) / max(len(lines), 1)
+    passages = [Counter(looks[at : at + _PASSAGE_LINES]) for at in range(0, len(looks), _PASSAGE_LINES)]
+    pure = sum(not each[Look.REPORT] and 2 * each[Look.CODE] > _PASSAGE_LINES for each in passages)
+    running = sum(len(line) for line in lines if len(line) > _PARAGRAPH and _SENTENCE.match(line, 0, 2000))
+    paragraphs = running / max(sum(map(len, lines)), 1)
+    return LineMix(Counter(looks), variety, pure / max(len(passages), 1), paragraphs)
+
+
+def _windows(text: str) -> list[list[str]]:
+    if len(text) <= _WINDOWS * _WINDOW_CHARACTERS:
+        passages = [text]
+    else:
+        step = (len(text) - _WINDOW_CHARACTERS) // (_WINDOWS - 1)
+        cuts = (text[start : start + _WINDOW_CHARACTERS] for start in range(0, step * _WINDOWS, step))
+        passages = [cut[cut.find("\n") + 1 :].rpartition("\n")[0] or cut for cut in cuts]
+    return [without_line_numbers(_COLOUR.sub("", passage).split("\n"))[0] for passage in passages]
+
+
+def _look(start: str, length: int) -> Look:
+    match = _LOOKS.match(start)
+    look = Look[match.lastgroup or ""] if match else Look.OTHER
+    return Look.OTHER if look is Look.CODE and length > _LONGEST_CODE_LINE else look

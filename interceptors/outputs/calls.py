@@ -1,0 +1,134 @@
+"""What a tool call tells of its result: which files it prints or names, and whether it must be obeyed."""
+
+import functools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from interceptors import exact_json
+from interceptors.dialects.base import ToolCall
+from interceptors.outputs import shell
+from interceptors.retrieval.definitions import is_retrieval_tool
+from storage.text import to_bytes
+
+
+def _names(*names: str) -> re.Pattern[str]:
+    """Matches a tool by its own name, also behind an MCP server's prefix."""
+    return re.compile(rf"(?:^|__|[./:-])(?:{'|'.join(names)})$", re.IGNORECASE)
+
+
+# Instructions and another agent's reply look like any other prose, so only the tool can tell.
+_SKILLS_AND_PATCHES = _names(
+    "skill", "skill_view", "skills_list", "skill_manage", "tool_describe",
+    "patch", "apply_patch", "edit", "edit_file", "multiedit", "write", "write_file",
+)  # fmt: skip
+_OTHER_AGENTS = _names(
+    "delegate_task", "delegate_subagent", "dispatch_chat", "dispatch_agent", "check_dispatch",
+    "collect_dispatches", "llm_call", "llm_direct", "escalate_remote", "mixture_of_agents", "task", "agent",
+)  # fmt: skip
+
+_READING = re.compile(r"(?<![a-z])(?:read|view|open|editor|contents)(?![a-z])")
+_READING_FILES = re.compile(r"(?:^|__)read$|(?<![a-z])read.*file")
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_PATH_ARGUMENT = re.compile(r"(?:path|file|file_?name)s?$", re.IGNORECASE)
+_URL = re.compile(r"\b(?!file:)[a-z]{2,10}://\S*")
+_WORD = re.compile(r"[\w./\\~@+-]+")
+_READ_CHARACTERS = 8000
+_LONGEST_PATH = 1024
+
+_LOG_OR_DATA = re.compile(
+    r"""
+      \.(?:log|out|output|err|stdout|stderr|trace|csv|tsv|jsonl|ndjson|dat|dump|har|geojson|rout|fasta|fastq|vcf|map)
+        (?:[.-][\d.-]+)?$
+    | \.(?:xlsx?|ods|parquet|sqlite3?|db|pdf)$    # what a tool extracts from these is not their text
+    | \.[oe]\d+$                                  # batch schedulers' job output
+    | (?:\.lock|-lock\.json|-lock\.yaml|\.min\.js|(?:^|/)go\.sum)$
+    | ^/(?:var/log|proc|dev)/
+    | (?:(?:^|/)logs?|(?:tool|hermes)[-_](?:output|result)s?)/(?:.*/)?[^./]*(?:\.txt|\.json|\.\d+)?$
+    | (?:^|[/_.-])(?:logs?|out|output|stdout|stderr|results?)(?:[_.-][^/]*)?\.txt$
+    | (?:^|[/_.-])(?:logs?|out|output|results?|data|dump|export|records|report|response)
+        (?:[_.-][^/]*)?\.(?:json|xml)$
+    | (?:^|/)data/.*\.(?:json|xml|txt)$
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Files:
+    """The files in a call that may be working material. Those named as logs or data are not among them."""
+
+    printed: list[str]
+    """The result is their text."""
+    named: list[str]
+    """Those printed, and any source or document that the arguments mention.
+
+    A script may print it, or run it.
+    """
+
+    def name(self, *suffixes: str) -> bool:
+        return any(path.lower().endswith(suffixes) for path in self.named)
+
+
+def real_call(call: ToolCall) -> tuple[str, dict[str, Any]]:
+    """A call's tool and arguments. Hermes hides seldom-used tools behind one named `tool_call`."""
+    name, arguments = call.name, exact_json.load_object(to_bytes(call.arguments))
+    if name == "tool_call" and isinstance(arguments.get("name"), str):
+        name, inner = arguments["name"], arguments.get("arguments")
+        arguments = (
+            exact_json.load_object(to_bytes(inner)) if isinstance(inner, str) else exact_json.as_object(inner)
+        )
+    return name, arguments
+
+
+def is_to_be_obeyed(tool: str) -> bool:
+    return bool(is_retrieval_tool(tool) or _SKILLS_AND_PATCHES.search(tool) or _OTHER_AGENTS.search(tool))
+
+
+def files_in(call: ToolCall) -> Files:
+    tool, arguments = real_call(call)
+    paths = [
+        path
+        for name, value in arguments.items()
+        if _PATH_ARGUMENT.search(name)
+        for path in (exact_json.as_list(value) or [value])
+        if isinstance(path, str)
+    ]
+    words = _WORD_BREAK.sub("_", tool).lower()
+    if _READING_FILES.search(words) or (paths and _READING.search(words)):
+        printed = paths or [""]
+    else:
+        printed = list(shell.files_printed(shell.command_of(arguments)))
+    # Some tools take a script in place of JSON.
+    written = " ".join(_strings(arguments)) if arguments else call.arguments
+    mentioned = filter(is_source_name, _WORD.findall(_URL.sub("", written[:_READ_CHARACTERS])))
+    printed = [path for path in printed if not _is_log_or_data(path)]
+    return Files(printed, [*printed, *(path for path in mentioned if not _is_log_or_data(path))])
+
+
+def is_source_name(path: str) -> bool:
+    """Whether a highlighter would know the file's language.
+
+    That takes in settings and documents, but no .txt.
+    """
+    name = path.replace("\\", "/").rpartition("/")[2]
+    return name in _source_names() or ("." in name and f"*.{name.rpartition('.')[2]}" in _source_names())
+
+
+@functools.cache
+def _source_names() -> frozenset[str]:
+    from pygments.lexers import get_all_lexers
+
+    return frozenset(name for _, _, names, _ in get_all_lexers(plugins=False) for name in names) - {"*.txt"}
+
+
+def _is_log_or_data(path: str) -> bool:
+    return bool(_LOG_OR_DATA.search(path[-_LONGEST_PATH:].replace("\\", "/")))
+
+
+def _strings(arguments: dict[str, Any]) -> Iterator[str]:
+    for value in arguments.values():
+        yield from (
+            each[:_READ_CHARACTERS] for each in exact_json.as_list(value) or [value] if isinstance(each, str)
+        )

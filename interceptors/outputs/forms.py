@@ -1,0 +1,114 @@
+"""Gives each kind of result its form, and decides whether that form is worth showing."""
+
+import logging
+from dataclasses import dataclass
+
+from interceptors import digests
+from interceptors.dialects.base import ToolCall
+from interceptors.digests import trimming
+from interceptors.digests.dense import data_form, listing_form
+from interceptors.digests.source import Digest, Frame, Source
+from interceptors.formats import notices
+from interceptors.outputs.calls import files_in, real_call
+from interceptors.outputs.envelope import Envelope
+from interceptors.outputs.kinds import Content, Kind
+from interceptors.outputs.settings import Mode, OutputSettings
+from interceptors.retrieval.definitions import ToolNames
+
+log = logging.getLogger(__name__)
+
+# A digest that leaves something out risks a retrieval round, which saving less than a quarter doesn't pay
+# for.
+_LEAST_SAVED_SHARE = 0.25
+# One that leaves nothing out must still pay for being a form that the model did not expect.
+_LEAST_SAVED_SHARE_IF_COMPLETE, _LEAST_SAVED_CHARACTERS = 0.1, 300
+# A digest's own heading and instructions, and a line or two.
+_SMALLEST_ROOM = 700
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    shown: str
+    handler: str
+
+
+class Forms:
+    def __init__(
+        self, result: str, envelope: Envelope, call: ToolCall, request: str, settings: OutputSettings
+    ) -> None:
+        self._size = len(result)
+        self._envelope = envelope
+        self._settings = settings
+        self._source = Source(
+            envelope.text, *real_call(call), request, envelope.exit_code, notices.cut_notice(result)
+        )
+        self._content = Content(self._source, envelope.for_data().unformatted, files_in(call))
+        self._kind = self._content.kind(settings.room_for_data, may_be_working=settings.protected is None)
+
+    @property
+    def is_working_material(self) -> bool:
+        if self._kind is Kind.DIFF and self._settings.protected is None:
+            return self._size <= self._settings.room_for_data
+        return self._kind is Kind.WORKING_MATERIAL
+
+    def of_oversized(self, artifact_id: str, retrieval: ToolNames) -> Form | None:
+        """None where no form would save enough."""
+        settings, kind, source = self._settings, self._kind, self._source
+        small = _frame(self._envelope, settings.budget, artifact_id, retrieval)
+        large = _frame(self._envelope, settings.room_for_data, artifact_id, retrieval)
+        if min(small.room, large.room) < _SMALLEST_ROOM:
+            return None
+        if settings.mode is not Mode.HANDLERS:
+            return self._if_it_pays(digests.of_any_text(source, small))
+        if kind is Kind.HTML:
+            return self._if_it_pays(digests.of_html(source, large))
+        fits = self._size <= settings.room_for_data
+        if kind in (Kind.DATA, Kind.LISTING):
+            form = self._dense(artifact_id, retrieval, only_complete=fits)
+            if form or fits or self._size * (1 - _LEAST_SAVED_SHARE) <= settings.room_for_data:
+                return form
+        elif kind is Kind.TEXT:
+            return None if fits else self._if_it_pays(digests.of_text(source, large))
+        elif kind is Kind.DIFF:
+            return self._if_it_pays(digests.of_diff(source, small if fits else large))
+        return self._if_it_pays(digests.of_log(source, small))
+
+    def of_mid_sized(self, artifact_id: str, retrieval: ToolNames) -> Form | None:
+        """Only a form that leaves out nothing that the model could need."""
+        if self._kind in (Kind.DATA, Kind.LISTING):
+            return self._dense(artifact_id, retrieval, only_complete=True)
+        if self._kind in (Kind.LOG, Kind.TEXT):
+            frame = _frame(self._envelope, self._size, artifact_id, retrieval)
+            return self._if_it_pays(trimming.trimmed(self._source, frame))
+        return None
+
+    def _dense(self, artifact_id: str, retrieval: ToolNames, *, only_complete: bool) -> Form | None:
+        content, source = self._content, self._source
+        envelope = self._envelope.for_data() if self._kind is Kind.DATA else self._envelope
+        frame = _frame(envelope, self._settings.room_for_data, artifact_id, retrieval)
+        try:
+            if self._kind is Kind.LISTING and content.listing:
+                list_form = listing_form.complete if only_complete else listing_form.fitted
+                return self._if_it_pays(list_form(content.listing, source, frame), envelope)
+            table_form = data_form.complete if only_complete else data_form.fitted
+            return self._if_it_pays(table_form(content.blocks, source, frame), envelope)
+        except Exception:
+            log.exception("a dense form failed, so the result is treated as a log")
+            return None
+
+    def _if_it_pays(self, digest: Digest | None, envelope: Envelope | None = None) -> Form | None:
+        if digest is None:
+            return None
+        shown = (envelope or self._envelope).close(digest.text)
+        least = self._size * _LEAST_SAVED_SHARE
+        if digest.complete:
+            least = max(self._size * _LEAST_SAVED_SHARE_IF_COMPLETE, _LEAST_SAVED_CHARACTERS)
+        return Form(shown, digest.handler) if self._size - len(shown) >= least else None
+
+
+def _frame(envelope: Envelope, budget: int, artifact_id: str, retrieval: ToolNames) -> Frame:
+    room = budget - len(envelope.payload(""))
+    # What the client wrote around an escaped text may go over a small budget, rather than keep the text
+    # whole.
+    room = max(room, min(room + envelope.cost("".join(envelope.around)), _SMALLEST_ROOM))
+    return Frame(artifact_id, retrieval, room, envelope.cost)

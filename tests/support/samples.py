@@ -1,0 +1,42 @@
+"""Made-up tool output of each kind."""
+
+import random
+
+WORDS = [
+    *("anchor", "basin", "cable", "delta", "ember", "fjord", "gauge", "harbor", "inlet", "jetty", "kelp"),
+    *("lagoon", "marsh", "north", "otter", "pier", "quay", "reef", "shoal", "tide", "upland", "valve"),
+]
+PAIRS = [(first, second) for first in WORDS for second in WORDS]
+SOURCE = "".join(f"def {a}_{b}(level):\n\treturn level * {len(a)} + {len(b)}  \n\n" for a, b in PAIRS * 2)
+
+
+def orders(count, seed=0):
+    dice = random.Random(seed)
+    return [
+        {
+            "id": 9007199254740993 + number,
+            "status": "completed",
+            "total": f"{dice.randrange(100, 90_000):,}",
+            "billing": {
+                "name": " ".join(dice.sample(WORDS, 2)).title(),
+                "email": f"{dice.choice(WORDS)}{number}@example.com",
+                "zip": f"{dice.randrange(9999):05}",
+                "country": "US",
+            },
+            "items": [{"sku": dice.choice(WORDS), "count": dice.randrange(1, 9)} for _ in range(number % 3)],
+            "note": " ".join(dice.choices(WORDS, k=40)),
+            "currency": "USD",
+        }
+        for number in range(count)
+    ]
+
+
+def prose(paragraphs, seed=0):
+    dice = random.Random(seed)
+    return "\n\n".join(" ".join(dice.choices(WORDS, k=50)).capitalize() + "." for _ in range(paragraphs))
+
+
+def diff_of(path, removed, added):
+    head = [f"diff --git a/{path} b/{path}", f"--- a/{path}", f"+++ b/{path}"]
+    hunk = f"@@ -1,{len(removed)} +1,{len(added)} @@"
+    return "\n".join([*head, hunk, *(f"-{line}" for line in removed), *(f"+{line}" for line in added)])
