@@ -3,19 +3,8 @@
 import re
 from itertools import compress
 
-from storage.text import in_pieces
+from interceptors.formats.colours import without_colours
 
-# Each kind's sign, start and whole. GitHub's log viewer has had escapes stored as the two characters ^[.
-_ESCAPES = (
-    (
-        "\x1b",
-        re.compile(r"\x1b(?!\\)"),
-        re.compile(
-            r"\x1b(?:\[[0-?]{0,60}[ -/]?[@-~]|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|[()][A-B0]|[=>78M])"
-        ),
-    ),
-    ("^[[", re.compile(r"\^\[\["), re.compile(r"\^\[\[[0-9;?]{0,60}[A-Za-z]")),
-)
 _REPORT = re.compile(r"(?i:error|fatal|warning|exception):|ERROR|FAIL|WARN")
 _MAX_SEGMENTS = 5000
 _PROGRESS_MARKS = re.compile(r"[\W\d]+")
@@ -47,13 +36,6 @@ def for_display(text: str) -> tuple[list[str], bool]:
     if "\r" in text:
         lines = [_last_written(line) if "\r" in line else line for line in lines]
     return list(map(str.rstrip, lines)), stamped
-
-
-def without_colours(text: str) -> str:
-    for sign, start, escape in _ESCAPES:
-        if sign[0] in text and sign in text:  # one character is found far more quickly
-            text = "".join([escape.sub("", piece) for piece in in_pieces(text, start)])
-    return text
 
 
 def last_progress(line: str) -> str:

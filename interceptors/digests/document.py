@@ -16,7 +16,8 @@ JUDGED_WIDTH = 2000
 _LONE_ZERO = re.compile(r"0(?<![\w.:/-]0)(?![\w:/-]|\.\d)")
 _HEX_MASK = bytes(byte in b"0123456789abcdef" for byte in range(256))
 _SHORTEST_HASH = b"\1" * 7
-_NAME = re.compile(rb""""[^"]*+"|\[[^\[\]]*+\]|(?<!\S)[^\s\d_./\\]*+[\d_./\\]\S*+""")
+_NAME = re.compile(rb""""[^"]*+"|\[[^\[\]]*+\]|(?<!\S)[^\s\d_./\\:]*+(?:[\d_./\\]|:\w)\S*+""")
+_PADDING = re.compile(rb"(?<=\S) ++")
 _TEMPLATE_WIDTH = 200
 
 
@@ -71,7 +72,8 @@ class Document:
         """Lines that differ only in their numbers, paths, quotations and names from a program."""
         groups: dict[bytes, list[int]] = defaultdict(list)
         for lines in self.by_shape.values():
-            groups[_NAME.sub(b"_", to_bytes(self.bodies[lines[0]][:_TEMPLATE_WIDTH]))] += lines
+            template = _NAME.sub(b"_", to_bytes(self.bodies[lines[0]][:_TEMPLATE_WIDTH]))
+            groups[_PADDING.sub(b" ", template)] += lines
         return {template: sorted(lines) for template, lines in groups.items() if template}
 
     def indent(self, index: int) -> int:

@@ -9,6 +9,7 @@ from itertools import groupby
 
 from interceptors.digests import cleaning, wording
 from interceptors.digests.source import Digest, Frame, Source
+from interceptors.formats.colours import without_colours
 
 HANDLER = "trim"
 
@@ -33,7 +34,8 @@ _KNOWN = {
         r"Collecting [\w.\[\],-]++(?:[<>=!~]\S*+)?(?: \(from .*\))?",
         r"Requirement already satisfied: .* \(from .*",
         r"(?:Downloading|Using cached) \S+\.(?:whl|gz|zip|metadata)(?: \(.*\))?",
-        r"[━╸╺]{10,}+ .*|.{0,60}\d%\|.*\|.*",
+        r"[━╸╺]{10,}+ .*",
+        r".{0,60}\d%\|[^|]*+\| \S++ \[[^=\]]*+\]",
         r"Get:\d++ \w++://.*|Selecting previously unselected package .*|\(Reading database .*",
         r"(?:Preparing to unpack|Unpacking|Setting up|Processing triggers for) \S++ (?:\(.*\) )?\.\.\.",
         r"npm http (?:fetch GET 200|cache) .*|Progress: resolved \d.*",
@@ -50,6 +52,7 @@ _RUNNER_SUMMARY = re.compile(
     r"^\s*+(?:Tests:? ++\d++ (?:passed|failed|skipped)|\d++ (?:passing|passed) \(|[#ℹ] pass ++\d|1\.\.\d++$)",
     re.MULTILINE,
 )
+_FAILURE_DETAILS = re.compile(r"● |⎯{3}|\d++ failing")
 _BEGINS_A_TEST = re.compile(r"=== |\[ RUN|Start ")
 # Not the name of a folder, a file or a class, which all of its tests have.
 _NAME = re.compile(r"\b\w{6,}+(?![./]\w|::)")
@@ -59,7 +62,7 @@ _LONGEST_LINE = 600
 def trimmed(source: Source, frame: Frame) -> Digest | None:
     """None where there is no known noise. The frame's room does not apply, since nothing else may go."""
     written = source.text.removesuffix("\n").split("\n")
-    lines = cleaning.without_colours(source.text.removesuffix("\n")).split("\n")
+    lines = without_colours(source.text.removesuffix("\n")).split("\n")
     lines = [cleaning.last_progress(line) for line in lines]
     kinds = _kinds(lines, source)
     if not any(kinds) and lines == written:
@@ -75,12 +78,15 @@ def _kinds(lines: Sequence[str], source: Source) -> list[str]:
     named = {
         name for name in _NAME.findall(source.request[-8000:]) if not name.isalpha() or not name[1:].islower()
     }
-    kinds = []
+    kinds, in_failure = [], False
     for line in map(str.strip, lines):
         kind = ""
+        in_failure = bool(_FAILURE_DETAILS.match(line)) or (
+            in_failure and not line.startswith(("PASS ", "FAIL "))
+        )
         if len(line) <= _LONGEST_LINE:
             kind = next((kind for kind, known in _KNOWN_LINES.items() if known.fullmatch(line)), "")
-            kind = _PASSING if ticks_count and _TICKED.fullmatch(line) else kind
+            kind = _PASSING if ticks_count and not in_failure and _TICKED.fullmatch(line) else kind
         kinds.append("" if kind == _PASSING and not named.isdisjoint(_NAME.findall(line)) else kind)
     for index, line in enumerate(lines):
         # The line that begins a test says whose the output below it is, or which test never ended.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, pairwise
 
 from interceptors.formats import literals, records, text_tables
+from interceptors.formats.colours import without_colours
 from interceptors.formats.tables import Block, Lines, Table
 from interceptors.formats.yaml_records import read_yaml
 
@@ -13,6 +14,7 @@ MAX_CHARACTERS = 8_000_000
 
 _LINE_NUMBER = re.compile(r" *+(\d{1,9})(→|\t|\| ?|: ?|\. )")
 _YAML_RECORD = re.compile(r"^ *+- ++[\w.-]++: .*\n *+[\w.-]++:[ \n]", re.MULTILINE)
+_YAML_COMMENT = re.compile(r"(?<!\S)#")
 _LEAST_YAML_RECORDS = 5
 _UNNUMBERED_LINES = 12
 
@@ -21,7 +23,7 @@ def read_data(text: str) -> list[Block] | None:
     """None where the text is not data, is malformed, or is too large to read."""
     if len(text) > MAX_CHARACTERS:
         return None
-    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    lines = without_colours(text).replace("\r\n", "\n").removesuffix("\n").split("\n")
     unnumbered, mark = without_line_numbers(lines)
     blocks: list[Block] | None
     try:
@@ -31,8 +33,8 @@ def read_data(text: str) -> list[Block] | None:
     # A first column that counts the rows looks like a viewer's line numbers, but has the table's own
     # separator.
     if not blocks and mark and 2 * sum(mark.strip(" ") in line for line in unnumbered) < len(lines):
-        blocks = text_tables.read_table(unnumbered)
-    blocks = blocks or text_tables.read_table(lines) or _yaml(text)
+        blocks = text_tables.read_tables(unnumbered)
+    blocks = blocks or text_tables.read_tables(lines) or _yaml(text)
     return _numbered(blocks) if blocks else None
 
 
@@ -63,7 +65,7 @@ def _aside(text: str) -> Lines:
 
 
 def _yaml(text: str) -> list[Block]:
-    if len(_YAML_RECORD.findall(text, 0, 100_000)) < _LEAST_YAML_RECORDS or "\n#" in text:
+    if len(_YAML_RECORD.findall(text, 0, 100_000)) < _LEAST_YAML_RECORDS or _YAML_COMMENT.search(text):
         return []
     blocks = list(records.blocks_of(read_yaml(text)))
     return blocks if any(isinstance(block, Table) for block in blocks) else []

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from interceptors.formats.colours import without_colours
+
 HUNK = re.compile(r"@@+ -\d+(?:,(\d+))? .*?\+\d+(?:,(\d+))? @@")
 DIFF_LINE = re.compile(
     r"$|[-+ @\\=]|diff |index |Index: |(?:new|old|deleted) |(?:dis)?similarity |rename |copy |Binary "
@@ -13,6 +15,8 @@ DIFF_LINE = re.compile(
 _FILE_START = re.compile(r'diff --(?:git (?:"?[a-z]/)?.*? "?[a-z]/|git \S+ |cc )(.+?)"?$')
 _EVENTS = {"new file": "new", "deleted file": "deleted", "Binary files": "binary", "new mode": "mode changed"}
 _LEAST_SHARE = 0.9
+_LEAST_SHARE_BESIDE_OUTPUT, _LEAST_CHANGED_BESIDE_OUTPUT = 0.4, 0.2
+_LATEST_START = 200
 
 
 @dataclass(slots=True)
@@ -39,14 +43,24 @@ class FileChange:
         ]
 
 
+def diff_lines(text: str) -> list[str]:
+    """Without colours, and without the margin that `git log --graph` draws."""
+    lines = without_colours(text).removesuffix("\n").split("\n")
+    first = next((line for line in lines[:_LATEST_START] if "diff --git " in line), "")
+    margin = first.partition("diff --git ")[0]
+    return [line[len(margin) :] for line in lines] if margin and not margin.strip("| ") else lines
+
+
 def is_diff(lines: Sequence[str]) -> bool:
-    """It may begin anywhere, since clients cut output and commands print other things first."""
+    """It may begin anywhere, since clients cut output. A command may also print other things around it."""
     sample = [line[:200] for line in lines[:: len(lines) // 200 + 1]]
-    if not sample or sum(bool(DIFF_LINE.match(line)) for line in sample) < _LEAST_SHARE * len(sample):
-        return False
     changed = sum(line.startswith(("+", "-", "diff --git")) for line in sample)
-    marks = (line for line in lines if line.startswith(("@@", "diff --git")))
-    return changed > len(sample) / 20 and any(line[0] == "d" or HUNK.match(line[:200]) for line in marks)
+    share = sum(bool(DIFF_LINE.match(line)) for line in sample) / max(len(sample), 1)
+    if 20 * changed <= len(sample) or share < _LEAST_SHARE_BESIDE_OUTPUT:
+        return False
+    if any(line.startswith("diff --git ") for line in lines):
+        return share >= _LEAST_SHARE or changed > _LEAST_CHANGED_BESIDE_OUTPUT * len(sample)
+    return share >= _LEAST_SHARE and any(line[:2] == "@@" and HUNK.match(line[:200]) for line in lines)
 
 
 def changed_files(lines: Sequence[str]) -> dict[str, FileChange]:

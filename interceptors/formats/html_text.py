@@ -17,6 +17,8 @@ _LINES = frozenset(
     h1 h2 h3 h4 h5 h6 header hr label li main nav ol option p pre section summary table title tr ul""".split()  # noqa: SIM905
 )
 _HEADINGS = {f"h{level}": "#" * level + " " for level in range(1, 7)} | {"title": "# ", "li": "- "}
+_MARKS = {"del": ("~~", "~~"), "s": ("~~", "~~"), "sup": ("^", ""), "sub": ("_", "")}
+_SPAN = re.compile(r"[1-9][0-9]?")
 _LONGEST_ADDRESS = 2000
 _SPACES = re.compile(r"\s+")
 _EMPTY_LINE = re.compile(r"[\s#|-]*+$")
@@ -67,6 +69,9 @@ class _Reader(HTMLParser):
         self._unseen = 0
         self._preformatted = 0
         self._in_cell = False
+        self._row = self._column = self._next_column = 0
+        self._spanned: dict[int, int] = {}
+        """For each column that a cell above reaches into, the first row that is free again."""
         self._address: str | None = None
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
@@ -76,8 +81,9 @@ class _Reader(HTMLParser):
             return
         given = {name: _SPACES.sub(" ", value or "")[:_LONGEST_ADDRESS] for name, value in attrs}
         if tag in ("td", "th"):
-            self._in_cell = True
-            self._write(" | " * (not self.pieces[-1].endswith("\n")))
+            self._open_cell(given)
+        elif tag in _MARKS:
+            self._write(_MARKS[tag][0])
         elif tag in _LINES:
             self._break(tag)
             self._write(_HEADINGS.get(tag, ""))
@@ -89,7 +95,8 @@ class _Reader(HTMLParser):
             self._write(f"[image: {given['alt']}]")
         elif tag in ("input", "select", "textarea"):
             facts = (f"{name}={given[name]}" for name in ("name", "value", "placeholder") if given.get(name))
-            self._write(f"[{' '.join([given.get('type') or tag, *facts])}]")
+            states = (state for state in ("checked", "disabled") if state in given)
+            self._write(f"[{' '.join([given.get('type') or tag, *facts, *states])}]")
         elif tag == "meta" and given.get("name") == "description":
             self._write(f"\n{given.get('content', '')}\n")
 
@@ -98,6 +105,8 @@ class _Reader(HTMLParser):
         self._preformatted = max(self._preformatted - (tag == "pre"), 0)
         if tag == "a":
             self._end_link()
+        elif tag in _MARKS and not self._unseen:
+            self._write(_MARKS[tag][1])
         elif tag in _LINES and not self._unseen:
             self._break(tag)
 
@@ -106,10 +115,29 @@ class _Reader(HTMLParser):
             self._write(data)
         elif not self._unseen:
             text = _SPACES.sub(" ", data)
+            if self.pieces[-1][-1:].isdigit() and (text[:1].isdigit() or text[:1] in "$€£¥"):
+                text = f" {text}"  # Two elements must not run together as one number.
             self._write(text.lstrip() if self.pieces[-1].endswith((" ", "\n", "[")) else text)
+
+    def _open_cell(self, given: dict[str, str]) -> None:
+        """A cell that spans rows or columns leaves the others empty, so that each stays under its heading."""
+        self._in_cell = True
+        column = self._next_column
+        while self._spanned.get(column, 0) > self._row:
+            column += 1
+        self._write(" | " * (column - self._column))
+        rows, columns = (given.get(name, "") for name in ("rowspan", "colspan"))
+        self._column = column
+        self._next_column = column + (int(columns) if _SPAN.fullmatch(columns) else 1)
+        if _SPAN.fullmatch(rows):
+            self._spanned |= dict.fromkeys(range(column, self._next_column), self._row + int(rows))
 
     def _break(self, tag: str) -> None:
         """A row or a link stays on one line, whatever blocks it holds."""
+        if tag in ("tr", "table") and self._next_column:
+            self._row, self._column, self._next_column = self._row + 1, 0, 0
+        if tag == "table":
+            self._spanned = {}
         if tag in ("tr", "table", "li"):
             self._end_link()
             self._in_cell &= tag == "li"

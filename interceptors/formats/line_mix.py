@@ -4,7 +4,9 @@ import enum
 import re
 from collections import Counter
 from dataclasses import dataclass
+from itertools import pairwise
 
+from interceptors.formats.colours import without_colours
 from interceptors.formats.data import without_line_numbers
 
 _WINDOWS, _WINDOW_CHARACTERS = 16, 3000
@@ -68,7 +70,7 @@ _PATTERNS = {
     Look.PROSE: (r"#++ |[-*>] |\d++\. |\||```|(?:\S++ ){5}|.*[。、，]",),
 }
 _LOOKS = re.compile("|".join(f"(?P<{look.name}>{'|'.join(each)})" for look, each in _PATTERNS.items()))
-_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,60}[A-Za-z]")
+_KEY_OR_CALL = re.compile(r"[\w.]++(?:: |\()")
 _SENTENCE = re.compile(r"\s*+[^\"'\[{].*?(?: [^\W\d_]++,?){8}")
 _NUMBERS = re.compile(r"[0-9a-f]{7,}+|\d++")
 
@@ -78,6 +80,8 @@ class LineMix:
     looks: Counter[Look]
     variety: float
     """The share of lines that differ in more than their numbers."""
+    records: float
+    """The share of lines that are like the one before but for a name, or a number that does not count up."""
     source_passages: float
     """The share of its passages that are code with no report in them, whatever the rest is."""
     paragraphs: float
@@ -94,12 +98,22 @@ def line_mix(text: str) -> LineMix:
     lines = [line for window in _windows(text) for line in window if line.strip()]
     starts = [line.strip()[:_READ_CHARACTERS] for line in lines]
     looks = [_look(start, len(line)) for start, line in zip(starts, lines, strict=True)]
+    # Settings and code don't keep beginning with one key or call at the margin, as printed records do.
+    openings = [opening[0] if (opening := _KEY_OR_CALL.match(line)) else "" for line in lines]
+    repeated = {opening for opening, count in Counter(openings).items() if opening and 3 * count > len(lines)}
+    looks = [
+        Look.OTHER if opening in repeated and look is not Look.REPORT else look
+        for opening, look in zip(openings, looks, strict=True)
+    ]
     variety = len({_NUMBERS.sub("", start) for start in starts}) / max(len(lines), 1)
+    records = sum(_is_next_record(*pair) for pair in pairwise(starts))
     passages = [Counter(looks[at : at + _PASSAGE_LINES]) for at in range(0, len(looks), _PASSAGE_LINES)]
     pure = sum(not each[Look.REPORT] and 2 * each[Look.CODE] > _PASSAGE_LINES for each in passages)
     running = sum(len(line) for line in lines if len(line) > _PARAGRAPH and _SENTENCE.match(line, 0, 2000))
     paragraphs = running / max(sum(map(len, lines)), 1)
-    return LineMix(Counter(looks), variety, pure / max(len(passages), 1), paragraphs)
+    return LineMix(
+        Counter(looks), variety, records / max(len(lines), 1), pure / max(len(passages), 1), paragraphs
+    )
 
 
 def _windows(text: str) -> list[list[str]]:
@@ -109,7 +123,14 @@ def _windows(text: str) -> list[list[str]]:
         step = (len(text) - _WINDOW_CHARACTERS) // (_WINDOWS - 1)
         cuts = (text[start : start + _WINDOW_CHARACTERS] for start in range(0, step * _WINDOWS, step))
         passages = [cut[cut.find("\n") + 1 :].rpartition("\n")[0] or cut for cut in cuts]
-    return [without_line_numbers(_COLOUR.sub("", passage).split("\n"))[0] for passage in passages]
+    return [without_line_numbers(without_colours(passage).split("\n"))[0] for passage in passages]
+
+
+def _is_next_record(before: str, line: str) -> bool:
+    if _NUMBERS.sub("", before) != _NUMBERS.sub("", line):
+        return before[:4] == line[:4]
+    numbers = zip(_NUMBERS.findall(before), _NUMBERS.findall(line), strict=False)
+    return any((len(new), new) < (len(old), old) for old, new in numbers)
 
 
 def _look(start: str, length: int) -> Look:

@@ -11,9 +11,13 @@ _LEAST_SHARE = 0.9
 _OTHER_LINES = 12
 _READ_CHARACTERS = 600
 
-_PATH = r"(?:[A-Za-z]:[\\/])?[\w.@+~$%=,()\[\]/\\-]++"
+# A drive, or the revision that `git grep` was given, may stand before it.
+_PATH = (
+    r"(?:[A-Za-z]:[\\/]|(?:v\d[\d.]*+|[\w~^/-]{2,60}+):(?=[^\s:\d][^\s:]*+:\d++:))?[\w.@+~$%=,()\[\]/\\-]++"
+)
 _HIT = re.compile(rf"(?P<path>{_PATH}(?: [\w.@+~()/\\-]++){{0,4}}):(?!:)(?:(?P<number>\d++):)?")
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w{0,11}$|^(?!.* ).*[/\\][^/\\]*[A-Za-z][\w-]*$|^[A-Z][A-Za-z]{3,}$")
+_CONTEXT_NUMBER = re.compile(r"-\d++-")
 _NUMBERED = re.compile(r"\s*+(\d++)[:-](?!\d\d[:-]|\d++ )")
 _DIAGNOSTIC = re.compile(
     r"(?:\d++: | )(?:(?:fatal )?error|warning|note|info|in \w++$|[A-Z]{1,5}\d{3,4}\b)|\d++: \S", re.IGNORECASE
@@ -50,9 +54,14 @@ def read_listing(lines: Sequence[str]) -> Listing | None:
     return None
 
 
+def is_heading(line: str) -> bool:
+    """As `ls -R` puts above the names in each folder."""
+    return line.endswith(":") and " " not in line
+
+
 def _are_most(lines: Sequence[str], prefixes: Sequence[str | None], share: float) -> bool:
     entries = sum(prefix is not None for prefix in prefixes)
-    written = sum(line.strip() not in ("", "--") for line in lines)
+    written = sum(line.strip() not in ("", "--") and not is_heading(line) for line in lines)
     return entries >= max(_LEAST_ENTRIES * share, share * max(written - _OTHER_LINES, written * 0.7))
 
 
@@ -66,7 +75,10 @@ def _hits(lines: Sequence[str], share: float) -> Listing | None:
     for order in (range(len(lines)), reversed(range(len(lines)))):
         path = None
         for at in order:
-            if path and _is_context(lines[at], path):
+            is_own_hit = (
+                at in hits and hits[at]["number"] and not _CONTEXT_NUMBER.match(lines[at], len(path or ""))
+            )
+            if path and not is_own_hit and _is_context(lines[at], path):
                 prefixes[at] = path
             elif at in hits:
                 path = prefixes[at]
@@ -128,7 +140,11 @@ def _is_entry(line: str) -> bool:
     if len(line) > _READ_CHARACTERS or _ENTRY.match(line):
         return len(line) <= _READ_CHARACTERS
     fields = line.split()
-    if not 0 < len(fields) <= _MOST_FIELDS or _ACTIVITY.match(line) or line.endswith((";", ",", "{", "(")):
+    if (
+        not 0 < len(fields) <= _MOST_FIELDS
+        or _ACTIVITY.match(line)
+        or line.endswith((";", ",", "{", "(", ":"))
+    ):
         return False
     return bool(_NAME.search(line.strip())) and " = " not in line
 

@@ -24,9 +24,12 @@ _START = re.compile(r"""(?<![^\s:,=>])(?:\{\s*+['"\d]|\[\s*+[\[{('"\d-])""")
 _BETWEEN_VALUES = re.compile(r"\s*+,?\s*+")
 _SPACE = re.compile(r"\s*+")
 # Text that went through a careless program has bare quotes and line breaks inside its strings. So a quote
-# closes a string only where the syntax goes on, and a string may have several lines if it is closed at all.
+# closes a string only where the syntax goes on, and a string may have several lines if it is closed at all,
+# unless one of them looks like the mark of a cut.
 _CLOSING = r"\1(?=[ \t\r]*+(?:[,:}\])\n]|\Z))"
-_STRING = re.compile(rf"""(["'])((?:[^"'\\]++|\\.|(?!{_CLOSING})["'])*+(?=\1)|(?:[^\\\n]++|\\.?)*+)(\1)?""")
+_STRING = re.compile(
+    rf"""(["'])((?:[^"'\\\n]++|\\.|\n(?![\n\[(.…])|(?!{_CLOSING})["'])*+(?=\1)|(?:[^\\\n]++|\\.?)*+)(\1)?"""
+)
 _ARGUMENTS = r"""(?:[^()'"\n]++|'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+"{})*+"""
 _CALL = _ARGUMENTS.format(rf"|\({_ARGUMENTS.format(rf'|[(]{_ARGUMENTS.format(str())}[)]')}\)")
 _BARE = re.compile(rf"""b'(?:[^'\\\n]|\\.)*+'|[\w.+-]++(?:\({_CALL}\))?|<[^<>\n]{{1,200}}>""")

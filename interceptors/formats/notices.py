@@ -9,17 +9,28 @@ _EDGE_CHARACTERS = 3000
 _LONGEST_STATUS = 700
 
 _AMOUNT = r"\d[\d,.]{0,20} ?(?:more )?(?:char(?:acter)?s|bytes|tokens|lines|[KM]i?B)"
-# A mark inside the text must give an amount, since programs also print such words about their own output.
+_CUT_WORD = r"(?:truncated|elided|clipped|omitted)"
+# A mark on a line of its own is set off at both ends, unlike "... 12 common frames omitted". Without dots,
+# "omitted" is too common to be sure of.
+_CUT_LINE = re.compile(
+    rf"(?:…|\.\.\.|[\[<(](?!.*omitted)|[\[<(] ?\.\.\.).{{0,60}}{_CUT_WORD}.{{0,70}}(?:…|\.\.\.|[\]>)])",
+    re.IGNORECASE,
+)
+# Inside a line it must give an amount, since texts also quote such words.
 _CUT_MARK = re.compile(
     rf"(?:…|\.\.\.|[\[<])[ .\[(<]{{0,6}}(?:[a-z ]{{0,20}}truncated[ :-]{{1,3}}{_AMOUNT}"
     rf"|{_AMOUNT} (?:were )?(?:truncated|elided))[^\n\]…\\]{{0,60}}?(?:\](?: ?\.\.\.)?|…|\.\.\.>?|>)",
     re.IGNORECASE,
 )
-_CUT_WORDS = ("runcated", "RUNCATED", "elided")
+_CUT_WORDS = ("runcated", "RUNCATED", "elided", "clipped", "omitted", "OMITTED")
 _MAX_MARKS = 200
+_LONGEST_MARK = 150
+# A client keeps a head and a tail, so its mark is not near either end of what is left.
+_EDGE_SHARE = 0.15
+_CUT_FIELD = re.compile(r"""\w{0,20}truncated["']: ?true""", re.IGNORECASE)
 _CUT_NOTICE = re.compile(
     r"(?<!full )\b(?:output|results?|content|response)s? (?:was |were |is |are |has been )?truncated"
-    r"|\btruncated(?: output|: tool response| due to|\])|\w{0,20}truncated[\"']: ?true"
+    r"|\btruncated(?: output|: tool response| due to|\])"
     rf"|\bshowing (?:the )?(?:(?:first|last) {_AMOUNT}|lines \d+-\d+ of \d+)"
     rf"|\bonly the (?:first|last) {_AMOUNT}"
     rf"|\boutput (?:is |was )?too (?:long|large)|{_AMOUNT} (?:available|elided)",
@@ -33,6 +44,8 @@ _STATUS = re.compile(
     r"|^</?[a-z_-]+>(?:.*</[a-z_-]+>)?$|^\[[^\[\]]+\]$|^\([^()]+\)$",
     re.IGNORECASE,
 )
+# A line of JSON or of a diff is the output's own, whatever it says.
+_IN_THE_OUTPUT = re.compile(r"""\s*+\{?"|[-+][^-]""")
 _LABELLED = re.compile(r"[A-Z][A-Za-z ]{1,30}:(?: .{0,200})?$")
 _RULES_TAG = r"[\w-]{0,20}(?:reminder|metadata|instructions?|rules|details)"
 _RULES_OPEN = re.compile(rf"\s*<({_RULES_TAG})>")
@@ -42,23 +55,23 @@ _MAX_RULE_BLOCKS = 20
 
 def cut_marks(text: str) -> list[re.Match[str]]:
     """The marks that stand where a client took something out of the middle, in order."""
-    found = {}
-    for word in _CUT_WORDS:
-        for at in islice(_positions(text, word), _MAX_MARKS):
-            if mark := _CUT_MARK.search(text, max(at - 60, 0), at + 120):
-                found[mark.start()] = mark
+    marks = (_mark_at(text, at) for word in _CUT_WORDS for at in islice(_positions(text, word), _MAX_MARKS))
+    found = {mark.start(): mark for mark in marks if mark}
     return [found[start] for start in sorted(found)]
 
 
-def cut_notice(result: str) -> str:
-    """The words in which a result says that it was cut before it reached us, or nothing."""
-    if marks := cut_marks(result):
+def cut_notice(text: str, around: str) -> str:
+    """The words in which a result says that it was cut before it reached us, or nothing.
+
+    `around` is all of the result but its text.
+    """
+    if marks := cut_marks(text) or cut_marks(around):
         return marks[0][0]
-    head = result[:_EDGE_CHARACTERS].split("\n")[:EDGE_LINES]
-    tail = result[-_EDGE_CHARACTERS:].rstrip().split("\n")[-EDGE_LINES:]
-    # Inside a long line, only its very ends can be the client's.
-    edges = [line if len(line) <= _LONGEST_STATUS else f"{line[:200]} {line[-300:]}" for line in head + tail]
-    notice = _CUT_NOTICE.search("\n".join(edges))
+    head = text[:_EDGE_CHARACTERS].split("\n")[:EDGE_LINES]
+    tail = text[-_EDGE_CHARACTERS:].rstrip().split("\n")[-EDGE_LINES:]
+    edges = [line for line in head + tail if len(line) <= _LONGEST_STATUS and not _IN_THE_OUTPUT.match(line)]
+    around = around[:_EDGE_CHARACTERS]
+    notice = _CUT_NOTICE.search("\n".join([around, *edges])) or _CUT_FIELD.search(around)
     return notice[0] if notice else ""
 
 
@@ -90,6 +103,16 @@ def without_rules(result: str) -> tuple[str, str, str]:
         else:
             break
     return result[:start], result[start:end], result[end:]
+
+
+def _mark_at(text: str, at: int) -> re.Match[str] | None:
+    near = max(at - _LONGEST_MARK, 0)
+    start = text.rfind("\n", near, at) + 1
+    end = text.find("\n", at, at + _LONGEST_MARK)
+    if (start or not near) and end > 0 and (line := _CUT_LINE.fullmatch(text, start, end)):
+        return line
+    mark = _CUT_MARK.search(text, max(at - 60, 0), at + _LONGEST_MARK)
+    return mark if mark and _EDGE_SHARE < at / len(text) < 1 - _EDGE_SHARE else None
 
 
 def _is_status(line: str) -> bool:

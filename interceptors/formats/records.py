@@ -8,7 +8,7 @@ from typing import Any
 
 from interceptors.formats import literals
 from interceptors.formats.cells import CUT_OFF, NUMBER, cell, label
-from interceptors.formats.literals import MAX_DEPTH, Bare, Cut, Series
+from interceptors.formats.literals import MAX_DEPTH, Cut, Series
 from interceptors.formats.tables import Block, Lines, Row, Table
 
 # Fewer records than this have too little in common for a header to pay.
@@ -139,7 +139,7 @@ def _grid(rows: list[list[Any]]) -> Table:
     """
     head, body = rows[0], rows[1:]
     is_header = (
-        all(type(name) is str and name and not _NUMBER.search(name[:1]) for name in head)
+        all(type(name) is str and name and "@" not in name and not _NUMBER.search(name[:1]) for name in head)
         and len(set(head)) == len(head) >= max(map(len, body))
         and any(all(_is_figure(row[at]) for row in body if at < len(row)) for at in range(len(body[0])))
     )
@@ -148,7 +148,7 @@ def _grid(rows: list[list[Any]]) -> Table:
 
 
 def _is_figure(value: Any) -> bool:
-    return isinstance(value, Bare) or (isinstance(value, str) and bool(_NUMBER.search(value[:2])))
+    return isinstance(value, str) and bool(_NUMBER.search(value[:2]))
 
 
 def _tree(records: list[dict[str, Any]]) -> Table | None:

@@ -14,8 +14,9 @@ _SAMPLE_LINES = 60
 _LATEST_HEADER = 30
 _LEAST_REGULAR_SHARE = 0.9
 _WIDEST_ALIGNED = 2000
+_LONGEST_CELL = 20_000
 _RULE = re.compile(r"[\s|+:=─-╿-]*[=─━═-]{2}[\s|+:=─-╿-]*+$")
-_NAME = re.compile(r"""[\ufeff\s"']*+(?:[^\W\d]|[#(%?]|\d{4}\b)[^={};]{0,80}$|[\ufeff"]*+$""")
+_NAME = re.compile(r"""[\ufeff\s"']*+(?:[^\W\d]|[#(%?]|\d{4}\b)[^={};@]{0,80}$|[\ufeff"]*+$""")
 _FIGURE = re.compile(r"""[\s"'$€£(+-]*+\d""")
 _LEVEL = re.compile(r"\s*(?:INFO|DEBUG|TRACE|WARN(?:ING)?|ERROR)\s*$")
 _QUOTED = re.compile(r'"[^"]*+"')
@@ -27,13 +28,37 @@ class _Record:
     cells: list[str]
 
 
-def read_table(lines: Sequence[str]) -> list[Block] | None:
-    for separator in ("\t", ",", ";", "|", "│"):
+def read_tables(lines: Sequence[str]) -> list[Block] | None:
+    """One table, or several that each begin with a clear header after an empty line."""
+    starts = [
+        at for at in range(1, len(lines) - 1) if not lines[at - 1].strip() and _opens_a_table(lines, at)
+    ]
+    blocks: list[Block] = []
+    for start, end in pairwise([0, *starts, len(lines)]):
+        blocks += _table(lines[start:end]) or [Lines(list(lines[start:end]))]
+    others = sum(len(block.lines) for block in blocks if isinstance(block, Lines))
+    return blocks if 2 * others < len(lines) else None
+
+
+def _opens_a_table(lines: Sequence[str], at: int) -> bool:
+    first, second = (line[:_WIDEST_ALIGNED] for line in lines[at : at + 2])
+    return (first.isupper() and "  " in first) or bool(_RULE.match(first) or _RULE.match(second))
+
+
+def _table(lines: Sequence[str]) -> list[Block] | None:
+    """A reading with a header beats one without. Commas come last, since they also stand inside numbers."""
+    guessed = None
+    for separator in ("\t", ";", "|", "│", ","):
         if (width := _usual_width(lines, separator)) > 1:
-            records = list(_ruled(lines, separator) if separator in "|│" else _delimited(lines, separator))
-            if blocks := _blocks(records, separator.replace("│", "|").replace("\t", "|"), width):
+            ruled = separator in "|│"
+            records = list(_ruled(lines, separator) if ruled else _delimited(lines, separator, width))
+            # Without a rule under it, a first line between bars is as likely a record as a header.
+            header_is_usual = not ruled or len(records) < len(lines)
+            blocks = _blocks(records, "|" if separator in "\t│" else separator, width, header_is_usual)
+            if blocks and not any(isinstance(block, Table) and block.is_guessed for block in blocks):
                 return blocks
-    return _aligned(lines)
+            guessed = guessed or blocks
+    return guessed or _aligned(lines)
 
 
 def _usual_width(lines: Sequence[str], separator: str) -> int:
@@ -44,25 +69,33 @@ def _usual_width(lines: Sequence[str], separator: str) -> int:
     return count + 1 if counts[count] > len(sample) / 5 else 0
 
 
-def _delimited(lines: Sequence[str], separator: str) -> Iterator[_Record]:
+def _delimited(lines: Sequence[str], separator: str, width: int) -> Iterator[_Record]:
     """Cells keep their quotes, so a row that keeps all of its columns is the file's own line."""
     text = "\n".join(lines) + "\n"
-    cell = re.compile(
-        rf'("(?:[^"]++|""){{0,2000}}+"|[^{separator}\n]*+)(?:{separator}|(\n))|([^{separator}\n]*+)(?:{separator}|(\n))'
-    )
-    start, cells = 0, []
-    for match in cell.finditer(text):
-        value = match[1] or match[3] or ""
-        cells.append(_between_bars(value) if separator == "\t" else value)
-        if match[2] or match[4]:
-            yield _Record(text[start : match.end() - 1], cells)
-            start, cells = match.end(), []
+    plain = re.compile(rf"([^{separator}\n]*+)(?:{separator}|(\n))")
+    quoted = re.compile(rf'("(?:[^"]++|"")*+")(?:{separator}|(\n))')
+    start, position, cells = 0, 0, []
+    while position < len(text):
+        match = quoted.match(text, position, position + _LONGEST_CELL)
+        # A quote that would take in whole rows is only a character, such as the sign for inches.
+        if not match or ("\n" in match[1] and match[1].count(separator) >= max(width - 1, 2)):
+            match = plain.match(text, position)
+        if not match:
+            return
+        cells.append(_between_bars(match[1]) if separator == "\t" else match[1])
+        position = match.end()
+        if match[2]:
+            yield _Record(text[start : position - 1], cells)
+            start, cells = position, []
 
 
 def _ruled(lines: Sequence[str], bar: str) -> Iterator[_Record]:
-    boundary = re.compile(rf"(?<!\\)[{bar}]")
+    boundary, has_rule = re.compile(rf"(?<!\\)[{bar}]"), False
     for line in lines:
-        if not _RULE.match(line[:_WIDEST_ALIGNED]):
+        # After the header's rule, dashes with spaces around them are values.
+        if _RULE.match(line[:_WIDEST_ALIGNED]) and not (has_rule and f" {bar}" in line):
+            has_rule = True
+        else:
             yield _Record(line, [_between_bars(cell.strip()) for cell in boundary.split(line)])
 
 
@@ -70,8 +103,11 @@ def _between_bars(cell: str) -> str:
     return f'"{cell}"' if "|" in cell and not cell.startswith('"') else cell
 
 
-def _blocks(records: list[_Record], separator: str, width: int) -> list[Block] | None:
+def _blocks(records: list[_Record], separator: str, width: int, header_is_usual: bool) -> list[Block] | None:
     regular = [at for at, record in enumerate(records) if len(record.cells) == width]
+    if len(regular) > 1 and separator == "," and ", " in records[regular[-1]].text:
+        # A closing sentence may happen to have as many commas as a row.
+        regular = regular[: None if any(", " in records[at].text for at in regular[:-1]) else -1]
     if len(regular) <= _LEAST_ROWS or regular[0] > _LATEST_HEADER:
         return None
     if len(regular) < _LEAST_REGULAR_SHARE * (sum(bool(record.text.strip()) for record in records) - 10):
@@ -83,13 +119,14 @@ def _blocks(records: list[_Record], separator: str, width: int) -> list[Block] |
     start = next(full, regular[0])
     body = [[records[at].cells[column] for column in used] for at in regular if at >= start]
     named = len(body) > _LEAST_ROWS and _is_header(body[0], body[1:])
+    named = named and (header_is_usual or _names_figures(body[0], body[1:]))
     if not (named or _is_plainly_data(body)):
         return None
 
     names = _distinct(body[0]) if named else [f"column {at + 1}" for at in range(len(used))]
     table = Table([], separator=separator, is_guessed=not named)
     for record in records[start + named : regular[-1] + 1]:
-        if len(record.cells) == width:
+        if len(record.cells) == width and not (named and record.text == records[start].text):
             table.rows.append({name: record.cells[column] for name, column in zip(names, used, strict=True)})
         elif record.text.strip():
             table.strays.setdefault(len(table.rows), []).append(record.text)
@@ -139,7 +176,7 @@ def _distinct(head: list[str]) -> list[str]:
 
 def _aligned(lines: Sequence[str]) -> list[Block] | None:
     """Columns are parted where every line has a space, and the header has at least two."""
-    if max(map(len, lines)) > _WIDEST_ALIGNED:
+    if max(map(len, lines), default=0) > _WIDEST_ALIGNED:
         return None
     padded = [at for at, line in enumerate(lines) if "  " in line.strip() and not _RULE.match(line)]
     if len(padded) <= _LEAST_ROWS or padded[0] > _LATEST_HEADER or len(padded) < 0.9 * (len(lines) - 10):

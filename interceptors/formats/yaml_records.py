@@ -8,18 +8,25 @@ from interceptors.formats.literals import MAX_DEPTH, Bare
 
 
 def read_yaml(text: str) -> Any:
-    """The one document in the text, or None. Aliases are refused, since a few can stand for billions."""
+    """The one document in the text, or None.
+
+    A tag would be lost, and a few aliases can stand for billions.
+    """
     documents: list[Any] = []
     open_values: list[list[Any]] = [documents]
     try:
         for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
-            if isinstance(event, yaml.AliasEvent) or len(open_values) > MAX_DEPTH:
+            if (
+                isinstance(event, yaml.AliasEvent)
+                or getattr(event, "tag", None)
+                or len(open_values) > MAX_DEPTH
+            ):
                 return None
             if isinstance(event, yaml.CollectionStartEvent):
                 open_values.append([])
             elif isinstance(event, yaml.ScalarEvent):
-                is_bare = not event.style and event.value and not {" ", "|", "\n"} & set(event.value)
-                open_values[-1].append(Bare(event.value) if is_bare else event.value)
+                is_bare = not event.style and not {" ", "|", "\n"} & set(event.value)
+                open_values[-1].append(Bare(event.value or "null") if is_bare else event.value)
             elif isinstance(event, yaml.CollectionEndEvent):
                 items = open_values.pop()
                 open_values[-1].append(_mapping(items) if isinstance(event, yaml.MappingEndEvent) else items)

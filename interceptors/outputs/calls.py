@@ -32,6 +32,7 @@ _READING = re.compile(r"(?<![a-z])(?:read|view|open|editor|contents)(?![a-z])")
 _READING_FILES = re.compile(r"(?:^|__)read$|(?<![a-z])read.*file")
 _WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _PATH_ARGUMENT = re.compile(r"(?:path|file|file_?name)s?$", re.IGNORECASE)
+_OPENS_A_FILE = re.compile(r"\b(?:open|read\w{0,12})\(")
 _URL = re.compile(r"\b(?!file:)[a-z]{2,10}://\S*")
 _WORD = re.compile(r"[\w./\\~@+-]+")
 _READ_CHARACTERS = 8000
@@ -67,6 +68,11 @@ class Files:
     A script may print it, or run it.
     """
 
+    opened_by_script: bool
+    """The call is a script that opens or reads some file."""
+    opens_a_table: bool
+    """A reading tool opened a CSV file, which is how an edit of it begins."""
+
     def name(self, *suffixes: str) -> bool:
         return any(path.lower().endswith(suffixes) for path in self.named)
 
@@ -97,14 +103,16 @@ def files_in(call: ToolCall) -> Files:
     ]
     words = _WORD_BREAK.sub("_", tool).lower()
     if _READING_FILES.search(words) or (paths and _READING.search(words)):
-        printed = paths or [""]
+        printed = paths or [""] * (not any(map(_is_log_or_data, _strings(arguments))))
     else:
         printed = list(shell.files_printed(shell.command_of(arguments)))
     # Some tools take a script in place of JSON.
     written = " ".join(_strings(arguments)) if arguments else call.arguments
     mentioned = filter(is_source_name, _WORD.findall(_URL.sub("", written[:_READ_CHARACTERS])))
+    opens_a_table = any(path in paths and path.lower().endswith((".csv", ".tsv")) for path in printed)
     printed = [path for path in printed if not _is_log_or_data(path)]
-    return Files(printed, [*printed, *(path for path in mentioned if not _is_log_or_data(path))])
+    named = [*printed, *(path for path in mentioned if not _is_log_or_data(path))]
+    return Files(printed, named, bool(_OPENS_A_FILE.search(written, 0, _READ_CHARACTERS)), opens_a_table)
 
 
 def is_source_name(path: str) -> bool:

@@ -74,6 +74,13 @@ class Envelope:
     def unformatted(self) -> str:
         return _under_headings([(section.name, section.unformatted) for section in self.sections])
 
+    @property
+    def frame(self) -> str:
+        """All of the result but its text."""
+        return "\n".join(
+            [self.before, *self.around, to_text(b"".join(filter(None, self.skeleton))), self.after]
+        )
+
     def for_data(self) -> "Envelope":
         return self.as_one or self
 

@@ -39,9 +39,8 @@ class Forms:
         self._size = len(result)
         self._envelope = envelope
         self._settings = settings
-        self._source = Source(
-            envelope.text, *real_call(call), request, envelope.exit_code, notices.cut_notice(result)
-        )
+        cut = notices.cut_notice(envelope.unformatted, envelope.frame)
+        self._source = Source(envelope.text, *real_call(call), request, envelope.exit_code, cut)
         self._content = Content(self._source, envelope.for_data().unformatted, files_in(call))
         self._kind = self._content.kind(settings.room_for_data, may_be_working=settings.protected is None)
 

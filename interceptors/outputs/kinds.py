@@ -23,6 +23,8 @@ _REPORTS_IN_SOURCE, _ACTIVITY_IN_SOURCE = 0.03, 0.15
 _SOURCE_PASSAGES = 0.2
 # Source has next to no paragraphs, so a text with this many is an article, however much markup it has.
 _PARAGRAPH_SHARE = 0.3
+# A command may print a script and then run it. A log of this many data budgets is not worth that script.
+_FLOOD_BUDGETS = 4
 _LOG_SHARE = 0.3
 # With less variety than this, the lines count something off, and folding them loses nothing.
 _LOG_VARIETY = 0.3
@@ -70,9 +72,9 @@ class Content:
             return Kind.WORKING_MATERIAL if editable and self._files.name(*_TEMPLATES) else Kind.HTML
         if editable and self._reads_as_working_material(data_budget):
             return Kind.WORKING_MATERIAL
-        return self._kind_of_output()
+        return self._kind_of_output(data_budget)
 
-    def _kind_of_output(self) -> Kind:
+    def _kind_of_output(self, data_budget: int) -> Kind:
         guessed = any(isinstance(block, Table) and block.is_guessed for block in self.blocks)
         # Laying JSON out gives its long texts their own lines, so reports among them are logs in its fields.
         if self._source.text != self._unformatted and self._has_reports():
@@ -83,7 +85,12 @@ class Content:
             return Kind.LOG
         if self.listing and not self._sums_up_a_run(self.listing):
             return Kind.LISTING
-        is_log = self._source.exit_code or self._is_routine() or digests.reports_a_run(self._source)
+        # Records that a script printed look as routine as progress does. If they fit, they go whole.
+        may_be_records = len(self._source.text) <= data_budget and self._mix.records > _LOG_VARIETY
+        is_routine = self._is_routine() and not (
+            may_be_records and self._mix.share(Look.ACTIVITY) < _LOG_SHARE
+        )
+        is_log = self._source.exit_code or is_routine or digests.reports_a_run(self._source)
         return Kind.LOG if is_log else Kind.TEXT
 
     @cached_property
@@ -98,7 +105,7 @@ class Content:
     def _lines(self) -> list[str]:
         """None of a text that is too large to be read as anything but a log."""
         text = self._source.text
-        return text.removesuffix("\n").split("\n") if len(text) <= data.MAX_CHARACTERS else []
+        return diffs.diff_lines(text) if len(text) <= data.MAX_CHARACTERS else []
 
     @cached_property
     def _mix(self) -> LineMix:
@@ -106,27 +113,39 @@ class Content:
 
     def _is_a_file_to_work_on(self, data_budget: int) -> bool:
         """A file that was read is, unless its name says nothing and its content is a log or bulk data."""
-        printed = self._files.printed
-        if any(not path or (is_source_name(path) and not path.endswith(".json")) for path in printed):
+        printed, size = self._files.printed, len(self._unformatted)
+        if self._files.opens_a_table and size <= data_budget:
             return True
+        if any(not path or (is_source_name(path) and not path.endswith(".json")) for path in printed):
+            return size <= _FLOOD_BUDGETS * data_budget or not self._has_reports()
         return bool(printed) and not self._has_reports() and not self._is_bulk_data(data_budget)
 
     def _reads_as_working_material(self, data_budget: int) -> bool:
         mix, files = self._mix, self._files
         if (mix.paragraphs > _PARAGRAPH_SHARE or mix.share(Look.PROSE) > 0.5) and not self._has_reports():
             # Prose is there to be read, like a page, unless it is a document of the user's own.
-            return files.name(*_DOCUMENTS) or (
-                bool(files.named) and mix.share(Look.CODE) >= _CODE_SHARE_OF_A_NAMED_FILE
-            )
+            has_code = files.opened_by_script or mix.share(Look.CODE) >= _CODE_SHARE_OF_A_NAMED_FILE
+            return files.name(*_DOCUMENTS) or (bool(files.named) and has_code and not self.blocks)
         if files.named and mix.source_passages >= _SOURCE_PASSAGES:
             return True
         if mix.share(Look.REPORT) > _REPORTS_IN_SOURCE or mix.share(Look.ACTIVITY) > _ACTIVITY_IN_SOURCE:
             return False
+        if not files.named and self._source.text.lstrip().startswith("<?xml"):
+            return len(self._source.text) <= data_budget
+        if (
+            files.named
+            and (files.opened_by_script or files.name(*_DOCUMENTS))
+            and not self._is_other_output()
+        ):
+            return True
         if files.name(*_SETTINGS) and mix.share(Look.OTHER, Look.PROSE) < 0.5 and mix.share(Look.CODE) < 0.5:
             return not self._is_bulk_data(data_budget)
         if mix.share(Look.CODE) >= _CODE_SHARE:
             return bool(files.named) or not self._source.exit_code
         return bool(files.named) and mix.share(Look.CODE) >= _CODE_SHARE_OF_A_NAMED_FILE and not self.blocks
+
+    def _is_other_output(self) -> bool:
+        return bool(self._source.exit_code or self.blocks or self.listing or self._is_routine())
 
     def _is_bulk_data(self, data_budget: int) -> bool:
         """It is too large to go whole, and has little but records. Settings can hold long lists too."""

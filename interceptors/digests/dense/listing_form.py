@@ -12,7 +12,7 @@ from interceptors.digests.document import Document
 from interceptors.digests.source import Digest, Frame, Source
 from interceptors.formats import notices
 from interceptors.formats.cells import clipped
-from interceptors.formats.listings import Listing
+from interceptors.formats.listings import Listing, is_heading
 
 _INDENT = "  "
 _HIT_NUMBER = re.compile(r"[:-](?=\d+[:-])")
@@ -169,7 +169,27 @@ class _ListingForm:
         ):
             names, later = [], [*first[early:], *start_of]
         order = [*((start_of[at], at) for at in first[:early]), *names, *((start_of[at], at) for at in later)]
-        return list(dict.fromkeys(order))[: self._room.size // 2]
+        headings = self._headings()
+        listed = list(dict.fromkeys(headings.values()))
+        if sum(len(listing.lines[at]) + 25 for at in listed) < self._room.size * 3 // 4:
+            order[early:early] = [(at, at) for at in listed]
+        # A bare name or line number would seem to belong to whichever heading was shown last.
+        with_headings = (
+            each
+            for start, index in order
+            for each in ([(headings[start], headings[start])] if start in headings else []) + [(start, index)]
+        )
+        return list(dict.fromkeys(with_headings))[: self._room.size // 2]
+
+    def _headings(self) -> dict[int, int]:
+        """For each entry that has no prefix of its own, the line above that names its file or folder."""
+        found, heading = {}, None
+        for index, (line, prefix) in enumerate(zip(self._listing.lines, self._listing.prefixes, strict=True)):
+            if prefix is None and (is_heading(line) or (self._listing.are_hits and line.strip("- "))):
+                heading = index
+            elif not prefix and heading is not None:
+                found[index] = heading
+        return found
 
     def _defines(self, index: int) -> bool:
         line, prefix = self._listing.lines[index], self._listing.prefixes[index]

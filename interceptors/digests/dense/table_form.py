@@ -22,7 +22,7 @@ _LEAST_COLUMNS = 3
 # Once rows must go too, each is kept to about this many characters, so that many of them fit.
 _ROW_WIDTH, _LONGEST_VALUE = 200, 400
 # The start of a long text is worth showing if this much of each fits.
-_SHORTEST_START = 60
+_SHORTEST_START = 24
 # The shares of the room that the account of what is missing may take.
 _NAMES_SHARE, _SUMMARY_SHARE, _STANDOUTS_SHARE = 1 / 3, 1 / 12, 1 / 10
 _MAX_STANDOUTS, _MAX_STRAYS = 8, 20
@@ -137,7 +137,9 @@ class TableForm:
         named = [index for index, score in self._asked if score >= _NAMED_BY_REQUEST]
         asked = [index for index, _ in self._asked]
         first = [*named[:_MAX_STANDOUTS], *self._odd[:_MAX_STANDOUTS], 0, self._all_rows[-1]]
-        first += [index for index in self._table.strays if index in self._all_rows][:_MAX_STRAYS]
+        strays = self._table.strays
+        gravest = sorted(strays, key=lambda index: not any(map(usefulness.ALARM.match, strays[index])))
+        first += [index for index in gravest if index in self._all_rows][:_MAX_STRAYS]
         return list(dict.fromkeys([*first, *named, *self._odd, *asked, *self._all_rows]))
 
     def _title(self) -> str:
@@ -191,7 +193,8 @@ class TableForm:
             told = _as_many_as_fit(summaries, int(room.size * _SUMMARY_SHARE), " | ")
             lines.append(f"[Over all rows: {told}]")
         lines += self._draw(widths, rows)
-        return lines + self._standouts(int(room.size * _STANDOUTS_SHARE)) * bool(dropped)
+        is_narrowed = dropped or min(widths.values()) < _LONGEST_VALUE
+        return lines + (self._standouts(int(room.size * _STANDOUTS_SHARE)) if is_narrowed else [])
 
     @cached_property
     def _known_summaries(self) -> dict[Column, str]:
@@ -220,7 +223,7 @@ class TableForm:
         drawing = self._layout.drawing(dict.fromkeys(self._columns, _LONGEST_VALUE))
         rows = list(dict.fromkeys([*named, *self._odd]))[:_MAX_STANDOUTS]
         return [
-            "[Rows that stand out or match the request, with the omitted columns:]",
+            "[Rows that stand out or match the request, with all columns:]",
             *map(self._table.separator.join, [drawing.header(), *map(drawing.cells, rows)]),
         ]
 

@@ -29,7 +29,10 @@ _IDENTIFYING = re.compile(
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 _MECHANICAL = re.compile(r"</\w+>|[0-9a-f]{32}|[\w+/=]{60}")
 _NUMBER = re.compile(NUMBER)
-_ALARM = re.compile(r"(?:err|fatal|crit|fail|panic|crash)\w{0,16}$", re.IGNORECASE)
+# A state that says so, or a text with an error in its first lines.
+ALARM = re.compile(
+    r"(?i:err|fatal|crit|fail|panic|crash)\w{0,16}$|.{0,300}?(?:\b(?:ERROR|FATAL|FAILED)\b|(?:[Ee]rror|Exception):)"
+)
 # A state is rare if at most one row in so many has it, and the column has few states.
 _RARE_ONE_IN, _MOST_STATES = 10, 30
 # Some countries write a thousand as 1.000, so such a column may not mean what it seems to.
@@ -124,7 +127,7 @@ def _rare_states(by_value: Mapping[str, list[int]], count: int) -> Iterator[list
     is_category = len(by_value) <= min(_MOST_STATES, count // 4) or 2 * largest > count
     for value, rows in by_value.items():
         is_rare = len(rows) * _RARE_ONE_IN <= count and 4 * len(rows) <= largest
-        if (is_category and is_rare) or (2 * len(rows) < count and _ALARM.match(value)):
+        if (is_category and is_rare) or (2 * len(rows) < count and ALARM.match(value)):
             yield rows
     if not is_category and largest * _RARE_ONE_IN > count:
         yield from (by_value.get(value, []) for value in sorted(_EMPTY))

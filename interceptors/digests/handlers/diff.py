@@ -8,8 +8,10 @@ from dataclasses import dataclass, field
 from interceptors.digests import signals, wording
 from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
+from interceptors.digests.roles import GRAVE
 from interceptors.digests.source import Source
-from interceptors.formats.diffs import DIFF_LINE, HUNK, FileChange, changed_files
+from interceptors.digests.vocabulary import Vocabulary
+from interceptors.formats.diffs import DIFF_LINE, HUNK, FileChange, changed_files, diff_lines
 
 _TOKEN = re.compile(r"\w+|[^\w\s]+")
 _GENERATED = re.compile(r"(?:\.lock|lock\.json|lock\.yaml|\.sum|\.min\.js|\.map|\.snap|\.svg)$")
@@ -86,7 +88,10 @@ def weigh(document: Document, room: int) -> Evidence:
     in_hunks = range(min((edit.hunk_line for edit in edits.values()), default=0), len(document))
     events = [i for i in document.matching(_FILE_EVENT) if document.lines[i][0] != " " or i not in in_hunks]
     evidence.offer_all({index: 6 * 0.93**position for position, index in enumerate(events[:30])})
-    evidence.offer_all({index: 8 * 0.93**position for position, index in enumerate(_remarks(document)[:30])})
+    remarks, role = _remarks(document), Vocabulary().role
+    grave = [index for index in remarks if role(document.bodies[index]) in GRAVE]
+    for chosen, worth in ((remarks, 8), (grave, 10)):
+        evidence.offer_all({index: worth * 0.93**position for position, index in enumerate(chosen[:30])})
     return evidence
 
 
@@ -129,7 +134,7 @@ def _change(document: Document, edit: _Edit) -> frozenset[str]:
 
 def _summary(source: Source, size: int) -> str:
     """From the whole text, since the document may be thinned, and has lost the ends of its lines."""
-    files = changed_files(source.text.split("\n"))
+    files = changed_files(diff_lines(source.text))
     named = {path: change for path, change in files.items() if path}
     added, removed = (
         sum(len(getattr(change, side)) for change in named.values()) for side in ("added", "removed")

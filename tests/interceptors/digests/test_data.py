@@ -341,3 +341,60 @@ def test_every_count_and_range_of_a_delimited_table_is_true(seed, count, delimit
     assert all(row["site"] == f"s{number - 1}" for number, row in table.rows.items())
     assert table.summaries.get("depth") in (None, f"{depths[0]} to {depths[-1]}")
     assert table.summaries.get("kind") in (None, kinds)
+
+
+def test_decimal_commas_do_not_part_the_cells_of_a_table_with_semicolons():
+    text = "Kunde;Betrag;Steuer\n" + "".join(f"{a}{b};{n},50;19,00\n" for n, (a, b) in enumerate(PAIRS))
+    assert read_table(form(text).text, ";").rows[2] == {
+        "Kunde": "anchorbasin",
+        "Betrag": "1,50",
+        "Steuer": "19,00",
+    }
+
+
+@pytest.mark.parametrize(
+    "write", [str, lambda rows: "\n".join(map("|".join, rows))], ids=["tuples", "sqlite"]
+)
+def test_a_first_record_is_not_taken_for_a_header(write):
+    rows = [("root", "owner", "locked"), *((a + b, "member", "active") for a, b in PAIRS)]
+    assert read_table(form(write(rows)).text).count == 485
+
+
+def test_tables_that_follow_each_other_stay_apart():
+    def printed(*header):
+        return "\n".join([padded(header, "|"), "----+----", *(padded(row, "|") for row in ROWS[1:41]), ""])
+
+    digest = form("\n".join([printed(*"abcd"), printed(*"efgh")])).text
+    assert re.findall(r"\[\d+ rows\]|(?m:^[ae]\|.*)", digest) == ["[40 rows]", "a|b|c", "[40 rows]", "e|f|g"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\n".join(f"| {' | '.join(row)} |" for row in [ROWS[0], ["---"] * 4, ["--"] * 4, *ROWS[2:]]),
+        "\n".join(map("\t".join, [ROWS[0], ['"24 inch', *"123"], *ROWS[2:-1], ['27"', *"456"]])),
+        delimited(ROWS) + "Still running, pid 4411, use poll, or wait",
+    ],
+    ids=["dashes", "inches", "a status line"],
+)
+def test_odd_rows_and_lines_do_not_spoil_the_count(text):
+    assert "\n[484 rows]\n" in form(text).text
+
+
+def test_an_error_in_a_column_that_does_not_fit_is_shown():
+    jobs = [{"job": f"job-{n}", "seconds": n % 9, "summary": prose(1, n)} for n in range(400)]
+    jobs[333]["summary"] = "The run ended with ERROR: the database refused the connection."
+    assert jobs[333]["summary"] in digest_of(json.dumps(jobs), 0)[0]
+
+
+@pytest.mark.parametrize("extra", ["  # Do not delete.", "\n  queue: !Ref Jobs"])
+def test_yaml_with_more_than_values_is_left_as_it_is(extra):
+    text = "".join(f"- name: {a}-{b}\n  namespace: production{extra * (a == b)}\n" for a, b in PAIRS[:99])
+    assert verdict_on(text, "get_config").shown is None
+
+
+def test_a_value_that_quotes_a_cut_is_none():
+    many = orders(40)
+    many[2]["note"], many[-1]["truncated"] = "It printed ... [120 lines truncated] ... and died.", True
+    digest, _ = digest_of(json.dumps(many, indent=1), 0)
+    assert ("intact" in digest, read_table(digest).count) == (True, 40)

@@ -67,3 +67,15 @@ def test_a_repeated_edit_is_shown_once_and_the_odd_edit_with_its_file():
     assert re.search(r"\+\+\+ b/auth.py\n.*\n.*-verify = True\n.*\+verify = False", digest)
     assert digest.count("+import newname") <= 2
     assert "484 files would be reformatted" in digest
+
+
+def test_a_diff_with_a_test_run_after_it_goes_whole():
+    run = "\n".join(f"tests/test_{a}.py::test_{b} PASSED" for a, b in PAIRS[:200])
+    assert verdict_on(f"{diff_of('a.py', LINES[:150], LINES[150:300])}\n{run}").decision == "protected"
+
+
+@pytest.mark.parametrize("line", ["\x1b[1m{}\x1b[m", "| {}"], ids=["coloured", "in a graph"])
+def test_a_decorated_diff_names_its_files(line):
+    diff = "\n".join(diff_of(f"app/{a}/{b}.py", [a], [b]) for a, b in PAIRS)
+    digest, _ = digest_of("\n".join(map(line.format, diff.split("\n"))))
+    assert "A diff that changes 484 files, +484 -484" in digest

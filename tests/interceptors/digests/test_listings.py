@@ -100,3 +100,20 @@ def test_the_few_entries_in_another_state_are_all_named(usual, rare):
     lines = [(rare if path in odd else usual).format(path) for path in paths]
     digest, _ = digest_of("\n".join(["On branch main", *lines]), 0)
     assert all(rare.format(path) in digest for path in odd)
+
+
+@pytest.mark.parametrize(
+    "paths", [["src/app/index.ts", "src/app/index.ts-old.bak"], ["v1.2:src/a.py", "v1.2:src/b.py"]]
+)
+def test_files_with_like_names_are_told_apart(paths):
+    hits = [f"{path}:{n}:export {a}" for path in paths for n, (a, _) in enumerate(PAIRS[:60], 1)]
+    digest, _ = digest_of("\n".join(hits))
+    assert ("[120 hits in 2 files]" in digest, restored(digest, ":")[0]) == (True, hits)
+
+
+def test_a_bare_name_is_never_shown_without_its_folder():
+    lines = [line for a, b in PAIRS for line in (f"./{a}/{b}:", *(f"{b}_{a}{word}.c" for word in WORDS), "")]
+    heading = ""
+    for row in digest_of("\n".join(lines))[0].rpartition("[In order:]")[2].split("\n"):
+        heading = row if row.endswith(":") else heading
+        assert not row.endswith(".c") or heading.endswith(f"/{row.partition('_')[0]}:")

@@ -12,6 +12,7 @@ FINDINGS = [
     "tests/test_a.py::test_sum FAILED [ 50%]",
     "tests/test_a.py::test_later SKIPPED (no network)",
     "E       assert 3 == 4",
+    "Epoch 7: 100%|████| 500/500 [00:12<00:00, 40.1it/s, loss=nan]",
     "DEBUG connecting to port 5433",
     "warning: unused variable `depth`",
     "ok so the level is 3.2 m",
@@ -88,3 +89,9 @@ def test_trimming_can_be_ruled_out(settings):
 def test_a_saving_that_would_not_pay_for_the_note_is_not_made():
     lines = [*(NOISE[0].format(*pair) for pair in PAIRS[:5]), *(f"level of {a}: {b}" for a, b in PAIRS[:150])]
     assert verdict_on("\n".join(lines)).decision == "small"
+
+
+def test_a_tick_that_a_failure_quotes_is_no_passing_test():
+    quoted = ["  ● renders", "    Received:", *["      ✓ Payment accepted for the order"] * 5]
+    lines = [*(f"PASS src/{a}/{b}.test.ts" for a, b in PAIRS[:90]), *quoted, "Tests: 1 failed, 90 passed"]
+    assert "\n".join(quoted) in digest_of("\n".join(lines), 1)[0]

@@ -53,6 +53,8 @@ def test_status_lines_and_rules_reach_the_model(output, before, after):
         envelope(f"{BIG}\n... [OUTPUT TRUNCATED - 152,938 chars omitted out of 202,938 total] ...\n{BIG}"),
         f"{BIG[:-20]}…40735 tokens truncated…{BIG[20:]}",
         f"{BIG}\n... [8,120 characters truncated] ...\n{BIG}",
+        f"{BIG}[... Observation truncated due to length ...]\n{BIG}",
+        f"{BIG}... [48,213 characters omitted] ...\n{BIG}",
         f"{BIG}\n[... truncated 300 lines ...]\n{BIG}",
         f"{BIG}\n[Showing lines 2138-2858 of 2858 (50.0KB limit). Full output: /tmp/bash-9b2b.log]",
         f"...output truncated...\n\nFull output saved to: /data/tool-output/tool_2b13fc\n\n{BIG}",

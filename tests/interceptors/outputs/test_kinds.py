@@ -189,3 +189,36 @@ def test_other_commands_are_not(command):
 )
 def test_what_some_tools_return_goes_whole_even_if_it_looks_like_a_log(tool, arguments, expected):
     assert (verdict_on(BIG, tool, arguments).decision == "protected") is expected
+
+
+def test_values_in_a_page_keep_their_meaning_and_their_columns():
+    table = "<tr><td><td>1<td>2<tr><td rowspan=2>Eve<td colspan=2>4<tr><td>7<td>8</table>"
+    page = PAGE.format(
+        f"<style>{'a{b:c}' * 3000}</style><p><del>$40</del>$12<b>99</b></p><table>{table}<p>a</p>"
+    )
+    assert verdict_on(page).shown.split("\n")[2:6] == ["~~$40~~$12 99", " | 1 | 2", "Eve | 4", " | 7 | 8"]
+
+
+@pytest.mark.parametrize(
+    ("text", "tool", "arguments"),
+    [
+        (BIG * 4, "terminal", {"command": "cat run.sh && ./run.sh"}),
+        (BIG, "read_log_file", {"name": "app.log"}),
+        ("ok: [web.prod]\n" * 9000, "terminal", {"command": "ansible-playbook site.yml"}),
+        ("".join(f"User(id={n})\n" for n in range(9000)), "terminal", {"command": "python users.py"}),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_flood_is_not_taken_for_the_file_that_its_call_names(text, tool, arguments):
+    assert len(verdict_on(text, tool, arguments).shown) <= 6000
+
+
+def test_records_that_a_script_printed_are_not_folded_like_progress():
+    printed = "\n".join(f"order {n}: total {n * 7919 % 1000}.{n * 31 % 100:02}" for n in range(700))
+    assert verdict_on(envelope(printed, 0)).shown is None
+
+
+def test_a_table_that_was_opened_for_editing_keeps_its_lines():
+    table = "key,text,page\n" + "".join(f"{a}.{b},{a} {b},settings-page\n" for a, b in PAIRS)
+    assert verdict_on(table, "Read", {"file_path": "strings.csv"}).shown is None
+    assert verdict_on(table, arguments={"command": "cat strings.csv"}).handler == "data"
