@@ -3,13 +3,14 @@
 import enum
 import re
 from collections import Counter
-from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from interceptors.formats.colours import without_colours
 from interceptors.formats.data import without_line_numbers
 
-_WINDOWS, _WINDOW_CHARACTERS = 16, 3000
+_WINDOWS, _WINDOW_CHARACTERS, _GLANCE_CHARACTERS = 16, 3000, 300
+_PLAIN_LOG_SHARE = 0.9
 _READ_CHARACTERS = 300
 _PASSAGE_LINES = 70
 _PARAGRAPH = 200
@@ -75,53 +76,67 @@ _SENTENCE = re.compile(r"\s*+[^\"'\[{].*?(?: [^\W\d_]++,?){8}")
 _NUMBERS = re.compile(r"[0-9a-f]{7,}+|\d++")
 
 
-@dataclass(frozen=True, slots=True)
 class LineMix:
-    looks: Counter[Look]
-    variety: float
-    """The share of lines that differ in more than their numbers."""
-    records: float
-    """The share of lines that are like the one before but for a name, or a number that does not count up."""
-    source_passages: float
-    """The share of its passages that are code with no report in them, whatever the rest is."""
-    paragraphs: float
-    """The share of its characters that stand in long lines of words, as in an article with any markup."""
+    """Of passages from all through a text, so that the time does not grow with it. Each measure is lazy."""
+
+    def __init__(self, text: str, window: int) -> None:
+        self._lines = [line for passage in _windows(text, window) for line in passage if line.strip()]
+        self._starts = [line.strip()[:_READ_CHARACTERS] for line in self._lines]
+        looks = [_look(start, len(line)) for start, line in zip(self._starts, self._lines, strict=True)]
+        # Settings and code don't keep beginning with one key or call at the margin, as printed records do.
+        openings = [opening[0] if (opening := _KEY_OR_CALL.match(line)) else "" for line in self._lines]
+        repeated = {
+            opening for opening, count in Counter(openings).items() if opening and 3 * count > len(looks)
+        }
+        self._looks = [
+            Look.OTHER if opening in repeated and look is not Look.REPORT else look
+            for opening, look in zip(openings, looks, strict=True)
+        ]
+        self.looks = Counter(self._looks)
 
     def share(self, *looks: Look) -> float:
         """Of the lines that tell anything."""
         telling = self.looks.total() - self.looks[Look.VALUE]
         return sum(self.looks[look] for look in looks) / max(telling, 1)
 
+    @cached_property
+    def variety(self) -> float:
+        """The share of lines that differ in more than their numbers."""
+        return len({_NUMBERS.sub("", start) for start in self._starts}) / max(len(self._lines), 1)
+
+    @cached_property
+    def records(self) -> float:
+        """The share of lines that are like the last but for a name, or for a number that does not count up."""
+        return sum(_is_next_record(*pair) for pair in pairwise(self._starts)) / max(len(self._lines), 1)
+
+    @cached_property
+    def source_passages(self) -> float:
+        """The share of its passages that are code with no report in them, whatever the rest is."""
+        starts = range(0, len(self._looks), _PASSAGE_LINES)
+        passages = [Counter(self._looks[at : at + _PASSAGE_LINES]) for at in starts]
+        pure = sum(not each[Look.REPORT] and 2 * each[Look.CODE] > _PASSAGE_LINES for each in passages)
+        return pure / max(len(passages), 1)
+
+    @cached_property
+    def paragraphs(self) -> float:
+        """The share of its characters that stand in long lines of words, as in an article with any markup."""
+        long = (line for line in self._lines if len(line) > _PARAGRAPH and _SENTENCE.match(line, 0, 2000))
+        return sum(map(len, long)) / max(sum(map(len, self._lines)), 1)
+
 
 def line_mix(text: str) -> LineMix:
-    """Of passages from all through the text, so that the time does not grow with it."""
-    lines = [line for window in _windows(text) for line in window if line.strip()]
-    starts = [line.strip()[:_READ_CHARACTERS] for line in lines]
-    looks = [_look(start, len(line)) for start, line in zip(starts, lines, strict=True)]
-    # Settings and code don't keep beginning with one key or call at the margin, as printed records do.
-    openings = [opening[0] if (opening := _KEY_OR_CALL.match(line)) else "" for line in lines]
-    repeated = {opening for opening, count in Counter(openings).items() if opening and 3 * count > len(lines)}
-    looks = [
-        Look.OTHER if opening in repeated and look is not Look.REPORT else look
-        for opening, look in zip(openings, looks, strict=True)
-    ]
-    variety = len({_NUMBERS.sub("", start) for start in starts}) / max(len(lines), 1)
-    records = sum(_is_next_record(*pair) for pair in pairwise(starts))
-    passages = [Counter(looks[at : at + _PASSAGE_LINES]) for at in range(0, len(looks), _PASSAGE_LINES)]
-    pure = sum(not each[Look.REPORT] and 2 * each[Look.CODE] > _PASSAGE_LINES for each in passages)
-    running = sum(len(line) for line in lines if len(line) > _PARAGRAPH and _SENTENCE.match(line, 0, 2000))
-    paragraphs = running / max(sum(map(len, lines)), 1)
-    return LineMix(
-        Counter(looks), variety, records / max(len(lines), 1), pure / max(len(passages), 1), paragraphs
-    )
+    """A glance is enough where nearly every line is a report, as in most logs."""
+    glance = LineMix(text, _GLANCE_CHARACTERS)
+    is_plain = glance.looks[Look.REPORT] > _PLAIN_LOG_SHARE * glance.looks.total()
+    return glance if is_plain else LineMix(text, _WINDOW_CHARACTERS)
 
 
-def _windows(text: str) -> list[list[str]]:
-    if len(text) <= _WINDOWS * _WINDOW_CHARACTERS:
+def _windows(text: str, size: int) -> list[list[str]]:
+    if len(text) <= _WINDOWS * size:
         passages = [text]
     else:
-        step = (len(text) - _WINDOW_CHARACTERS) // (_WINDOWS - 1)
-        cuts = (text[start : start + _WINDOW_CHARACTERS] for start in range(0, step * _WINDOWS, step))
+        step = (len(text) - size) // (_WINDOWS - 1)
+        cuts = (text[start : start + size] for start in range(0, step * _WINDOWS, step))
         passages = [cut[cut.find("\n") + 1 :].rpartition("\n")[0] or cut for cut in cuts]
     return [without_line_numbers(without_colours(passage).split("\n"))[0] for passage in passages]
 

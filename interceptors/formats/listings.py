@@ -10,6 +10,7 @@ _LEAST_SHARE = 0.9
 # The client's status lines, and a program's own headings.
 _OTHER_LINES = 12
 _READ_CHARACTERS = 600
+_SAMPLE_LINES = 150
 
 # A drive, or the revision that `git grep` was given, may stand before it.
 _PATH = (
@@ -46,10 +47,10 @@ class Listing:
 def read_listing(lines: Sequence[str]) -> Listing | None:
     if len(lines) < _LEAST_ENTRIES:
         return None
-    sample = lines[:: len(lines) // 300 + 1]
-    for read in (_hits, _hits_under_headings, _entries):
-        # The sample only saves the work on what is plainly something else.
-        if (len(sample) == len(lines) or read(sample, 0.02)) and (listing := read(lines, _LEAST_SHARE)):
+    sample = lines[:: len(lines) // _SAMPLE_LINES + 1]
+    # The sample only saves the work on what is plainly something else. Hits can be few among their context.
+    for read, least in ((_hits, 0.02), (_hits_under_headings, 0.02), (_entries, 0.5)):
+        if (len(sample) == len(lines) or read(sample, least)) and (listing := read(lines, _LEAST_SHARE)):
             return listing
     return None
 

@@ -20,7 +20,8 @@ _MAX_BREAKS = 4
 # Each refusal by the standard library's parser costs time in proportion to the whole text.
 _MAX_REFUSALS = 12
 
-_START = re.compile(r"""(?<![^\s:,=>])(?:\{\s*+['"\d]|\[\s*+[\[{('"\d-])""")
+# The bracket comes first and looks behind itself, since a search for a known first character is much faster.
+_START = re.compile(r"""[\[{](?<![^\s:,=>].)(?:(?<=\{)\s*+['"\d]|(?<=\[)\s*+[\[{('"\d-])""")
 _BETWEEN_VALUES = re.compile(r"\s*+,?\s*+")
 _SPACE = re.compile(r"\s*+")
 # Text that went through a careless program has bare quotes and line breaks inside its strings. So a quote

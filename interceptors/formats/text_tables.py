@@ -64,7 +64,7 @@ def _table(lines: Sequence[str]) -> list[Block] | None:
 def _usual_width(lines: Sequence[str], separator: str) -> int:
     """The number of cells in most lines. Cells with line breaks in them can make that a minority."""
     sample = [line[:20_000] for line in lines[:: len(lines) // _SAMPLE_LINES + 1] if line.strip()]
-    counts = Counter(_QUOTED.sub("", line).count(separator) for line in sample)
+    counts = Counter(_QUOTED.sub("", line).count(separator) if separator in line else 0 for line in sample)
     count = max(counts, key=lambda count: counts[count] * min(count, 3), default=0)
     return count + 1 if counts[count] > len(sample) / 5 else 0
 
