@@ -8,7 +8,7 @@ from interceptors import exact_json
 from interceptors.history import History
 from interceptors.keys import key
 from interceptors.policy.model import Alias
-from storage.pins import Pin, Pins
+from storage.tables.pins import Pin, Pins
 
 PROMOTE_AT = 0.95
 

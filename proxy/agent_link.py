@@ -12,7 +12,7 @@ from interceptors.policy.ownership import Ownership, Thing
 from proxy.call import SESSION_HEADER, Call
 from proxy.threads import Threads
 from proxy.upstream import UpstreamClient, UpstreamResponse, only, read_whole
-from storage.pins import Pins
+from storage.tables.pins import Pins
 
 _SCOPE_HEADER = "X-Hermes-Session-Key"
 _SMALL_REPLIES = (Operation.START_RUN, Operation.CREATE_SESSION, Operation.RUN_STATUS)

@@ -19,7 +19,7 @@ from interceptors.tally import Tally
 from interceptors.turn import Turn
 from proxy.bodies import Body
 from proxy.telemetry.trace_context import TraceContext, new_span_id
-from storage.records import Thread
+from storage.tables.records import Thread
 
 SESSION_HEADER = "X-Hermes-Session-Id"
 

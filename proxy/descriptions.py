@@ -4,8 +4,8 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
-from storage.catalogue import Artifact
-from storage.search import Hit
+from storage.artifacts.catalogue import Artifact
+from storage.artifacts.search import Hit
 
 
 def describe_artifact(artifact: Artifact) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from proxy.services import Services
 from proxy.telemetry.entries import keyless
 from proxy.tiering import Tiering
 from storage.errors import LedgerError
-from storage.history import Facts
+from storage.tables.reports import Facts
 
 log = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ class Eval:
         if not all(equal.values()):
             return []
         self._services.recorder.flush()
-        rows = self._services.store.history.calls(
+        rows = self._services.store.reports.calls(
             5 * _RECENT_CALLS, equal | {"caller": self._call.caller_name}
         )
         return [{name: row[name] for name in _CALL_FACTS} for row in reversed(rows) if row["rounds"]][

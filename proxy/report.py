@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from proxy.descriptions import timestamp
-from storage.history import TRAFFIC_SUMS, Facts, History
-from storage.records import DAY, day_of
+from storage.tables.records import DAY, day_of
+from storage.tables.reports import TRAFFIC_SUMS, Facts, Reports
 
 PERCENTS = (50, 75, 90, 95)
 PROMPT_PARTS = ("system_tokens", "schema_tokens", "tool_output_tokens", "dialogue_tokens")
@@ -13,10 +13,10 @@ _MAX_TOOLS = 200
 _KEPT_SHARE = 0.9
 
 
-def build(history: History, since: float | None, caller: str | None) -> dict[str, Any]:
+def build(reports: Reports, since: float | None, caller: str | None) -> dict[str, Any]:
     """This blocks. Token counts are estimates, except the input, cached and output ones in `totals`."""
     start = day_of(since or 0) * DAY
-    traffic = history.traffic(start, caller)
+    traffic = reports.traffic(start, caller)
     callers = dict.fromkeys(edge["caller"] for edge in traffic)
     prompts = (
         {"caller": name} | _summed([e for e in traffic if e["caller"] == name], PROMPT_PARTS)
@@ -25,11 +25,11 @@ def build(history: History, since: float | None, caller: str | None) -> dict[str
     return {
         "since": timestamp(start) if since else None,
         "totals": _summed(traffic, TRAFFIC_SUMS),
-        "conversations": history.conversation_sizes(start, caller, PERCENTS),
+        "conversations": reports.conversation_sizes(start, caller, PERCENTS),
         "prompts": [split for split in prompts if any(split[part] for part in PROMPT_PARTS)],
-        "tools": history.tools(start, caller, _MAX_TOOLS),
-        "unused_tools": history.unused_tools(start, caller, _MAX_TOOLS),
-        "suggested_keep": _worth_keeping(history.uses_of_offered_tools(start, caller)),
+        "tools": reports.tools(start, caller, _MAX_TOOLS),
+        "unused_tools": reports.unused_tools(start, caller, _MAX_TOOLS),
+        "suggested_keep": _worth_keeping(reports.uses_of_offered_tools(start, caller)),
         "left_machine": [
             {
                 "caller": edge["caller"],

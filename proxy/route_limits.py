@@ -16,8 +16,8 @@ from interceptors.policy.model import RouteLimits
 from proxy.call import Call
 from proxy.threads import Threads
 from storage.errors import LedgerError
-from storage.holds import LEASE_SECONDS, Edge, Use
 from storage.store import Store
+from storage.tables.holds import LEASE_SECONDS, Edge, Use
 
 # A client can have a whole reply, and call again, just before another process gives its place up.
 _HANDOVER_SECONDS = 0.05

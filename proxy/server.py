@@ -169,7 +169,7 @@ class Server:
             raise StartError(str(error)) from error
         with contextlib.suppress(LedgerError):
             store.note_where_files_are()
-            today = store.history.traffic(time.time())
+            today = store.reports.traffic(time.time())
             self._route_counts.brakes.resume(
                 {(e["caller"], e["upstream"]): e["charged_tokens"] for e in today}
             )

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from interceptors.outputs.settings import OutputSettings
 from interceptors.routing import Upstream
-from storage.location import Servers
-from storage.retention import Retention
+from storage.artifacts.retention import Retention
+from storage.backends.location import Servers
 
 DEFAULT_PORT = 8790
 

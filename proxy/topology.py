@@ -5,7 +5,7 @@ from typing import Any
 
 from interceptors.policy.model import LOCAL_USER, Policy, Route
 from proxy.descriptions import with_timestamps
-from storage.history import Facts
+from storage.tables.reports import Facts
 
 _OBSERVED = ("calls", "denials", "errors", "sent_bytes", "bytes_that_left", "charged_tokens", "last_call")
 

@@ -5,21 +5,21 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from storage import facts
-from storage.artifacts import Artifacts
+from storage.artifacts.catalogue import Catalogue, State
+from storage.artifacts.files import Files
+from storage.artifacts.originals import Artifacts
+from storage.artifacts.retention import Pruner, Retention
 from storage.backends.folder import Folder
+from storage.backends.location import Servers
 from storage.backends.sqlite import SqliteLedger
-from storage.calls import Calls
-from storage.catalogue import Catalogue, State
 from storage.errors import LedgerError, NewerLedgerError, StoreError
-from storage.evals import Evals
-from storage.files import Files
-from storage.history import History
-from storage.holds import Holds
-from storage.ledger import Ledger
-from storage.location import Servers
-from storage.pins import Pins
-from storage.retention import Pruner, Retention
+from storage.ledger.base import Ledger
+from storage.tables import facts
+from storage.tables.calls import Calls
+from storage.tables.evals import Evals
+from storage.tables.holds import Holds
+from storage.tables.pins import Pins
+from storage.tables.reports import Reports
 
 LEDGER_FILE = "ledger.sqlite"
 _SAMPLED_ARTIFACTS = 5
@@ -46,7 +46,7 @@ class Store:
         self.pins = Pins(self.ledger)
         self.calls = Calls(self.ledger)
         self.evals = Evals(self.ledger)
-        self.history = History(self.ledger)
+        self.reports = Reports(self.ledger)
         self.holds = Holds(self.ledger, clock)
         self.damaged_artifacts = 0
         self.ledger.on_replaced += [lambda: self.catalogue.write_back(files.size), self.pins.write_back]

@@ -10,13 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from storage import facts
-from storage.calls import CALL_COLUMNS, RESULT_COLUMNS, merge
-from storage.catalogue import Artifact
+from storage.artifacts.catalogue import Artifact
+from storage.artifacts.files import Files
 from storage.errors import CorruptArtifactError, LedgerError, StoreError
-from storage.files import Files
-from storage.ledger import TOTALS_LOCK, Row
+from storage.ledger.base import TOTALS_LOCK, Row
 from storage.store import Store
+from storage.tables import facts
+from storage.tables.calls import CALL_COLUMNS, RESULT_COLUMNS, merge
 
 Advance = Callable[[int], None]
 
@@ -39,7 +39,7 @@ TABLES = (*_KEYED, *_APPENDED, *_SUMMED)
 
 
 @dataclass(slots=True)
-class Outcome:
+class Progress:
     artifacts_copied: int = 0
     artifacts_there: int = 0
     rows_copied: int = 0
@@ -54,7 +54,7 @@ class Transfer:
     def __init__(self, source: Store, target: Store, moved: Store | None = None) -> None:
         """`moved` is the source over a bucket, where it has the files that its folder lacks."""
         self._moved = moved or source
-        self.outcome = Outcome()
+        self.outcome = Progress()
         self._source = source
         self._target = target
         self._has_served = True

@@ -7,7 +7,7 @@ from interceptors.dialects.base import Message, Role, ToolResult
 from interceptors.outputs.envelope import digest_in
 from interceptors.outputs.pinning import digests_of
 from interceptors.outputs.recognition import artifacts_named
-from storage.artifacts import shortest_id
+from storage.artifacts.originals import shortest_id
 from storage.store import Store
 
 _MESSAGES = 24

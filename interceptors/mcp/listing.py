@@ -8,7 +8,7 @@ from interceptors.keys import key
 from interceptors.mcp import own_tools, rpc, structured
 from interceptors.policy.authorise import Grant
 from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH
-from storage.pins import Pin, Pins
+from storage.tables.pins import Pin, Pins
 
 _YES, _NO = b"1", b""
 

@@ -18,10 +18,10 @@ from interceptors.outputs.settings import OutputSettings
 from interceptors.outputs.shortening import Output, Stored, Verdict, judge, original_of
 from interceptors.retrieval.definitions import READ, SEARCH, ToolNames, is_retrieval_tool
 from interceptors.tally import Decision, Interval, NewResult, Retrieval, Tally
-from storage.artifacts import Original
+from storage.artifacts.originals import Original
 from storage.errors import LedgerError, StoreError
-from storage.pins import Pin
 from storage.store import Store
+from storage.tables.pins import Pin
 from storage.text import to_bytes
 
 

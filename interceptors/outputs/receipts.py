@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 
 from interceptors import exact_json
 from interceptors.keys import key
-from storage.pins import Pin, Pins
+from storage.tables.pins import Pin, Pins
 from storage.text import to_bytes, to_text
 
 

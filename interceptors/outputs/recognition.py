@@ -2,7 +2,7 @@
 
 import re
 
-from storage.artifacts import ID_PATTERN
+from storage.artifacts.originals import ID_PATTERN
 
 _HEADING = re.compile(rf"\[toolweir\] [^\n]{{0,200}}?({ID_PATTERN.pattern})")
 # Our heading comes first in its field, so only an envelope's small fields can be ahead of it.

@@ -13,7 +13,7 @@ from interceptors.outputs.recognition import artifacts_named, is_ours
 from interceptors.outputs.settings import Mode, OutputSettings
 from interceptors.retrieval.definitions import ToolNames, is_retrieval_tool
 from interceptors.tally import Decision
-from storage.artifacts import Original, shortest_id
+from storage.artifacts.originals import Original, shortest_id
 from storage.errors import StoreError
 from storage.text import to_bytes, to_text
 

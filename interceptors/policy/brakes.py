@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 
 from interceptors.errors import DenialError
 from interceptors.policy.model import RouteLimits
-from storage.holds import MINUTE, Edge, Use
-from storage.records import DAY, day_of
+from storage.tables.holds import MINUTE, Edge, Use
+from storage.tables.records import DAY, day_of
 
 _BUSY_RETRY_SECONDS = 5
 

@@ -10,8 +10,8 @@ from functools import cached_property
 from interceptors.outputs.settings import OutputSettings
 from interceptors.patterns import Patterns
 from interceptors.routing import Lane, Upstream
-from storage.location import Servers
-from storage.retention import Retention
+from storage.artifacts.retention import Retention
+from storage.backends.location import Servers
 from storage.text import to_bytes
 
 

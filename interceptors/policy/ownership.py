@@ -12,7 +12,7 @@ from interceptors.exact_json import as_list, as_object, as_text
 from interceptors.keys import key
 from interceptors.policy.ask import Ask
 from interceptors.policy.payload import Payload, text_of
-from storage.pins import Pin, Pins
+from storage.tables.pins import Pin, Pins
 
 _HERMES_TEXT_LIMIT = 65_536
 

@@ -11,7 +11,7 @@ from interceptors.outputs.settings import Mode
 from interceptors.patterns import Patterns
 from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH, ToolNames, declared_names
 from interceptors.tally import Tally
-from storage.pins import Pin, Pins
+from storage.tables.pins import Pin, Pins
 
 _OUR_FIELDS = [definition.fields for definition in DEFINITIONS]
 _OUR_TOOLS = exact_json.dump(_OUR_FIELDS)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from interceptors import exact_json
 from interceptors.retrieval.definitions import READ, SEARCH
-from storage import search as searching
+from storage.artifacts import search as searching
+from storage.artifacts.search import Excerpt, Hit, Position
+from storage.artifacts.seekable import SeekableText
 from storage.errors import PastTheEndError, PatternError
-from storage.search import Excerpt, Hit, Place
-from storage.seekable import SeekableText
 from storage.text import character_start, to_bytes, to_text
 
 _MAX_HITS = 50
@@ -32,7 +32,7 @@ def require_line(text: SeekableText, artifact_id: str, line: int) -> None:
         )
 
 
-def read(text: SeekableText, artifact_id: str, start: Place, end_line: int, room: int) -> Page:
+def read(text: SeekableText, artifact_id: str, start: Position, end_line: int, room: int) -> Page:
     require_line(text, artifact_id, start.line)
     end_line = min(end_line, text.line_count)
     room -= _FRAME_CHARACTERS
@@ -53,11 +53,11 @@ def read(text: SeekableText, artifact_id: str, start: Place, end_line: int, room
     for number, line in enumerate(lines, start.line):
         label = f"{number}|{'…' if offset else ''}"
         if len(label) + len(line) + 1 > room:
-            resume = Place(number)
+            resume = Position(number)
             if not shown:
                 cut = character_start(line, room - len(label) - 2)
                 shown.append(f"{label}{to_text(line[:cut])}…")
-                resume = Place(number, offset + cut)
+                resume = Position(number, offset + cut)
             break
         shown.append(label + to_text(line))
         room -= len(label) + len(line) + 1
@@ -72,7 +72,9 @@ def read(text: SeekableText, artifact_id: str, start: Place, end_line: int, room
     return Page(heading, "\n".join(shown), f"[toolweir] This reply is full. To continue: {call}")
 
 
-def search(text: SeekableText, artifact_id: str, pattern: str, context: int, start: Place, room: int) -> Page:
+def search(
+    text: SeekableText, artifact_id: str, pattern: str, context: int, start: Position, room: int
+) -> Page:
     require_line(text, artifact_id, start.line)
     try:
         compiled, remark = searching.compile_pattern(pattern), ""
@@ -91,7 +93,7 @@ def search(text: SeekableText, artifact_id: str, pattern: str, context: int, sta
         if not count and _size(added) > room:
             added = [hit.match]
         elif _size(added) > room:
-            resume = hit.place if hit.match.offset else Place(hit.place.line)
+            resume = hit.place if hit.match.offset else Position(hit.place.line)
             break
         excerpts |= {(excerpt.line, excerpt.offset): excerpt for excerpt in added}
         room -= _size(added)
@@ -126,5 +128,5 @@ def render_excerpts(excerpts: list[Excerpt], *, gaps: bool = True) -> str:
     return "\n".join(lines)
 
 
-def _place(place: Place) -> str:
+def _place(place: Position) -> str:
     return f"start_line={place.line}" + (f", offset={place.offset}" if place.offset else "")

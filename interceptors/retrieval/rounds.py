@@ -12,7 +12,7 @@ from interceptors.lazy_tools import LazyTools
 from interceptors.retrieval.definitions import READ, SEARCH
 from interceptors.retrieval.tools import REPLY_CHARACTERS, Answer, Retriever
 from interceptors.tally import Interval, Retrieval, Tally
-from storage.pins import Pin, Pins
+from storage.tables.pins import Pin, Pins
 from storage.text import to_bytes
 
 MAX_ROUNDS = 8

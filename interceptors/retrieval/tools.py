@@ -13,10 +13,10 @@ from interceptors.outputs import wrapper
 from interceptors.outputs.envelope import open_envelope
 from interceptors.retrieval import fields, pages
 from interceptors.retrieval.definitions import SEARCH
-from storage.artifacts import Artifacts
-from storage.catalogue import Artifact
+from storage.artifacts.catalogue import Artifact
+from storage.artifacts.originals import Artifacts
+from storage.artifacts.search import Position
 from storage.errors import ArtifactError, CorruptArtifactError, StoreError
-from storage.search import Place
 from storage.text import to_text
 
 log = logging.getLogger(__name__)
@@ -87,7 +87,7 @@ class Retriever:
             opening = wrapper.opening_of(to_text(raw.read(0, wrapper.LONGEST_OPENING)))
         opening = opening or self._wrappers.get(artifact.id, "")
         room -= len(wrapper.rewrap(opening, ""))
-        start = Place(max(_number(arguments, "start_line", 1), 1), _number(arguments, "offset", 0))
+        start = Position(max(_number(arguments, "start_line", 1), 1), _number(arguments, "offset", 0))
         if not tool.endswith(SEARCH) and (names := _names(arguments.get("fields"))):
             rows = range(start.line, _end_line(arguments, start, _TO_THE_END) + 1)
             page = fields.read(self._tables(artifact), artifact.id, names, rows, room)
@@ -124,7 +124,7 @@ def _names(given: object) -> list[str]:
     return [str(name)[:_LONGEST_FIELD] for name in given or () if name != ""]
 
 
-def _end_line(arguments: dict[str, Any], start: Place, default: int) -> int:
+def _end_line(arguments: dict[str, Any], start: Position, default: int) -> int:
     end_line = _number(arguments, "end_line", default)
     if end_line < start.line:
         raise ArgumentError("end_line is before start_line. Call again with them in order.")

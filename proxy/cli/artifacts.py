@@ -9,12 +9,12 @@ from proxy import ranges
 from proxy.cli import options, terminal
 from proxy.cli.stored import Location, located, opened_store
 from proxy.units import counted, show_size
+from storage.artifacts.retention import Retention
 from storage.errors import CorruptArtifactError, StoreError
-from storage.retention import Retention
 from storage.text import to_bytes
 
 if TYPE_CHECKING:
-    from storage.catalogue import Artifact
+    from storage.artifacts.catalogue import Artifact
     from storage.store import Store
 
 _EVERYTHING = 2**62
@@ -92,9 +92,9 @@ def show(artifact_id: str, lines: tuple[int, int] | None, raw: bool, location: L
 def search(artifact_id: str, pattern: str, context: int, location: Location) -> None:
     """Print the lines that match an RE2 pattern. Like grep, it exits with 1 if there are none."""
     from interceptors.retrieval.pages import render_excerpts
-    from storage import search as searching
+    from storage.artifacts import search as searching
 
-    place: searching.Place | None = searching.Place()
+    place: searching.Position | None = searching.Position()
     printed = (0, 0)
     with (
         opened_store(location, with_files=True) as store,
@@ -138,7 +138,7 @@ def verify(ids: tuple[str, ...], location: Location) -> None:
 
 
 def _fault_in(store: "Store", artifact: "Artifact") -> str | None:
-    from storage.catalogue import State
+    from storage.artifacts.catalogue import State
 
     try:
         store.artifacts.verify(artifact)

@@ -13,7 +13,7 @@ from proxy.cli import options
 from proxy.cli.terminal import printable
 from proxy.doctor import Check, Status
 from proxy.settings import PolicyOptions
-from storage.location import Servers
+from storage.backends.location import Servers
 
 if TYPE_CHECKING:
     from proxy.hermes.home import Home

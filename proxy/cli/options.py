@@ -11,7 +11,7 @@ from interceptors.outputs.settings import MIN_BUDGET, Mode, OutputSettings
 from interceptors.routing import Upstream
 from proxy import units
 from proxy.settings import DEFAULT_PORT
-from storage import location
+from storage.backends import location
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -32,7 +32,7 @@ def report(since: float | None, caller: str | None, as_json: bool, location: Loc
     from proxy.report import build
 
     with opened_store(location) as store:
-        facts = build(store.history, since, caller)
+        facts = build(store.reports, since, caller)
     totals = facts["totals"]
     if as_json:
         click.echo(json.dumps(facts, indent=2))

@@ -12,7 +12,7 @@ from interceptors.routing import Kind, Lane, Upstream
 from proxy.cli import options, terminal
 from proxy.cli.policy import load_file
 from proxy.cli.stored import Location, opened_store
-from storage.location import Servers
+from storage.backends.location import Servers
 
 if TYPE_CHECKING:
     from interceptors.policy.model import Alias, Policy

@@ -11,8 +11,8 @@ from proxy.cli import options
 from proxy.cli.options import DURATION, SIZE, setting
 from proxy.settings import DEFAULT_PORT, Limits, PolicyOptions, Settings
 from proxy.units import show_size
-from storage.location import Servers
-from storage.retention import Retention
+from storage.artifacts.retention import Retention
+from storage.backends.location import Servers
 
 _LIMITS = Limits()
 _ALSO_IN_A_POLICY = {name: name for name in ("mode", *options.OUTPUT_SIZES, "max_bytes")} | {

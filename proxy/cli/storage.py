@@ -8,7 +8,7 @@ import click
 from proxy.cli import terminal
 from proxy.cli.stored import Location, located, opened_store
 from proxy.units import counted, show_size
-from storage.location import Servers
+from storage.backends.location import Servers
 
 
 @click.group()
@@ -24,8 +24,8 @@ def migrate(location: Location) -> None:
     All that is copied is read back and compared. The data folder keeps its contents, and a second run copies
     only what is missing. It exits with 1 if an artifact is damaged.
     """
-    from storage import facts
     from storage.store import Store
+    from storage.tables import facts
     from storage.transfer import Transfer
 
     if not location.servers:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from proxy.cli import options
+from storage.backends.location import Servers
 from storage.errors import ArtifactError, LedgerError, StoreError
-from storage.location import Servers
 
 if TYPE_CHECKING:
     from storage.store import Store

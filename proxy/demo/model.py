@@ -12,7 +12,7 @@ from aiohttp import web
 from proxy.demo import tour
 from proxy.demo.agent import TASK
 from proxy.demo.project import COMMAND
-from storage.artifacts import ID_PATTERN
+from storage.artifacts.originals import ID_PATTERN
 
 
 class ScriptedModel:

@@ -14,8 +14,8 @@ from proxy.policy.document import read_bytes
 from proxy.policy.findings import PolicyError
 from proxy.settings import PolicyOptions
 from proxy.units import counted
+from storage.backends.location import Servers
 from storage.errors import LedgerError, StoreError
-from storage.location import Servers
 from storage.store import LEDGER_FILE, Store
 
 

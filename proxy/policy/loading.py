@@ -16,8 +16,8 @@ from proxy.policy.document import Document, read_bytes
 from proxy.policy.findings import Finding
 from proxy.policy.validation import Variables, validate, validate_storage
 from proxy.settings import PolicyOptions
-from storage.location import Servers
-from storage.retention import Retention
+from storage.artifacts.retention import Retention
+from storage.backends.location import Servers
 
 Defaults = TypeVar("Defaults", OutputSettings, Retention)
 

@@ -10,7 +10,7 @@ from interceptors.outputs.settings import MIN_BUDGET, Mode
 from interceptors.policy.model import Capability, OtherHosts
 from interceptors.routing import Kind, Lane, Upstream
 from proxy import units
-from storage import location
+from storage.backends import location
 
 
 def _matching(pattern: str, mend: str) -> AfterValidator:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from proxy import report
 from proxy.descriptions import timestamp, with_timestamps
 from proxy.review.masking import PolicyMasker
-from storage.evals import Record
 from storage.store import Store
+from storage.tables.evals import Record
 
 # About 75,000 tokens, which leaves a window of 128,000 room for files, reads and the report.
 MAX_EVAL_CHARACTERS = 240_000
@@ -62,7 +62,7 @@ def gather(
             abridged += 1
             line = _line(masker.value({"id": record["id"], "note": record["note"][:500], "abridged": True}))
         lines.append(line)
-    telemetry = report.build(store.history, since, caller)
+    telemetry = report.build(store.reports, since, caller)
     telemetry |= {name: telemetry[name][:_TOOLS] for name in ("tools", "unused_tools")}
     parts = [
         f"# Evals since {timestamp(since)[:10]}, newest first\n\n" + ("\n".join(lines) or "None."),

@@ -17,8 +17,8 @@ from interceptors.retrieval.tools import Retriever
 from interceptors.routing import Upstream
 from proxy.review.brief import INSTRUCTIONS, Brief
 from proxy.review.masking import PolicyMasker
-from storage.records import CallRecord, Entry
 from storage.store import Store
+from storage.tables.records import CallRecord, CallRecords
 from storage.text import to_bytes
 
 MAX_READS = 12
@@ -131,4 +131,4 @@ class Reviewer:
             cached_tokens=usage.cached,
             output_tokens=usage.output,
         )
-        self.store.calls.add([Entry(record, [], None, {})])
+        self.store.calls.add([CallRecords(record, [], None, {})])

@@ -50,12 +50,12 @@ class AdminRoutes:
         )
 
     async def _calls(self, call: Call) -> web.Response:
-        request, history = call.request, self._services.store.history
+        request, reports = call.request, self._services.store.reports
         equal, limit = _filters(request), page_size(request)
         since, until = moment_parameter(request, "since"), moment_parameter(request, "until")
         before = number_parameter(request, "before", 0, ANY_COUNT) or None
         page = await self._services.from_ledger(
-            lambda: history.calls(limit + 1, equal, since=since, until=until, before=before)
+            lambda: reports.calls(limit + 1, equal, since=since, until=until, before=before)
         )
         following = {"before": page[limit - 1]["id"]} if page[limit:] else None
         return listing(request, [*map(with_timestamps, page[:limit])], following)
@@ -80,7 +80,7 @@ class AdminRoutes:
 
     async def _topology(self, call: Call) -> web.Response:
         since = moment_parameter(call.request, "since") or 0
-        traffic = await self._services.from_ledger(lambda: self._services.store.history.traffic(since))
+        traffic = await self._services.from_ledger(lambda: self._services.store.reports.traffic(since))
         return json_response(topology.graph(call.policy, traffic))
 
     async def _policy(self, _call: Call) -> web.Response:

@@ -26,8 +26,9 @@ from proxy.routes import (
     page_size,
 )
 from proxy.services import Services
-from storage import errors, search
-from storage.catalogue import Artifact
+from storage import errors
+from storage.artifacts import search
+from storage.artifacts.catalogue import Artifact
 
 T = TypeVar("T")
 
@@ -113,7 +114,7 @@ class ArtifactRoutes:
         context = number_parameter(request, "context", 0, range(search.MAX_CONTEXT + 1))
         limit = page_size(request)
         line = number_parameter(request, "start_line", 1, ANY_COUNT[1:])
-        start = search.Place(line, number_parameter(request, "offset", 0, ANY_COUNT))
+        start = search.Position(line, number_parameter(request, "offset", 0, ANY_COUNT))
 
         def find() -> web.Response:
             pattern = search.compile_pattern(request.query.get("pattern", ""))

@@ -28,7 +28,7 @@ _MAX_STEPS = 2000
 class InsightRoutes:
     def __init__(self, services: Services) -> None:
         self._services = services
-        self._history = services.store.history
+        self._reports = services.store.reports
 
     def table(self) -> list[web.RouteDef]:
         handlers = {
@@ -56,7 +56,7 @@ class InsightRoutes:
     async def _report(self, call: Call) -> web.Response:
         since, caller = moment_parameter(call.request, "since"), call.request.query.get("caller")
         return json_response(
-            await self._services.from_ledger(lambda: report.build(self._history, since, caller))
+            await self._services.from_ledger(lambda: report.build(self._reports, since, caller))
         )
 
     async def _conversations(self, call: Call) -> web.Response:
@@ -64,14 +64,14 @@ class InsightRoutes:
         limit, caller = page_size(request), request.query.get("caller")
         before = number_parameter(request, "before", 0, range(10**18)) / 1e6 or None
         page = await self._services.from_ledger(
-            lambda: self._history.conversations(limit + 1, caller, before)
+            lambda: self._reports.conversations(limit + 1, caller, before)
         )
         following = {"before": int(page[limit]["last_call"] * 1e6) + 1} if page[limit:] else None
         return listing(request, [*map(with_timestamps, page[:limit])], following)
 
     async def _conversation(self, call: Call) -> web.Response:
         name = call.request.match_info["id"]
-        found = await self._services.from_ledger(lambda: self._history.conversation(name, _MAX_STEPS))
+        found = await self._services.from_ledger(lambda: self._reports.conversation(name, _MAX_STEPS))
         if found is None:
             raise ProxyError(
                 404, "conversation_not_found", "There is no such conversation. It may have been pruned."

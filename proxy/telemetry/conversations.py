@@ -6,10 +6,10 @@ import time
 from interceptors.dialects.base import Reply
 from interceptors.keys import key
 from proxy.call import SESSION_HEADER, Call
-from storage.calls import Calls
 from storage.errors import LedgerError
 from storage.recent import Recent
-from storage.records import Thread
+from storage.tables.calls import Calls
+from storage.tables.records import Thread
 
 # More than are ever under way. The ledger has the others.
 _REMEMBERED_REPLIES = 8192

@@ -10,7 +10,7 @@ from proxy import credentials
 from proxy.call import SESSION_HEADER, Call
 from proxy.telemetry import durations
 from proxy.telemetry.estimates import Scale
-from storage.records import CallRecord, ResultRecord
+from storage.tables.records import CallRecord, ResultRecord
 
 _CLIENT_CLOSED = 499
 

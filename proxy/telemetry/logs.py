@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from aiohttp.http import HttpProcessingError
 
 from proxy.call import Call, Outcome
-from storage.records import CallRecord, Entry
+from storage.tables.records import CallRecord, CallRecords
 
 log = logging.getLogger("toolweir.calls")
 
@@ -26,7 +26,7 @@ def configure(level: str, *, as_json: bool) -> None:
     logging.getLogger("aiohttp.server").addFilter(_without_request_text)
 
 
-def log_call(call: Call, entry: Entry) -> None:
+def log_call(call: Call, entry: CallRecords) -> None:
     record = entry.call
     # Hermes sends a dozen discovery probes that are meant to miss.
     unanswered = record.status == 404 and call.dialect is None and record.outcome == Outcome.UPSTREAM_ERROR

@@ -6,7 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from interceptors.tally import Tally
 from proxy.call import Call
-from storage.records import CallRecord, Entry
+from storage.tables.records import CallRecord, CallRecords
 
 # Calls to a local model take anything from milliseconds to an hour.
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280, 2560)
@@ -116,7 +116,7 @@ class Metrics:
         self._tool_label, self._model_label = BoundedLabel(100), BoundedLabel(50)
         self._method_label = BoundedLabel(50)
 
-    def count(self, call: Call, entry: Entry) -> None:
+    def count(self, call: Call, entry: CallRecords) -> None:
         record = entry.call
         caller, upstream = record.caller or "none", record.upstream or "none"
         exemplar = {"trace_id": record.trace_id} if call.trace.sampled else None
@@ -166,7 +166,7 @@ class Metrics:
                 min(first.usage.cached / call.previous.prompt_tokens, 1)
             )
 
-    def _count_tools(self, tally: Tally, entry: Entry, exemplar: dict[str, str] | None) -> None:
+    def _count_tools(self, tally: Tally, entry: CallRecords, exemplar: dict[str, str] | None) -> None:
         for result, record in zip(tally.results, entry.results, strict=True):
             tool = self._tool_label(record.tool)
             self.tool_output.labels(tool).observe(result.size, exemplar)

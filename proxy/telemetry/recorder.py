@@ -10,9 +10,9 @@ from proxy.telemetry import entries, logs
 from proxy.telemetry.estimates import Calibration
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.tracing import Tracing
-from storage.calls import Calls
 from storage.recent import Recent
-from storage.records import Entry
+from storage.tables.calls import Calls
+from storage.tables.records import CallRecords
 
 log = logging.getLogger(__name__)
 
@@ -32,14 +32,14 @@ class Recorder:
         self.calibration = Calibration()
         self._tool_lists: Recent[int, float] = Recent(_REMEMBERED_TOOL_LISTS)
         self._flushing = threading.Lock()
-        self._waiting: deque[Entry] = deque(maxlen=_MAX_WAITING)
+        self._waiting: deque[CallRecords] = deque(maxlen=_MAX_WAITING)
 
     def record(self, call: Call) -> None:
         try:
             scale = self.calibration.scale_after(call)
             record = entries.record_of(call, scale)
             results = [entries.result_record(call, result, scale) for result in call.tally.results]
-            entry = Entry(record, results, call.thread, self._offered_tools(call))
+            entry = CallRecords(record, results, call.thread, self._offered_tools(call))
             self._waiting.append(entry)
             if record.charged_tokens:
                 self._brakes.spend((record.caller, record.upstream), record.charged_tokens)

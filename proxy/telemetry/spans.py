@@ -18,7 +18,7 @@ from interceptors.tally import Decision, Interval
 from proxy.call import Call, Outcome, Round
 from proxy.telemetry.entries import keyless, measured_seconds
 from proxy.telemetry.trace_context import new_span_id
-from storage.records import CallRecord, Entry
+from storage.tables.records import CallRecord, CallRecords
 from storage.text import to_column, to_text
 
 # With these, the SDK's full queue of 2,048 spans stays within tens of megabytes.
@@ -48,7 +48,7 @@ class Span:
     failed: bool
 
 
-def spans_of(call: Call, entry: Entry, *, with_content: bool) -> Iterator[Span]:
+def spans_of(call: Call, entry: CallRecords, *, with_content: bool) -> Iterator[Span]:
     yield _server_span(call, entry.call)
     for number, each in enumerate(call.rounds, 1):
         content = _content(call, each) if with_content and number == len(call.rounds) else {}
@@ -221,7 +221,7 @@ def _usage_attributes(usage: Usage) -> dict[str, Any]:
     return attributes if usage.input or usage.output else {}
 
 
-def _result_spans(call: Call, entry: Entry) -> Iterator[Span]:
+def _result_spans(call: Call, entry: CallRecords) -> Iterator[Span]:
     for result, record in list(zip(call.tally.results, entry.results, strict=True))[-_MAX_RESULT_SPANS:]:
         sizes = {
             "toolweir.result.bytes": result.size,

@@ -10,7 +10,7 @@ if TYPE_CHECKING:  # `toolweir doctor` needs this module, and none of the server
     from proxy.call import Call
     from proxy.telemetry.metrics import Metrics
     from proxy.telemetry.otlp import Collector
-    from storage.records import Entry
+    from storage.tables.records import CallRecords
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Tracing:
         if self._collector and call.trace.sampled is None:
             call.trace.sampled = self._collector.samples(call.trace)
 
-    def export(self, call: Call, entry: Entry) -> None:
+    def export(self, call: Call, entry: CallRecords) -> None:
         self.sample(call)
         if self._collector and call.trace.sampled:
             from proxy.telemetry.spans import spans_of

@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from storage.files import PROBE, Files
-from storage.seekable import ReadAt
+from storage.artifacts.files import PROBE, Files
+from storage.artifacts.seekable import ReadAt
 
 _UNFINISHED = ".unfinished-"
 

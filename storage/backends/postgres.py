@@ -16,10 +16,9 @@ from psycopg.abc import Buffer
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.types.numeric import NumericBinaryLoader
 
-from storage import ledger
-from storage.backlog import Statement
 from storage.errors import LedgerError, NewerLedgerError, RejectedStatementError
-from storage.ledger import Ledger, Row
+from storage.ledger.backlog import Statement
+from storage.ledger.base import Ledger, Row, latest_schema, steps_after
 from storage.text import to_column
 
 # A call waits this long at most, and once. After that, calls work from memory until the server is back.
@@ -218,18 +217,18 @@ def _migrate(session: _Session, label: str) -> None:
             return 0
         return int(session.execute("SELECT max(version) FROM toolweir_schema").fetchall()[0][0])
 
-    if not ledger.steps_after(version(), label):
+    if not steps_after(version(), label):
         return
     session.connection.seconds = _MIGRATION_SECONDS
     session.begin("")
     session.execute("SET LOCAL lock_timeout = 0")
     session.execute(_LOCK, ("migration",))
     # Read again under the lock: another replica may have been migrating.
-    if steps := ledger.steps_after(version(), label):
+    if steps := steps_after(version(), label):
         session.execute("CREATE TABLE IF NOT EXISTS toolweir_schema (version INTEGER PRIMARY KEY)")
         for sql in steps:
             session.execute(_TYPE.sub(lambda match: _TYPES[match[0]], sql))
-        session.execute("INSERT INTO toolweir_schema VALUES (?)", (ledger.latest_schema(),))
+        session.execute("INSERT INTO toolweir_schema VALUES (?)", (latest_schema(),))
     session.execute("COMMIT")
 
 

@@ -12,9 +12,9 @@ import boto3
 from botocore import exceptions
 from botocore.config import Config
 
+from storage.artifacts.files import PROBE, Files
+from storage.artifacts.seekable import ReadAt
 from storage.errors import StoreError
-from storage.files import PROBE, Files
-from storage.seekable import ReadAt
 
 T = TypeVar("T")
 

@@ -9,11 +9,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from storage import ledger
 from storage.backends import sqlite_recovery as recovery
 from storage.backends.folder import make_private_folder
 from storage.errors import LedgerError
-from storage.ledger import Ledger, Row
+from storage.ledger.base import Ledger, Row, latest_schema, steps_after
 
 # How long a call waits for another process's write. Ours take about a millisecond.
 _LOCK_WAIT_SECONDS = 1.0
@@ -189,13 +188,13 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
     def version() -> int:
         return int(connection.execute("PRAGMA user_version").fetchone()[0])
 
-    if not ledger.steps_after(version(), str(path)):
+    if not steps_after(version(), str(path)):
         return
     with _immediate(connection):
         # Read again under the lock: another process may have been migrating.
-        for sql in ledger.steps_after(version(), str(path)):
+        for sql in steps_after(version(), str(path)):
             connection.execute(sql)
-        connection.execute(f"PRAGMA user_version = {ledger.latest_schema()}")
+        connection.execute(f"PRAGMA user_version = {latest_schema()}")
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from storage.backends.folder import sync
-from storage.migrations import MIGRATIONS
+from storage.ledger.migrations import MIGRATIONS
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import aiohttp
 
-from storage.records import DAY, CallRecord, Entry, ResultRecord, Thread
 from storage.store import Store
+from storage.tables.records import DAY, CallRecord, CallRecords, ResultRecord, Thread
 from tests.support.cli import toolweir
 from tests.support.proxy import ProxyProcess, free_port
 
@@ -57,7 +57,7 @@ def entries(count):
             decision="small",
             **sizes,
         )
-        yield Entry(
+        yield CallRecords(
             call, [result], Thread(conversation, trace, trace[:16], dice.randbytes(12), started, 0, 0, 0)
         )
 

@@ -10,7 +10,7 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from storage.artifacts import Original
+from storage.artifacts.originals import Original
 from storage.store import Store
 
 READS = 2000

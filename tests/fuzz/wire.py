@@ -12,7 +12,7 @@ from interceptors import exact_json, sse
 from interceptors.errors import DenialError
 from interceptors.policy.lineage import Lineage, read_lineage
 from proxy.ranges import parse_bytes, parse_lines
-from storage import seekable
+from storage.artifacts import seekable
 from storage.errors import CorruptArtifactError
 from storage.text import to_bytes, to_text
 from tests.fuzz.target import Target

@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from interceptors.retrieval.rounds import MAX_CHARACTERS
-from storage.retention import Retention
+from storage.artifacts.retention import Retention
 from tests.support.chat import (
     BIG,
     ERROR_LINE,

@@ -7,9 +7,9 @@ import time
 import pytest
 
 from interceptors import digests
-from storage.pins import Pins
-from storage.retention import Retention
+from storage.artifacts.retention import Retention
 from storage.store import Store
+from storage.tables.pins import Pins
 from tests.support.chat import (
     BIG,
     ERROR_LINE,

@@ -10,7 +10,7 @@ import sys
 import pytest
 from aiohttp import web
 
-from storage.artifacts import Original
+from storage.artifacts.originals import Original
 from storage.backends import sqlite
 from tests.support.chat import (
     BIG,

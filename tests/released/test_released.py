@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from storage.location import Servers
-from storage.retention import Retention
+from storage.artifacts.retention import Retention
+from storage.backends.location import Servers
 from tests.released.setting import extend
 from tests.support.apis import APIS
 from tests.support.chat import big_log, chat, id_of, results_in, tool_turn

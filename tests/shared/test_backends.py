@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from storage.ledger import TOTALS_LOCK
-from storage.location import Servers
-from storage.pins import Pin
-from storage.records import CallRecord, Entry
+from storage.backends.location import Servers
+from storage.ledger.base import TOTALS_LOCK
 from storage.store import Store
+from storage.tables.pins import Pin
+from storage.tables.records import CallRecord, CallRecords
 from tests.support.chat import BIG, chat, tool_turn
 from tests.support.cli import assert_one_clear_line, toolweir
 from tests.support.proxy import free_port
@@ -56,7 +56,7 @@ async def test_a_replayed_history_asks_nothing_of_s3(start, servers):
 
 def test_a_write_that_the_server_refuses_holds_up_no_other(servers, tmp_path):
     with contextlib.closing(Store(tmp_path, servers=servers)) as store:
-        store.calls.add([Entry(CallRecord(started=1, input_tokens=2**70))])
+        store.calls.add([CallRecords(CallRecord(started=1, input_tokens=2**70))])
         store.pins.replace([Pin(b"key", b"value")])
         assert store.ledger.query("SELECT value FROM pins") == [(b"value",)]
         assert (store.problems, store.ledger.failures) == ({}, 1)
@@ -122,7 +122,7 @@ def test_a_replica_that_froze_with_a_lock_delays_call_records_but_no_pin(servers
     with contextlib.closing(frozen), contextlib.closing(store):
         frozen.pins.replace([Pin(b"theirs", b"1")])
         with frozen.ledger.transaction(lock=TOTALS_LOCK):
-            store.calls.add([Entry(CallRecord(started=1))])
+            store.calls.add([CallRecords(CallRecord(started=1))])
             assert "lock timeout" in store.problems["ledger"]
             store.pins.replace([Pin(b"ours", b"2")])
             assert store.pins.get([b"theirs"]) | frozen.pins.get([b"ours"]) == {
@@ -130,7 +130,7 @@ def test_a_replica_that_froze_with_a_lock_delays_call_records_but_no_pin(servers
                 b"ours": b"2",
             }
         store.recover()
-        assert (store.problems, len(frozen.history.calls(9, {}))) == ({}, 1)
+        assert (store.problems, len(frozen.reports.calls(9, {}))) == ({}, 1)
 
 
 def test_a_ledger_that_a_later_release_migrates_shows_as_a_problem(servers, postgres, tmp_path):

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from storage import transfer
+from storage.backends.location import Servers
 from storage.errors import StoreError
-from storage.location import Servers
 from storage.store import Store
 from storage.transfer import Transfer
 from tests.support.chat import (
@@ -117,7 +117,7 @@ async def test_later_calls_and_other_stores_are_added_once(used, servers, flags,
         assert "verified 0 artifacts" in done.out
         assert "verified 0 rows" in done.out
     with contextlib.closing(Store(tmp_path, servers=servers)) as store:
-        assert store.history.traffic()[0]["calls"] == len(store.history.calls(99, {})) == 7
+        assert store.reports.traffic()[0]["calls"] == len(store.reports.calls(99, {})) == 7
         assert store.catalogue.totals()[0] == 3
 
 

@@ -10,10 +10,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from storage import artifacts as artifacts_module
-from storage import ledger as ledger_module
-from storage.artifacts import Original
+from storage.artifacts import originals as artifacts_module
+from storage.artifacts.originals import Original
+from storage.artifacts.retention import Retention
 from storage.backends import sqlite
+from storage.backends.location import Servers
 from storage.errors import (
     CorruptArtifactError,
     LedgerError,
@@ -22,13 +23,12 @@ from storage.errors import (
     StoreError,
     UnknownArtifactError,
 )
-from storage.holds import LEASE_SECONDS, Use
-from storage.location import Servers
-from storage.migrations import MIGRATIONS
-from storage.pins import Pin
-from storage.records import CallRecord, Entry, ResultRecord, Thread
-from storage.retention import Retention
+from storage.ledger import base as ledger_module
+from storage.ledger.migrations import MIGRATIONS
 from storage.store import Store
+from storage.tables.holds import LEASE_SECONDS, Use
+from storage.tables.pins import Pin
+from storage.tables.records import CallRecord, CallRecords, ResultRecord, Thread
 from storage.text import to_bytes, to_text
 from tests.support.stored import noise, plain
 
@@ -318,7 +318,7 @@ def entry(started, caller="ann", tokens=10, **fields):
         for tool in ("web", "Terminal")
     ]
     thread = Thread(call.conversation, "trace", "span", caller.encode(), started, 1, 2, 3)
-    return Entry(call, results, thread, {"web": 5, "unused": 7})
+    return CallRecords(call, results, thread, {"web": 5, "unused": 7})
 
 
 def test_totals_add_up_across_processes_whatever_their_order(reopen, clock):
@@ -332,7 +332,7 @@ def test_totals_add_up_across_processes_whatever_their_order(reopen, clock):
     at_once(record, 0, 1, 2)
     for store in stores:
         store.recover()
-    totals = [(row["caller"], row["calls"], row["charged_tokens"]) for row in reopen().history.traffic()]
+    totals = [(row["caller"], row["calls"], row["charged_tokens"]) for row in reopen().reports.traffic()]
     assert totals == [(name, 15, 150) for name in "abc"]
 
 
@@ -340,7 +340,7 @@ def test_the_record_of_calls_reads_back(store, clock):
     odd = "\0\ud83c 100% ? $1 '"
     store.calls.add([entry(clock.now - 5 * DAY, tokens=30), entry(clock.now, model=odd, left_machine=True)])
     store.calls.add([entry(clock.now + 1, "Bob", 20, denied=True, status=403)])
-    history = store.history
+    history = store.reports
 
     def callers(equal, **times):
         return [call["caller"] for call in history.calls(9, equal, **times)]

@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
-from storage import ledger as ledger_module
-from storage.artifacts import Original
+from storage.artifacts.originals import Original
 from storage.backends import sqlite
 from storage.errors import StoreError
-from storage.migrations import MIGRATIONS
-from storage.pins import Pin
+from storage.ledger import base as ledger_module
+from storage.ledger.migrations import MIGRATIONS
 from storage.recent import Recent
-from storage.records import CallRecord, Entry
+from storage.tables.pins import Pin
+from storage.tables.records import CallRecord, CallRecords
 from tests.support.stored import locked_ledger, noise
 
 
@@ -137,9 +137,9 @@ def test_a_locked_ledgers_flood_of_call_records_pushes_no_pin_out(reopen, tmp_pa
     with locked_ledger(tmp_path / "data"):
         store.pins.replace([Pin(b"key", b"value")])
         for number in range(100):
-            store.calls.add([Entry(CallRecord(started=number))])
+            store.calls.add([CallRecords(CallRecord(started=number))])
     store.recover()
-    kept = [call["started"] for call in reopen().history.calls(100, {})]
+    kept = [call["started"] for call in reopen().reports.calls(100, {})]
     assert (kept[0], 5 < len(kept) < 50, store.pins.complete) == (99, True, True)
     assert reopen().pins.get([b"key"]) == {b"key": b"value"}
     assert caplog.text.count("call records wait for the ledger") == 1

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from storage.artifacts import Original
+from storage.artifacts.originals import Original
 from storage.backends import sqlite_recovery
-from storage.pins import Pin
+from storage.tables.pins import Pin
 from tests.support.stored import overwrite
 
 PAGE = 4096

@@ -4,18 +4,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage import search
+from storage.artifacts import search
+from storage.artifacts.search import Position
 from storage.errors import PatternError
-from storage.search import Place
 from tests.support.stored import text_of
 
 
 def hits(data, pattern, context=0, limit=1000, start=None):
-    return search.search(text_of(data), search.compile_pattern(pattern), context, limit, start or Place())
+    return search.search(text_of(data), search.compile_pattern(pattern), context, limit, start or Position())
 
 
 def pages(text, pattern, limit):
-    place = Place()
+    place = Position()
     while place:
         findings = search.search(text, search.compile_pattern(pattern), 0, limit, place)
         yield from findings.hits
@@ -47,13 +47,13 @@ def test_every_match_in_one_enormous_line_is_found_once_with_its_offset():
     for offset in offsets:
         line[offset : offset + 6] = b"needle"
     found = list(pages(text_of(b"first\n" + bytes(line) + b"\nlast needle"), "needle", limit=50))
-    assert [hit.place for hit in found] == [*(Place(2, offset) for offset in offsets), Place(3, 5)]
+    assert [hit.place for hit in found] == [*(Position(2, offset) for offset in offsets), Position(3, 5)]
     assert all("needle" in hit.match.text and len(hit.match.text) <= search.LINE_BYTES for hit in found)
 
 
 def test_anchors_do_not_hold_where_a_long_line_is_cut_into_pieces():
-    assert [hit.place for hit in hits(b"x" * 200_000, "^x").hits] == [Place(1, 0)]
-    assert [hit.place for hit in hits(b"x" * 200_000, "x$").hits] == [Place(1, 199_999)]
+    assert [hit.place for hit in hits(b"x" * 200_000, "^x").hits] == [Position(1, 0)]
+    assert [hit.place for hit in hits(b"x" * 200_000, "x$").hits] == [Position(1, 199_999)]
 
 
 def test_an_excerpt_never_splits_a_character():

@@ -10,9 +10,9 @@ import pyzstd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from storage import seekable
+from storage.artifacts import seekable
+from storage.artifacts.seekable import SeekableText
 from storage.errors import CorruptArtifactError
-from storage.seekable import SeekableText
 
 OWNER = hashlib.sha256(b"owner").digest()
 TEXTS = st.lists(st.sampled_from([b"\n", b"\r\n", b"\r", "é🌊".encode()]) | st.binary(max_size=9)).map(

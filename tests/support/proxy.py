@@ -21,8 +21,8 @@ from interceptors.outputs.settings import Mode, OutputSettings
 from interceptors.routing import Upstream
 from proxy.server import Server
 from proxy.settings import Limits, PolicyOptions, Settings
-from storage.location import Servers
-from storage.retention import Retention
+from storage.artifacts.retention import Retention
+from storage.backends.location import Servers
 
 ROOT = Path(__file__).parents[2]
 TOOLWEIR = [sys.executable, "-m", "proxy"]

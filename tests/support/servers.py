@@ -16,7 +16,7 @@ import time
 import uuid
 from pathlib import Path
 
-from storage.location import Servers
+from storage.backends.location import Servers
 from tests.support.proxy import free_port
 
 PASSWORD = "pg-secret-0123456789"

@@ -8,8 +8,8 @@ import resource
 import sqlite3
 import subprocess
 
-from storage import seekable
-from storage.artifacts import Original
+from storage.artifacts import seekable
+from storage.artifacts.originals import Original
 
 
 def text_of(data, frame_size=seekable.FRAME_SIZE):

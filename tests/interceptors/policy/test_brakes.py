@@ -3,7 +3,7 @@ import pytest
 from interceptors.errors import DenialError
 from interceptors.policy.brakes import Brakes
 from interceptors.policy.model import RouteLimits
-from storage.records import DAY
+from storage.tables.records import DAY
 
 EDGE = ("emily", "broker")
 

@@ -9,7 +9,7 @@ from interceptors.dialects.base import ToolCall
 from interceptors.outputs.shortening import Output, original_of
 from interceptors.retrieval import pages
 from interceptors.retrieval.tools import REPLY_CHARACTERS, Retriever
-from storage.search import Place
+from storage.artifacts.search import Position
 from storage.text import to_bytes
 from tests.support.chat import BIG, ERROR_LINE, WRAPPER, envelope
 from tests.support.samples import orders
@@ -42,7 +42,7 @@ def test_following_the_continuations_gives_every_character_once(lines, room):
     text, rebuilt = text_of(to_bytes("\n".join(lines) + "\n"), 16), [""] * len(lines)
     place = {"start_line": 1, "offset": 0}
     while place:
-        page = pages.read(text, "art_0", Place(*place.values()), 99, room)
+        page = pages.read(text, "art_0", Position(*place.values()), 99, room)
         assert len(page.heading + page.body + page.footing) <= room
         for row in page.body.split("\n"):
             number, _, piece = row.partition("|")

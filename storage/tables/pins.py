@@ -10,10 +10,10 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from storage.artifacts import ID_PATTERN
-from storage.backlog import Statement
+from storage.artifacts.originals import ID_PATTERN
 from storage.errors import LedgerError
-from storage.ledger import Ledger
+from storage.ledger.backlog import Statement
+from storage.ledger.base import Ledger
 from storage.recent import Recent
 
 _MEMORY_BYTES = 16 * 2**20

@@ -117,7 +117,7 @@ class Thread:
 
 
 @dataclass(frozen=True, slots=True)
-class Entry:
+class CallRecords:
     call: CallRecord
     results: Sequence[ResultRecord] = ()
     thread: Thread | None = None

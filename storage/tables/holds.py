@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
-from storage.ledger import Ledger
-from storage.records import day_of
+from storage.ledger.base import Ledger
+from storage.tables.records import day_of
 
 Edge = tuple[str, str]
 """A caller and an upstream."""

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from storage.ledger import Ledger
+from storage.ledger.base import Ledger
 
 Record = dict[str, Any]
 

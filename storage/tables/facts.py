@@ -1,7 +1,7 @@
 """What a ledger knows about itself."""
 
-from storage.backlog import Statement
-from storage.ledger import Ledger
+from storage.ledger.backlog import Statement
+from storage.ledger.base import Ledger
 
 FILES = "files"
 """The URL of the bucket that holds its artifacts. None stands for a folder."""

@@ -3,7 +3,7 @@
 import abc
 import contextlib
 
-from storage.seekable import ReadAt
+from storage.artifacts.seekable import ReadAt
 
 PROBE = ".probe"
 

@@ -7,8 +7,11 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from storage import seekable
-from storage.catalogue import Artifact, Catalogue, State
+from storage.artifacts import seekable
+from storage.artifacts.catalogue import Artifact, Catalogue, State
+from storage.artifacts.files import Files
+from storage.artifacts.retention import Pruner, Retention
+from storage.artifacts.seekable import SeekableText
 from storage.errors import (
     CorruptArtifactError,
     LedgerError,
@@ -17,9 +20,6 @@ from storage.errors import (
     StoreError,
     UnknownArtifactError,
 )
-from storage.files import Files
-from storage.retention import Pruner, Retention
-from storage.seekable import SeekableText
 from storage.text import to_column
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,8 @@ from typing import Any
 
 import re2
 
+from storage.artifacts.seekable import FRAME_SIZE, SeekableText
 from storage.errors import PatternError
-from storage.seekable import FRAME_SIZE, SeekableText
 from storage.text import character_start, to_bytes, to_text
 
 MAX_PATTERN_LENGTH = 1000
@@ -31,7 +31,7 @@ _ESCAPE = re.compile(r"\\.")
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Position:
     line: int = 1
     offset: int = 0
     """Bytes into the line."""
@@ -52,13 +52,13 @@ class Hit:
     match: Excerpt
     before: list[Excerpt]
     after: list[Excerpt]
-    place: Place
+    place: Position
 
 
 @dataclass(frozen=True, slots=True)
 class Findings:
     hits: list[Hit]
-    resume: Place | None
+    resume: Position | None
     """Where to search on from, if the limit or the deadline came before the end."""
 
 
@@ -85,7 +85,7 @@ def compile_pattern(pattern: str, *, literal: bool = False) -> Any:
     return compiled
 
 
-def search(text: SeekableText, pattern: Any, context: int, limit: int, start: Place) -> Findings:
+def search(text: SeekableText, pattern: Any, context: int, limit: int, start: Position) -> Findings:
     deadline = time.monotonic() + DEADLINE_SECONDS
     hits: list[Hit] = []
     for place, matched in _scan(text, pattern, start):
@@ -96,14 +96,14 @@ def search(text: SeekableText, pattern: Any, context: int, limit: int, start: Pl
     return Findings(hits, None)
 
 
-def _scan(text: SeekableText, pattern: Any, start: Place) -> Iterator[tuple[Place, bool]]:
+def _scan(text: SeekableText, pattern: Any, start: Position) -> Iterator[tuple[Position, bool]]:
     """Each match, and between them each block's start, so that the caller can stop there."""
     line, line_start = start.line, text.line_start(start.line)
     position = (
         min(line_start + start.offset, text.line_start(start.line + 1) - 1) if start.offset else line_start
     )
     while line <= text.line_count and position < text.size:
-        yield Place(line, position - line_start), False
+        yield Position(line, position - line_start), False
         # One byte on either side tells RE2 whether `^`, `$` and `\b` hold at the block's edges.
         lead = int(position > line_start)
         base = position - lead
@@ -117,7 +117,7 @@ def _scan(text: SeekableText, pattern: Any, start: Place) -> Iterator[tuple[Plac
         for breaks, at in _matches(
             pattern, _as_shown(block, end), lead, offset, len(block) - end, len(block) - edge
         ):
-            yield Place(line + breaks, at), True
+            yield Position(line + breaks, at), True
         if breaks := block.count(b"\n", lead, end):
             line, line_start = line + breaks, base + block.rfind(b"\n", lead, end) + 1
         position = base + end
@@ -164,7 +164,7 @@ def _window_start(offset: int) -> int:
     return 0 if offset < LINE_BYTES * 2 // 3 else offset - LINE_BYTES // 3
 
 
-def _hit(text: SeekableText, place: Place, context: int) -> Hit:
+def _hit(text: SeekableText, place: Position, context: int) -> Hit:
     before = range(max(place.line - context, 1), place.line)
     after = range(place.line + 1, min(place.line + context, text.line_count) + 1)
     return Hit(

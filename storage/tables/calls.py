@@ -5,9 +5,9 @@ from dataclasses import fields
 from functools import cache
 from operator import attrgetter
 
-from storage.backlog import Statement
-from storage.ledger import TOTALS_LOCK, Ledger
-from storage.records import CallRecord, Entry, ResultRecord, Thread, day_of
+from storage.ledger.backlog import Statement
+from storage.ledger.base import TOTALS_LOCK, Ledger
+from storage.tables.records import CallRecord, CallRecords, ResultRecord, Thread, day_of
 from storage.text import to_column
 
 TEXT_CHARACTERS = 500
@@ -37,7 +37,7 @@ class Calls:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
-    def add(self, entries: Sequence[Entry]) -> None:
+    def add(self, entries: Sequence[CallRecords]) -> None:
         self._ledger.record([statement for entry in entries for statement in _statements(entry)])
 
     def thread_after(self, reply: bytes) -> Thread | None:
@@ -64,7 +64,7 @@ class Calls:
                     ledger.execute(f"DELETE FROM {table} WHERE {column} <= ?", oldest[-1])
 
 
-def _statements(entry: Entry) -> Iterator[Statement]:
+def _statements(entry: CallRecords) -> Iterator[Statement]:
     call = entry.call
     day, left = day_of(call.started + call.seconds), call.left_machine
     row = _storable(_CALL_VALUES(call))

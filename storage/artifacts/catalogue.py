@@ -4,8 +4,8 @@ import enum
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 
-from storage.backlog import Statement
-from storage.ledger import Ledger, Row
+from storage.ledger.backlog import Statement
+from storage.ledger.base import Ledger, Row
 from storage.recent import Recent
 
 _REMEMBERED_GRANTS = 4096

@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from storage.calls import CALL_COLUMNS, RESULT_COLUMNS, SUMMED, TEXT_CHARACTERS
-from storage.ledger import Ledger
-from storage.records import day_of
+from storage.ledger.base import Ledger
+from storage.tables.calls import CALL_COLUMNS, RESULT_COLUMNS, SUMMED, TEXT_CHARACTERS
+from storage.tables.records import day_of
 from storage.text import to_column
 
 Facts = dict[str, Any]
@@ -19,7 +19,7 @@ _SPARSE = ("lineage_trace", "conversation", "run")
 _BRIEF = frozenset(["caller", "upstream", "operation", "model", "status", "outcome"])
 
 
-class History:
+class Reports:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 

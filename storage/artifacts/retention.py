@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 from storage.errors import StoreError
 
 if TYPE_CHECKING:  # --help needs `Retention`, and must not wait for SQLite and zstd
-    from storage.catalogue import Artifact, Catalogue
-    from storage.files import Files
-    from storage.ledger import Ledger
+    from storage.artifacts.catalogue import Artifact, Catalogue
+    from storage.artifacts.files import Files
+    from storage.ledger.base import Ledger
 
 # A conversation that was left overnight may still go on, so its artifacts aren't evicted for room.
 LIVE_SECONDS = 24 * 3600

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from storage.backlog import Backlog, Statement
 from storage.errors import LedgerError, NewerLedgerError
-from storage.migrations import MIGRATIONS
+from storage.ledger.backlog import Backlog, Statement
+from storage.ledger.migrations import MIGRATIONS
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Artifacts: tool results kept verbatim in seekable zstd files, and who may read each."""

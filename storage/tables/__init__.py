@@ -1,0 +1,1 @@
+"""The ledger's tables, each with its own type of row."""
