@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from aiohttp import hdrs, web
 
-from interceptors.errors import DenialError, ProxyError
 from interceptors.policy.discovery import is_probe
 from interceptors.policy.model import Caller
 from interceptors.policy.pages import check_host_and_origin
-from interceptors.routing import is_loopback
+from interceptors.policy.upstreams import is_loopback
+from interceptors.wire.errors import DenialError, ProxyError
 from proxy import credentials
 from proxy.call import Call
 

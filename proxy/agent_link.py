@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
-from interceptors import exact_json, sse
 from interceptors.dialects.base import Usage
-from interceptors.exact_json import as_count, as_object, as_text
 from interceptors.policy.operations import Operation
-from interceptors.policy.ownership import Ownership, Thing
+from interceptors.policy.ownership import Ownership, Resource
+from interceptors.wire import exact_json, sse
+from interceptors.wire.exact_json import as_count, as_object, as_text
 from proxy.call import SESSION_HEADER, Call
 from proxy.threads import Threads
 from proxy.upstream import UpstreamClient, UpstreamResponse, only, read_whole
@@ -52,7 +52,7 @@ class AgentLink:
             operation = self._ask.endpoint.operation
             if session := upstream.headers.get(SESSION_HEADER):
                 call.session = session
-                if not await self._threads.run(self._ownership.claim, Thing.SESSION, session) and call.key:
+                if not await self._threads.run(self._ownership.claim, Resource.SESSION, session) and call.key:
                     upstream.headers.popall(SESSION_HEADER)
             if upstream.status < 300 and operation in _SMALL_REPLIES:
                 body = await read_whole(upstream.chunks, self._max_bytes)
@@ -76,14 +76,14 @@ class AgentLink:
         call, ownership, operation = self._call, self._ownership, self._ask.endpoint.operation
         if operation is Operation.START_RUN and (run := as_text(reply.get("run_id"))):
             call.run = run
-            ownership.claim(Thing.RUN, run)
-            ownership.claim(Thing.SESSION, run)  # unless it was given one, a run's session has its id
+            ownership.claim(Resource.RUN, run)
+            ownership.claim(Resource.SESSION, run)  # unless it was given one, a run's session has its id
         elif operation is Operation.CREATE_SESSION:
             if session := as_text(
                 as_object(reply.get("session", reply)).get("id") or reply.get("session_id")
             ):
                 call.session = session
-                ownership.claim(Thing.SESSION, session)
+                ownership.claim(Resource.SESSION, session)
         elif (usage := as_object(reply.get("usage"))) and ownership.first_report_of_usage(
             self._ask.endpoint.run
         ):

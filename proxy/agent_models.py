@@ -4,11 +4,11 @@ import asyncio
 import time
 from dataclasses import dataclass
 
-from interceptors import exact_json
-from interceptors.errors import DenialError, ProxyError, quoted
-from interceptors.exact_json import as_list, as_object, as_text
 from interceptors.policy.authorise import Grant, means_default
 from interceptors.policy.model import hash_key
+from interceptors.wire import exact_json
+from interceptors.wire.errors import DenialError, ProxyError, quoted
+from interceptors.wire.exact_json import as_list, as_object, as_text
 from proxy.upstream import UpstreamClient
 from storage.recent import Recent
 

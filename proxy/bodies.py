@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import zstandard
 from aiohttp import hdrs, web
 
-from interceptors.errors import ProxyError
+from interceptors.wire.errors import ProxyError
 from proxy.settings import Limits
 from proxy.threads import Threads
 from proxy.units import show_size

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from aiohttp import hdrs, web
 
 from interceptors import dialects
+from interceptors.conversation.turn import Turn
 from interceptors.dialects.base import Dialect, ErrorShape, Reply, Usage
-from interceptors.errors import ProxyError
-from interceptors.mcp.rpc import Unanswered
+from interceptors.outputs.tally import Tally
 from interceptors.policy.ask import Ask
 from interceptors.policy.authorise import Grant
 from interceptors.policy.model import Caller, Policy
-from interceptors.policy.payload import Payload
-from interceptors.routing import Kind
-from interceptors.tally import Tally
-from interceptors.turn import Turn
+from interceptors.policy.upstreams import Kind
+from interceptors.wire.errors import ProxyError
+from interceptors.wire.payload import Payload
+from interceptors.wire.rpc import Unanswered
 from proxy.bodies import Body
 from proxy.telemetry.trace_context import TraceContext, new_span_id
 from storage.tables.records import Thread

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from interceptors.commands.syntax import ANSWER_MARK, HELP, Command, Verb
+from interceptors.conversation.commands import ANSWER_MARK, HELP, Command, Verb
+from interceptors.conversation.dialogue import Dialogue
+from interceptors.conversation.tiers import PROMOTE_AT
 from interceptors.dialects.base import ModelRequest
-from interceptors.history import History
-from interceptors.tiers import PROMOTE_AT
 from proxy.call import Call
 from proxy.evals import Eval
 from proxy.services import Services
@@ -18,7 +18,7 @@ _NO_TIERS = (
 
 class Commands:
     def __init__(
-        self, call: Call, services: Services, request: ModelRequest, sent: History, tiering: Tiering | None
+        self, call: Call, services: Services, request: ModelRequest, sent: Dialogue, tiering: Tiering | None
     ) -> None:
         """`request` is without earlier commands. `sent` has them, and so tells two equal notes apart."""
         self._call = call

@@ -5,11 +5,12 @@ from typing import Any
 
 from aiohttp import web
 
-from interceptors import dialects, exact_json
+from interceptors import dialects
 from interceptors.dialects.base import ErrorShape
-from interceptors.errors import ProxyError
+from interceptors.dialects.usage import UsageWatcher
 from interceptors.policy.operations import Operation
-from interceptors.usage import UsageWatcher
+from interceptors.wire import exact_json
+from interceptors.wire.errors import ProxyError
 from proxy.call import Call, Outcome
 from proxy.upstream import UpstreamResponse
 

@@ -3,12 +3,12 @@
 import functools
 import logging
 
-from interceptors.commands.syntax import command_in
-from interceptors.commands.transcript import Transcript
+from interceptors.conversation.commands import command_in
+from interceptors.conversation.dialogue import Dialogue
+from interceptors.conversation.transcript import Transcript
 from interceptors.dialects.base import ModelRequest
-from interceptors.history import History
-from interceptors.keys import key
-from interceptors.routing import Kind
+from interceptors.policy.upstreams import Kind
+from interceptors.wire.keys import key
 from proxy.call import SESSION_HEADER, Call
 from proxy.services import Services
 from proxy.telemetry.entries import keyless
@@ -28,7 +28,7 @@ _CALL_FACTS = (
 
 class Eval:
     def __init__(
-        self, call: Call, services: Services, request: ModelRequest, sent: History, tiering: Tiering | None
+        self, call: Call, services: Services, request: ModelRequest, sent: Dialogue, tiering: Tiering | None
     ) -> None:
         self._call = call
         self._services = services

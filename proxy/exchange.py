@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import hdrs
 
+from interceptors.conversation.turn import Turn
 from interceptors.dialects.base import Dialect, Reply, ReplyReader
 from interceptors.dialects.reading import error_message
-from interceptors.errors import ProxyError
-from interceptors.turn import Turn
+from interceptors.wire.errors import ProxyError
 from proxy import downstream
 from proxy.call import Call, Outcome
 from proxy.settings import Limits

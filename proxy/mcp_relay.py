@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Sequence
 
 from aiohttp import hdrs, web
 
-from interceptors import exact_json, sse
-from interceptors.errors import DenialError, ProxyError, quoted
-from interceptors.mcp import own_tools, replies, rpc
+from interceptors.mcp import own_tools, replies
 from interceptors.mcp.listing import ReadOnlyHints
-from interceptors.mcp.rpc import SESSION_HEADER, Rpc, Unanswered
+from interceptors.wire import exact_json, rpc, sse
+from interceptors.wire.errors import DenialError, ProxyError, quoted
+from interceptors.wire.rpc import SESSION_HEADER, Rpc, Unanswered
 from proxy import downstream
 from proxy.call import Call, Outcome
 from proxy.mcp_sessions import CallSession, Sessions

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 
 from interceptors.dialects.base import ToolCall
-from interceptors.errors import DenialError
-from interceptors.keys import key
 from interceptors.mcp import replies
-from interceptors.mcp.rpc import SESSION_HEADER, Rpc
-from interceptors.policy.ownership import Ownership, Thing
+from interceptors.policy.ownership import Ownership, Resource
+from interceptors.wire.errors import DenialError
+from interceptors.wire.keys import key
+from interceptors.wire.rpc import SESSION_HEADER, Rpc
 from proxy.call import Call
 from proxy.services import Services
 from proxy.upstream import UpstreamResponse
@@ -43,7 +43,7 @@ class CallSession:
         for session in call.request.headers.getall(SESSION_HEADER, ()) if call.policy.callers else ():
             if owners.get((self._upstream, session)) == self._caller:
                 continue
-            if not await self._threads.run(self._ownership.owns, Thing.SESSION, session):
+            if not await self._threads.run(self._ownership.owns, Resource.SESSION, session):
                 # As for an expired one, so that a client starts over and a stranger learns nothing.
                 reason = f"Session not found among those of {self._caller}. Initialise a new one."
                 raise DenialError("unknown_session", reason, status=404)
@@ -53,7 +53,7 @@ class CallSession:
         """Before the caller learns of it. A relay that has restarted may hand an id out again."""
         session = upstream.headers.get(SESSION_HEADER)
         if session and upstream.status < 300 and session != self._named:
-            await self._threads.run(self._ownership.assign, Thing.SESSION, session)
+            await self._threads.run(self._ownership.assign, Resource.SESSION, session)
             self._sessions.owners.put((self._upstream, session), self._caller)
 
     def remember(self, requests: Mapping[str, Rpc]) -> None:

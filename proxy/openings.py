@@ -2,7 +2,7 @@
 
 import asyncio
 
-from interceptors.turn import Turn
+from interceptors.conversation.turn import Turn
 from proxy.threads import Threads
 from storage.recent import Recent
 

@@ -7,17 +7,17 @@ from collections.abc import AsyncIterator
 
 from aiohttp import hdrs, web
 
-from interceptors import exact_json, tiers
+from interceptors.conversation import tiers
 from interceptors.dialects.base import Reply
-from interceptors.errors import ProxyError
-from interceptors.mcp import rpc
+from interceptors.dialects.resent import ResentHistories
 from interceptors.policy import discovery
 from interceptors.policy.ask import read_ask
 from interceptors.policy.authorise import authorise
 from interceptors.policy.operations import Operation
-from interceptors.policy.payload import Payload, read_payload
-from interceptors.resent import ResentHistories
-from interceptors.routing import Kind
+from interceptors.policy.upstreams import Kind
+from interceptors.wire import exact_json, rpc
+from interceptors.wire.errors import ProxyError
+from interceptors.wire.payload import Payload, read_payload
 from proxy import cors, credentials, downstream, tunnel
 from proxy.admission import check_page, identify
 from proxy.agent_link import AgentLink

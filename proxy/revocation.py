@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from interceptors.errors import DenialError, ProxyError
 from interceptors.policy.authorise import authorise
 from interceptors.policy.model import Policy
+from interceptors.wire.errors import DenialError, ProxyError
 from proxy.call import Call
 
 

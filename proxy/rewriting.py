@@ -2,12 +2,12 @@
 
 import logging
 
-from interceptors.commands.syntax import ANSWER_MARK, Command, Verb, last_command, past_exchanges
+from interceptors.conversation.commands import ANSWER_MARK, Command, Verb, last_command, past_exchanges
+from interceptors.conversation.dialogue import Dialogue
+from interceptors.conversation.turn import Turn
 from interceptors.dialects import asks_for_a_reply
 from interceptors.dialects.base import ModelRequest, OwnReply, Role
-from interceptors.history import History
-from interceptors.routing import Kind
-from interceptors.turn import Turn
+from interceptors.policy.upstreams import Kind
 from proxy.call import Call
 from proxy.commands import Commands
 from proxy.services import Services
@@ -77,7 +77,7 @@ class Rewriting:
             turn.rewrite()
             call.tally = turn.tally
         call.turn, tiering = turn, None
-        history = History(call.caller_name, sent.messages) if unseen else turn.history
+        history = Dialogue(call.caller_name, sent.messages) if unseen else turn.history
         if to_model:
             services.conversations.join(call)
             # Another process gave the last reply, and any hidden rounds behind it are out of reach.

@@ -10,9 +10,9 @@ import secrets
 from types import TracebackType
 from typing import Self
 
-from interceptors.errors import DenialError
 from interceptors.policy.brakes import Brakes, check
 from interceptors.policy.model import RouteLimits
+from interceptors.wire.errors import DenialError
 from proxy.call import Call
 from proxy.threads import Threads
 from storage.errors import LedgerError

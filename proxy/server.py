@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from aiohttp import web
 
 from interceptors.policy.model import Policy
-from interceptors.routing import is_loopback
+from interceptors.policy.upstreams import is_loopback
 from proxy import cors, tunnel
 from proxy.admission import Admission
 from proxy.bodies import Bodies

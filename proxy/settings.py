@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from interceptors.outputs.settings import OutputSettings
-from interceptors.routing import Upstream
+from interceptors.policy.outputs import OutputSettings
+from interceptors.policy.upstreams import Upstream
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
 

@@ -4,16 +4,17 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 
-from interceptors import exact_json, tiers
+from interceptors.conversation import tiers
+from interceptors.conversation.dialogue import Dialogue
+from interceptors.conversation.tiers import Ladder, Tier, TierMemory
 from interceptors.dialects.base import ModelRequest, Usage
-from interceptors.errors import ProxyError
-from interceptors.history import History
+from interceptors.outputs.tally import Tally
 from interceptors.policy.ask import Ask
 from interceptors.policy.authorise import authorise
 from interceptors.policy.model import Alias
-from interceptors.routing import Kind
-from interceptors.tally import Tally
-from interceptors.tiers import Ladder, Tier, TierMemory
+from interceptors.policy.upstreams import Kind
+from interceptors.wire import exact_json
+from interceptors.wire.errors import ProxyError
 from proxy.call import SESSION_HEADER, Call, Outcome
 from proxy.services import Services
 from proxy.telemetry.trace_context import new_span_id
@@ -32,7 +33,7 @@ def has_tiers(call: Call) -> bool:
 class Tiering:
     """All but `send` use the ledger, so they block."""
 
-    def __init__(self, call: Call, services: Services, history: History) -> None:
+    def __init__(self, call: Call, services: Services, history: Dialogue) -> None:
         """`history` includes the user's commands."""
         assert call.ask is not None
         assert call.ask.alias is not None

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from aiohttp import ClientWebSocketResponse, WSCloseCode, WSMsgType, web
 
-from interceptors.errors import ProxyError
+from interceptors.wire.errors import ProxyError
 from proxy import downstream
 from proxy.call import Call, Outcome
 from proxy.upstream import UpstreamClient

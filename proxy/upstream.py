@@ -13,10 +13,10 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
-from interceptors import sse
-from interceptors.errors import ProxyError
 from interceptors.policy.model import hash_key
-from interceptors.routing import Kind, Upstream
+from interceptors.policy.upstreams import Kind, Upstream
+from interceptors.wire import sse
+from interceptors.wire.errors import ProxyError
 from proxy import credentials
 from proxy import headers as header_rules
 from proxy.call import Call

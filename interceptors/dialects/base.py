@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
-from interceptors.errors import ProxyError
-from interceptors.keys import key
+from interceptors.wire.errors import ProxyError
+from interceptors.wire.keys import key
 from storage.text import to_bytes
 
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
@@ -80,7 +80,7 @@ class Message:
     keys: dict[bytes, tuple[bytes, bytes]] = field(
         default_factory=dict, init=False, compare=False, repr=False
     )
-    """What `History` made of it, by the chain before it. A resent message is the same object."""
+    """What `Dialogue` made of it, by the chain before it. A resent message is the same object."""
 
     @cached_property
     def size(self) -> int:

@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import Any
 
-from interceptors import exact_json
 from interceptors.dialects.base import Message
+from interceptors.wire import exact_json
 
 
 class Entry(bytes):

@@ -4,10 +4,10 @@ import abc
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Self
 
-from interceptors import exact_json
 from interceptors.dialects.base import Message, Role, ToolDefinition, ToolResult
 from interceptors.dialects.entries import Entry, entries_in
-from interceptors.exact_json import as_list, as_object, as_text
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_list, as_object, as_text
 
 CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from interceptors import exact_json, sse
 from interceptors.dialects.base import ReplyOptions, ToolCall, Usage
-from interceptors.errors import ProxyError
+from interceptors.wire import exact_json, sse
+from interceptors.wire.errors import ProxyError
 from storage.text import to_text
 
 Part = dict[str, Any]

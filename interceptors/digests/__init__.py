@@ -15,7 +15,7 @@ from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
 from interceptors.digests.handlers import diff, log_handlers, text_handler
 from interceptors.digests.log import Log
-from interceptors.digests.roles import SUMMARIES, Role
+from interceptors.digests.roles import SUMMARIES, LineRole
 from interceptors.digests.selection import Selection
 from interceptors.digests.sheet import Sheet
 from interceptors.digests.source import Digest, Frame, Source
@@ -62,7 +62,7 @@ def reports_a_run(source: Source) -> bool:
 
 def has_a_verdict(source: Source) -> bool:
     """Whether it names a failed test, or sums up tests or problems."""
-    return bool(Log(Document(source)).lines_with(Role.FAILURE, *SUMMARIES))
+    return bool(Log(Document(source)).lines_with(LineRole.FAILURE, *SUMMARIES))
 
 
 def _excerpts(source: Source, frame: Frame, weigh: _Weigh, *, folds: bool = True) -> Digest:

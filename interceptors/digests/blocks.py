@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from interceptors.digests import weights
 from interceptors.digests.log import Log
-from interceptors.digests.roles import BOUNDARIES, Role, any_of
+from interceptors.digests.roles import BOUNDARIES, LineRole, any_of
 
 _LOCATION = re.compile(r"\w\.\w{1,6}(?::\d|\(\d|\", line \d| line \d)")
 _LIBRARY = any_of(
@@ -17,7 +17,7 @@ _LIBRARY = any_of(
 _MARKED_CODE = re.compile(r"\s*+>|[^^]*+\^\W*+\w")
 _CHANGE = re.compile(r"\s*+(?:E\s++)?[-+](?: ++\S|[^-+ ])")
 _BEGUN = re.compile(r"\W*+(?:RUN|Running|Start)\b")
-_HEADS = (Role.ERROR, Role.FAILURE, Role.WARNING)
+_HEADS = (LineRole.ERROR, LineRole.FAILURE, LineRole.WARNING)
 
 
 def block_of(log: Log, head: int, heads: int = 1) -> Iterator[tuple[int, float]]:
@@ -27,11 +27,11 @@ def block_of(log: Log, head: int, heads: int = 1) -> Iterator[tuple[int, float]]
         share *= min(log.weights[index] / log.weights[head], 1)
         if (
             abs(index - head) > 1
-            and log.roles[index] is Role.PLAIN
+            and log.roles[index] is LineRole.PLAIN
             and len(log.families.get(index, ())) > weights.BULK_CONTEXT_RATIO * heads
         ):
             share *= weights.BULK_CONTEXT_SCALE
-        if log.roles[index] is Role.CODE and log.roles[index - 1] is Role.FRAME:
+        if log.roles[index] is LineRole.CODE and log.roles[index - 1] is LineRole.FRAME:
             share *= not _LIBRARY.search(document.bodies[index - 1])
         yield index, share
 
@@ -53,16 +53,16 @@ def _below(log: Log, head: int) -> Iterator[tuple[int, float]]:
     share, blanks, changes = weights.BELOW_SHARE, 0, 0
     for index in range(head + 1, min(head + weights.LINES_BELOW, len(document))):
         role = log.roles[index]
-        if role is Role.BLANK:
+        if role is LineRole.BLANK:
             blanks += 1
             share *= weights.MORE_BLANKS_SCALE if blanks > 1 else weights.ONE_BLANK_SCALE
             continue
         inside, blanks = document.indent(index) > depth, 0
-        if role in BOUNDARIES or role in _HEADS or role is Role.TITLE:
+        if role in BOUNDARIES or role in _HEADS or role is LineRole.TITLE:
             yield index, _share_of_report(log, head, index)
             if not (inside and role in _HEADS):
                 return
-        elif role is Role.FRAME:
+        elif role is LineRole.FRAME:
             yield index, frames.share(index)
         elif _CHANGE.match(document.bodies[index]):  # however far down a diff, this is what differs
             yield index, weights.BELOW_SHARE * weights.INDENTED_SCALE**changes
@@ -70,17 +70,17 @@ def _below(log: Log, head: int) -> Iterator[tuple[int, float]]:
         else:
             introduced = inside or introduces or index == head + 1
             yield index, _share(log, index, share if introduced else share * weights.UNINTRODUCED_SCALE)
-            share *= weights.INDENTED_SCALE if inside or role is Role.CODE else weights.UNINDENTED_SCALE
+            share *= weights.INDENTED_SCALE if inside or role is LineRole.CODE else weights.UNINDENTED_SCALE
 
 
 def _share_of_report(log: Log, head: int, index: int) -> float:
     """The next report usually has nothing to do with this one."""
     role = log.roles[index]
-    if role is Role.ERROR and log.roles[head] is Role.FAILURE:
+    if role is LineRole.ERROR and log.roles[head] is LineRole.FAILURE:
         return weights.REASON_SHARE
-    if role is Role.ERROR and log.document.bodies[index].lstrip().startswith("Caused by"):
+    if role is LineRole.ERROR and log.document.bodies[index].lstrip().startswith("Caused by"):
         return weights.CAUSED_BY_SHARE
-    return weights.EXIT_SHARE if role is Role.EXIT and index - head < weights.EXIT_LINES else 0
+    return weights.EXIT_SHARE if role is LineRole.EXIT and index - head < weights.EXIT_LINES else 0
 
 
 def _above(log: Log, head: int) -> Iterator[tuple[int, float]]:
@@ -88,16 +88,16 @@ def _above(log: Log, head: int) -> Iterator[tuple[int, float]]:
     # Frames above an error are its own in Python. Elsewhere they end the error before, and name it by rote.
     for index in range(head - 1, max(head - weights.LINES_ABOVE, -1), -1):
         role = log.roles[index]
-        if role in _HEADS and index == head - 1 and Role.FRAME in log.roles[head + 1 : head + 2]:
+        if role in _HEADS and index == head - 1 and LineRole.FRAME in log.roles[head + 1 : head + 2]:
             yield index, weights.ACTIVITY_SHARE  # the logger's own line, which says what was being done
-        if role is Role.PASS and _BEGUN.match(log.document.bodies[index]):
+        if role is LineRole.PASS and _BEGUN.match(log.document.bodies[index]):
             yield index, weights.ACTIVITY_SHARE  # it never ended, so this may be where it crashed
-        if role in BOUNDARIES or role in _HEADS or role is Role.TITLE:
+        if role in BOUNDARIES or role in _HEADS or role is LineRole.TITLE:
             return
-        if role is Role.FRAME:
+        if role is LineRole.FRAME:
             foreign = log.document.bodies[index].lstrip().startswith("at ")
             yield index, frames.share(index) * (weights.FOREIGN_FRAME_SCALE if foreign else 1)
-        elif role is not Role.BLANK:
+        elif role is not LineRole.BLANK:
             yield index, _share(log, index, share)
         share *= weights.ABOVE_SCALE
 
@@ -107,20 +107,22 @@ def _own_frames_far_above(log: Log, head: int) -> Iterator[tuple[int, float]]:
     frames, bodies = _Frames(log), log.document.bodies
     for index in range(head - 1, max(head - weights.LINES_TO_TITLE, -1), -1):
         role = log.roles[index]
-        quoted = role in (Role.CODE, Role.BLANK) or (role is Role.FRAME and 'File "' in bodies[index])
-        if role is Role.TITLE or not (quoted or index in log.explaining):
+        quoted = role in (LineRole.CODE, LineRole.BLANK) or (
+            role is LineRole.FRAME and 'File "' in bodies[index]
+        )
+        if role is LineRole.TITLE or not (quoted or index in log.explaining):
             return
-        if role is Role.FRAME and (share := frames.share(index)) > weights.LIBRARY_FRAME_SHARE:
+        if role is LineRole.FRAME and (share := frames.share(index)) > weights.LIBRARY_FRAME_SHARE:
             yield index, share
 
 
 def _share(log: Log, index: int, share: float) -> float:
     role, body = log.roles[index], log.document.bodies[index][:300]
-    if role is Role.CODE and _MARKED_CODE.match(body):
+    if role is LineRole.CODE and _MARKED_CODE.match(body):
         return max(share * weights.MARKED_CODE_SCALE, weights.LEAST_MARKED_CODE_SHARE)
-    if role is Role.CODE:
+    if role is LineRole.CODE:
         return share * weights.CODE_SCALE
-    if role is Role.DETAIL or (_LOCATION.search(body) and not _LIBRARY.search(body)):
+    if role is LineRole.DETAIL or (_LOCATION.search(body) and not _LIBRARY.search(body)):
         return min(share + weights.LOCATION_GAIN, weights.MOST_LOCATION_SHARE)
     return min(share + weights.CHANGE_GAIN, weights.BELOW_SHARE) if _CHANGE.match(body) else share
 

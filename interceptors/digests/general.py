@@ -11,10 +11,10 @@ from interceptors.digests.evidence import Evidence, Group
 from interceptors.digests.log import Log
 from interceptors.digests.long_lines import LongLines
 from interceptors.digests.problems import Problems
-from interceptors.digests.roles import GRAVE, SUMMARIES, Role
+from interceptors.digests.roles import GRAVE, SUMMARIES, LineRole
 
-_DULL = frozenset([Role.PASS, Role.NOISE, Role.BLANK, Role.FRAME, Role.CODE])
-_HEADS = frozenset([Role.ERROR, Role.FAILURE, Role.TROUBLE, Role.WARNING])
+_DULL = frozenset([LineRole.PASS, LineRole.NOISE, LineRole.BLANK, LineRole.FRAME, LineRole.CODE])
+_HEADS = frozenset([LineRole.ERROR, LineRole.FAILURE, LineRole.TROUBLE, LineRole.WARNING])
 
 
 def weigh(log: Log) -> Evidence:
@@ -26,12 +26,14 @@ class _Engine:
         self._log = log
         self._long_lines = LongLines(log.document)
         self._problems = Problems(log)
-        self._failures = self._central(Role.FAILURE)
+        self._failures = self._central(LineRole.FAILURE)
         self._passed = self._tests_passed()
         grave = len(
             {log.document.shapes[at] for at in self._problems.lines_with(*GRAVE) if log.weights[at] >= 1}
         )
-        self._diagnosed = grave > 1 and (log.failed or bool(self._failures) or Role.BAD_SUMMARY in log.roles)
+        self._diagnosed = grave > 1 and (
+            log.failed or bool(self._failures) or LineRole.BAD_SUMMARY in log.roles
+        )
         """The log says in so many words what went wrong, so mere oddities don't matter."""
         document = log.document
         self._notable = (
@@ -62,7 +64,7 @@ class _Engine:
             self.evidence, groups=self._groups, block=self._block, repeats=self._repeats, rest=self._rest
         )
 
-    def _central(self, *roles: Role) -> list[int]:
+    def _central(self, *roles: LineRole) -> list[int]:
         """The reports with these roles, less those in set-up and clean-up."""
         lines = self._problems.lines_with(*roles)
         return [index for index in lines if self._log.weights[index] > weights.ASIDE_WEIGHT]
@@ -72,11 +74,11 @@ class _Engine:
 
     def _tests_passed(self) -> bool:
         log, document = self._log, self._log.document
-        if log.failed or self._failures or Role.BAD_SUMMARY in log.roles:
+        if log.failed or self._failures or LineRole.BAD_SUMMARY in log.roles:
             return False
         return any(
             "pass" in document.lowered[index] or document.bodies[index].startswith(("OK", "BUILD", "Job"))
-            for index in self._problems.lines_with(Role.GOOD_SUMMARY)
+            for index in self._problems.lines_with(LineRole.GOOD_SUMMARY)
         )
 
     def _offer_reports(self) -> None:
@@ -117,14 +119,14 @@ class _Engine:
                 first = max(offered, key=lambda index: (log.weights[index], self._explains_failure(index)))
                 worth[first] = weights.FIRST_OF_A_KIND_SCALE * max(worth[index] for index in offered)
 
-    def _scale(self, role: Role, weight: float) -> float:
-        if self._passed and role not in (Role.GOOD_SUMMARY, Role.WARNING):
+    def _scale(self, role: LineRole, weight: float) -> float:
+        if self._passed and role not in (LineRole.GOOD_SUMMARY, LineRole.WARNING):
             return weights.AMONG_PASSES_SCALE * weight
         if role in GRAVE:
             return weight
-        if role is Role.WARNING and not (self._log.failed or self._diagnosed):
+        if role is LineRole.WARNING and not (self._log.failed or self._diagnosed):
             return weights.ONLY_WARNINGS_SCALE * weight**2
-        if self._diagnosed and role in (Role.WARNING, Role.MENTION):
+        if self._diagnosed and role in (LineRole.WARNING, LineRole.MENTION):
             return weights.WARNING_BESIDE_ERRORS_SCALE * weight**2
         return weight**2
 
@@ -143,14 +145,14 @@ class _Engine:
 
     def _unexplained_summaries(self) -> list[int]:
         """If errors are counted and none is worded as one, they are in the lines before the count."""
-        if self._central(Role.ERROR, Role.FAILURE):
+        if self._central(LineRole.ERROR, LineRole.FAILURE):
             return []
-        return self._problems.lines_with(Role.BAD_SUMMARY)[: weights.UNEXPLAINED_SUMMARIES]
+        return self._problems.lines_with(LineRole.BAD_SUMMARY)[: weights.UNEXPLAINED_SUMMARIES]
 
     def _offer_lead_up(self, ending: int) -> None:
         """A cause needs no alarming word. It is often just the last thing that was said."""
         log = self._log
-        failed = log.failed or log.roles[ending] is Role.BAD_SUMMARY
+        failed = log.failed or log.roles[ending] is LineRole.BAD_SUMMARY
         worth, scale = weights.CLEAN_LEAD_UP_WORTH, weights.CLEAN_LEAD_UP_SCALE
         if failed:
             worth = weights.FAILED_LEAD_UP_WORTH
@@ -159,7 +161,7 @@ class _Engine:
         seeking = failed and not self._diagnosed
         passed_over = 0
         for index in range(ending, max(ending - weights.LEAD_UP_LINES, -1), -1):
-            if log.roles[index] is Role.BLANK:
+            if log.roles[index] is LineRole.BLANK:
                 continue
             weight = min(log.weights[index] / log.weights[ending], 1)
             if index != ending and self._is_routine(index):
@@ -171,7 +173,7 @@ class _Engine:
                 worth *= weights.SEEKING_PAST_ROUTINE_SCALE if seeking else weights.PAST_ROUTINE_SCALE
             else:
                 self.evidence.offer(index, worth * weight)
-                worth *= weights.PAST_EXIT_SCALE if log.roles[index] is Role.EXIT else scale
+                worth *= weights.PAST_EXIT_SCALE if log.roles[index] is LineRole.EXIT else scale
             if worth < weights.LEAST_WORTH:
                 return
 
@@ -179,10 +181,10 @@ class _Engine:
         role = self._log.roles[index]
         if index in self._problems:
             often = len(self._problems.alike(index)) > weights.ROUTINE_COUNT
-            return often or (role is Role.WARNING and self._diagnosed)
-        if role is Role.CODE and not self._diagnosed and self._log.document.bodies[index].startswith("+"):
+            return often or (role is LineRole.WARNING and self._diagnosed)
+        if role is LineRole.CODE and not self._diagnosed and self._log.document.bodies[index].startswith("+"):
             return False  # a traced script may say nothing but the command at which it stopped
-        return role in _DULL or index in self._log.families or (role is Role.TITLE and self._diagnosed)
+        return role in _DULL or index in self._log.families or (role is LineRole.TITLE and self._diagnosed)
 
     def _offer_notable(self) -> None:
         log = self._log
@@ -192,7 +194,7 @@ class _Engine:
         for index, worth in self._notable.items():
             if worth < weights.LEAST_WORTH:  # a word of the request may stand in every line
                 continue
-            if log.roles[index] in _DULL or log.roles[index] is Role.TITLE:
+            if log.roles[index] in _DULL or log.roles[index] is LineRole.TITLE:
                 worth *= weights.NOTABLE_DULL_SCALE
             elif index in log.families and (log.failed or self._passed):
                 worth *= weights.NOTABLE_BULK_SCALE
@@ -232,25 +234,25 @@ class _Engine:
             shape = (self._log.document.shapes[index], weights.SAME_SHAPE_DECAY)
             return [shape, (family[0], weights.SAME_FAMILY_DECAY)] if family else [shape]
         groups = self._problems.groups(index)
-        if role in (Role.WARNING, Role.MENTION):
+        if role in (LineRole.WARNING, LineRole.MENTION):
             groups.append((role, weights.WARNING_DECAY))
-        elif role is Role.EXIT:
+        elif role is LineRole.EXIT:
             groups.append((role, weights.EXIT_DECAY))
         elif self._failures and role not in SUMMARIES and not self._explains_failure(index):
             groups.append(("apart from any failure", weights.APART_FROM_FAILURES_DECAY))
         return groups
 
     def _repeats(self, index: int) -> Sequence[int]:
-        if index in self._problems and self._log.roles[index] in (*_HEADS, Role.MENTION):
+        if index in self._problems and self._log.roles[index] in (*_HEADS, LineRole.MENTION):
             return self._problems.alike(index)
         return self._typical.get(index, ())
 
     def _block(self, index: int) -> Iterable[tuple[int, float]]:
         log = self._log
         role = log.roles[index]
-        if role in _HEADS or (role is Role.BAD_SUMMARY and log.document.bodies[index].endswith(":")):
+        if role in _HEADS or (role is LineRole.BAD_SUMMARY and log.document.bodies[index].endswith(":")):
             return block_of(log, index, self._problems.family_size(index))
-        if role is Role.DETAIL:
+        if role is LineRole.DETAIL:
             return [(other, share * weights.DETAIL_CONTEXT_SCALE) for other, share in block_of(log, index)]
         if self._notable.get(index, 0) > weights.NOTABLE_WORTH_WITH_CONTEXT and index not in log.families:
             depth = log.document.indent(index)

@@ -7,13 +7,13 @@ from itertools import compress, count
 
 from interceptors.digests import weights
 from interceptors.digests.document import Document
-from interceptors.digests.roles import BOUNDARIES, GRAVE, SUMMARIES, Role, Rules
+from interceptors.digests.roles import BOUNDARIES, GRAVE, SUMMARIES, LineRole, Rules
 from interceptors.digests.vocabulary import Vocabulary
 
-_VERDICTS = GRAVE | SUMMARIES | {Role.EXIT}
-_PRINTED_BY_RUNS = _VERDICTS | {Role.PASS, Role.NOISE, Role.FRAME, Role.WARNING}
+_VERDICTS = GRAVE | SUMMARIES | {LineRole.EXIT}
+_PRINTED_BY_RUNS = _VERDICTS | {LineRole.PASS, LineRole.NOISE, LineRole.FRAME, LineRole.WARNING}
 _CLOSING_LINES, _RUN_SHARE = 10, 0.1
-_BULK_ROLES = frozenset([Role.PLAIN, Role.NOISE, Role.PASS])
+_BULK_ROLES = frozenset([LineRole.PLAIN, LineRole.NOISE, LineRole.PASS])
 
 
 class Log:
@@ -47,26 +47,26 @@ class Log:
 
     @cached_property
     def _section_marks(self) -> list[int]:
-        return self.lines_with(Role.TITLE, *BOUNDARIES)
+        return self.lines_with(LineRole.TITLE, *BOUNDARIES)
 
     def is_a_run(self) -> bool:
         if self.failed or self.endings != [len(self.roles) - 1]:
             return True  # A handler has found the steps of a job.
-        said = [role for role in self.roles if role is not Role.BLANK]
+        said = [role for role in self.roles if role is not LineRole.BLANK]
         ends_as_one = not _VERDICTS.isdisjoint(said[-_CLOSING_LINES:])
         return ends_as_one or sum(map(_PRINTED_BY_RUNS.__contains__, said)) > _RUN_SHARE * len(said)
 
     def title_of(self, index: int) -> int | None:
         marks = self._section_marks
         at = bisect_left(marks, index) - 1
-        return marks[at] if at >= 0 and self.roles[marks[at]] is Role.TITLE else None
+        return marks[at] if at >= 0 and self.roles[marks[at]] is LineRole.TITLE else None
 
-    def lines_with(self, *roles: Role) -> list[int]:
+    def lines_with(self, *roles: LineRole) -> list[int]:
         return list(compress(count(), map(frozenset(roles).__contains__, self.roles)))
 
-    def recast(self, indices: Iterable[int], role: Role) -> None:
+    def recast(self, indices: Iterable[int], role: LineRole) -> None:
         for index in indices:
-            if self.roles[index] is not Role.BLANK:
+            if self.roles[index] is not LineRole.BLANK:
                 self.roles[index] = role
 
     def weigh(self, start: int, end: int, weight: float) -> None:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from interceptors.digests import weights
 from interceptors.digests.evidence import Group
 from interceptors.digests.log import Log
-from interceptors.digests.roles import Role
+from interceptors.digests.roles import LineRole
 
 REPORTS = (
-    Role.ERROR, Role.FAILURE, Role.TROUBLE, Role.DETAIL, Role.WARNING, Role.MENTION,
-    Role.EXIT, Role.GOOD_SUMMARY, Role.BAD_SUMMARY,
+    LineRole.ERROR, LineRole.FAILURE, LineRole.TROUBLE, LineRole.DETAIL, LineRole.WARNING, LineRole.MENTION,
+    LineRole.EXIT, LineRole.GOOD_SUMMARY, LineRole.BAD_SUMMARY,
 )  # fmt: skip
 
 _PLACE = re.compile(rb"(?<!\S)(?=[^\s/\\:.]*+(?:[/\\]|::|\.\w))\S++|\0")
@@ -31,7 +31,7 @@ class _Wording:
     """Less what it quotes, and names from the source, too."""
     opening: tuple[bytes, ...]
     """Its first few words."""
-    family: tuple[Role, bytes]
+    family: tuple[LineRole, bytes]
     """Its first word."""
 
 
@@ -59,7 +59,7 @@ class Problems:
     def family_size(self, index: int) -> int:
         return self._families[self._wordings[index].family]
 
-    def lines_with(self, *roles: Role) -> list[int]:
+    def lines_with(self, *roles: LineRole) -> list[int]:
         """As the log's, for roles among `REPORTS`, with no pass over all its lines."""
         return [index for index in self._wordings if self._roles[index] in roles]
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 
-class Role(enum.IntEnum):
+class LineRole(enum.IntEnum):
     PLAIN = enum.auto()
     BLANK = enum.auto()
     """Also rulers and underlines."""
@@ -35,16 +35,16 @@ class Role(enum.IntEnum):
     BAD_SUMMARY = enum.auto()
 
 
-GRAVE = frozenset([Role.ERROR, Role.FAILURE, Role.BAD_SUMMARY])
-SUMMARIES = frozenset([Role.GOOD_SUMMARY, Role.BAD_SUMMARY])
-BOUNDARIES = frozenset([Role.PASS, Role.NOISE, Role.EXIT, *SUMMARIES])
+GRAVE = frozenset([LineRole.ERROR, LineRole.FAILURE, LineRole.BAD_SUMMARY])
+SUMMARIES = frozenset([LineRole.GOOD_SUMMARY, LineRole.BAD_SUMMARY])
+BOUNDARIES = frozenset([LineRole.PASS, LineRole.NOISE, LineRole.EXIT, *SUMMARIES])
 """No diagnostic runs on past one of these."""
 
 
 class Rules:
     """Patterns for the start of a line, less its indentation. The first that matches gives its role."""
 
-    def __init__(self, patterns: Mapping[Role, Sequence[str]]) -> None:
+    def __init__(self, patterns: Mapping[LineRole, Sequence[str]]) -> None:
         self._patterns = patterns
 
     @cached_property

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from interceptors.retrieval.definitions import ToolNames
+from interceptors.wire.tool_names import ToolNames
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,15 +7,15 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from interceptors.digests.roles import Role, Rules
+from interceptors.digests.roles import LineRole, Rules
 from interceptors.digests.scanner import Scanner
 
 JUDGED_CHARACTERS = 320
 
 _COMMON_RULES = Rules(
     {
-        Role.BLANK: [r"[\W_]*+$"],
-        Role.PASS: [
+        LineRole.BLANK: [r"[\W_]*+$"],
+        LineRole.PASS: [
             r"ERROR SUMMARY: 0 ",
             r"ok\s",
             r"(?:PASS(?:ED)?|SKIP(?:PED)?|XFAIL|XPASS)\b",
@@ -25,8 +25,8 @@ _COMMON_RULES = Rules(
             r"Start ++\d++: \S++$",
             r"# (?:Subtest: |X?(?:FAIL|PASS): ++0$|ERROR: 0$)",
         ],
-        Role.CODE: [r">?\s*+\d*+\s*+[|│](?:$|\s(?!.*[|│]$))", r"\+\++ ", r"\+ [a-z./]"],
-        Role.FRAME: [
+        LineRole.CODE: [r">?\s*+\d*+\s*+[|│](?:$|\s(?!.*[|│]$))", r"\+\++ ", r"\+ [a-z./]"],
+        LineRole.FRAME: [
             r"at\s\S.*(?::\d++|\)|>)\.?\s*+\{?$",
             r'File "[^"]++", line \d',
             r"#\d++\s++0x|(?:at|by) 0x",
@@ -34,7 +34,7 @@ _COMMON_RULES = Rules(
             r"\S+\.go:\d++(?: \+0x\w++)?$",
             r"\.\.\. \d++ (?:more|common)",
         ],
-        Role.NOISE: [
+        LineRole.NOISE: [
             r"\[[-=]{5,}+\] ",
             r"● Console$",
             r"(?:DEBUG|TRACE)\b",
@@ -57,31 +57,31 @@ _TROUBLE_WORDS = (
     r"rejected|cancell?ed|terminated|not (?:met|allowed|permitted)|vulnerabilit(?:y|ies)|violations?",
     r"fehlgeschlagen|échec",
 )
-_WORDS: Scanner[Role | str] = Scanner(
+_WORDS: Scanner[LineRole | str] = Scanner(
     {
-        Role.BAD_SUMMARY: [
+        LineRole.BAD_SUMMARY: [
             rf"{_COUNT}[1-9]\d* (?:of \d+ )?{_COUNTED}(?:failed|failing|failures?|errors?|problems?)"
             r"(?:$|[^\w: ]|:$|:[^ ]|: [^a-z]| \D)",
             r"\b(?:[Ff]ail(?:ures|ed)?|[Ee]rrors|FAIL)(?:: *|=| )[1-9]\d*(?:[,.)]| [|\]]| *$)",
             r"BUILD FAIL|^\W*Result: FAIL|^Finished: (?:FAILURE|UNSTABLE|ABORTED)",
         ],
-        Role.GOOD_SUMMARY: [
+        LineRole.GOOD_SUMMARY: [
             rf"{_COUNT}\d+ {_COUNTED}(?:passed|passing|assertions|failures|failed)\b",
             r"^\W*(?:Found )?0 errors|^Ran \d+ test|\bTests run: \d|^OK(?:$| \()|% tests passed",
             r"BUILD SUCCESS|^Result: PASS|^Finished: SUCCESS|^Job succeeded",
             r"^All (?:tests|checks) (?:passed|successful)|^Success(?::|fully)",
         ],
-        Role.EXIT: [
+        LineRole.EXIT: [
             r"(?i)^(?:\W*[a-z]+\W*)?(?:(?:the )?(?:process|command|job|script|build|bash)\b[a-z :]*)?"
             r"\bexit(?:ed|ing)? (?:with )?(?:code|status):? '?[1-9]\d*\W*$"
         ],
-        Role.FAILURE: [
+        LineRole.FAILURE: [
             rf"{_ALONE}FAIL(?:ED|URE)?{_ENDS}",
             r"^\s*(?:not ok\b|✗|✘|✕|✖|×|❌|● |• Failure|#?\s*Fail(?:ed test|ure\b))",
             r"^\s*[\[(] *(?i:fail(?:ed)?) *[\])]",
             r"(?:\.\.\. ?|\*\*\*|\()(?:Failed|failed|Timeout|ERROR|Exception)\b",
         ],
-        Role.ERROR: [
+        LineRole.ERROR: [
             rf"{_ALONE}(?i:error|fatal|panic|exception|critical|erreur|fehler|errore)"
             r"(?:\[\w+\]| [A-Z]+\d+)? ?[:!]",
             rf"{_ALONE}(?:ERROR|FATAL|CRITICAL|SEVERE|PANIC|ERR){_ENDS}",
@@ -91,7 +91,7 @@ _WORDS: Scanner[Role | str] = Scanner(
             r'(?:level|severity)"?[=:] ?"?(?i:error|fatal|crit)',
             r"(?:^|[^\w(])[A-Z]\w*(?:Error|Exception|Failure|Fault)(?::|$| \[| in | at )",
         ],
-        Role.WARNING: [
+        LineRole.WARNING: [
             rf"{_ALONE}(?i:warning|warn|warnung)(?:\[\w+\]| [A-Z]*\d+| messages?)? ?[:!\]]",
             rf"{_ALONE}WARN(?:ING)?{_ENDS}|\wWarning:|⚠|警告",
             rf"{_LINE_OPENS}(?:[Ww]arning|warn|[wW]:)\s",
@@ -105,32 +105,36 @@ _WORDS: Scanner[Role | str] = Scanner(
             r"(?i)undefined (?:reference|symbol)|multiple definition|command not found|: \*\*\* ",
             r"(?i)^traceback \(|exit(?:ed|ing)? (?:with )?(?:code|status):? [1-9]",
         ],
-        Role.DETAIL: [
+        LineRole.DETAIL: [
             r"(?i)^\W*(?:(?:expected|actual|got|want|assert)\b|(?:received|left|right)(?: ?[:=]| [a-z]))",
             r"(?i)\bexpected\b.*\b(?:got|but|found|to)\b|\bgot\b.*\bwant",
         ],
-        Role.TROUBLE: [rf"(?i){_ALONE}(?:{'|'.join(_TROUBLE_WORDS)}){_ENDS}", "失败|失敗"],
-        Role.TITLE: [
+        LineRole.TROUBLE: [rf"(?i){_ALONE}(?:{'|'.join(_TROUBLE_WORDS)}){_ENDS}", "失败|失敗"],
+        LineRole.TITLE: [
             r"^(?:={2,}>?|-{2,}|_{3,}|(?:─){2,}|\*{3,}|#{2,}) \S.*(?:[=_*#-]|─){2}$",
             r"^(?:==>|##\[group\]|> Task )",
         ],
-        Role.MENTION: [
+        LineRole.MENTION: [
             rf"(?i){_ALONE}(?:errors?|fail(?:s|ures?)?|exception|warnings?|deprecated|invalid|missing|timeout"
             rf"|unknown|critical|unsupported){_ENDS}"
         ],
     }
 )
-_LABELS = (Role.ERROR, Role.WARNING, "chatter")
-_DECISIVE: Sequence[tuple[Role, Sequence[Role]]] = (
-    (Role.BAD_SUMMARY, ()),
-    (Role.EXIT, ()),
-    (Role.GOOD_SUMMARY, (Role.ERROR,)),
-    (Role.FAILURE, (Role.WARNING,)),
+_LABELS = (LineRole.ERROR, LineRole.WARNING, "chatter")
+_DECISIVE: Sequence[tuple[LineRole, Sequence[LineRole]]] = (
+    (LineRole.BAD_SUMMARY, ()),
+    (LineRole.EXIT, ()),
+    (LineRole.GOOD_SUMMARY, (LineRole.ERROR,)),
+    (LineRole.FAILURE, (LineRole.WARNING,)),
 )
 """Roles that come before a line's label, each with the labels that still overrule it."""
-_UNLABELLED = (("crash", Role.ERROR), (Role.DETAIL, Role.DETAIL), (Role.TROUBLE, Role.TROUBLE))
-_ROLE_NAMED: dict[str | None, Role] = {role.name: role for role in Role}
-_SAY = {Role.ERROR: 3000, Role.FAILURE: 3000, Role.DETAIL: 1000, Role.NOISE: 1}
+_UNLABELLED = (
+    ("crash", LineRole.ERROR),
+    (LineRole.DETAIL, LineRole.DETAIL),
+    (LineRole.TROUBLE, LineRole.TROUBLE),
+)
+_ROLE_NAMED: dict[str | None, LineRole] = {role.name: role for role in LineRole}
+_SAY = {LineRole.ERROR: 3000, LineRole.FAILURE: 3000, LineRole.DETAIL: 1000, LineRole.NOISE: 1}
 
 
 class Vocabulary:
@@ -140,10 +144,10 @@ class Vocabulary:
         self.used: Counter[Rules] = Counter()
         """How much each table has had to say. A report counts for more than a routine line."""
 
-    def role(self, line: str) -> Role:
+    def role(self, line: str) -> LineRole:
         might_pass = "PASS" in line or "SKIP" in line or ".." in line or "XFAIL" in line
         if might_pass and _PASSED_AT_END.search(line[-120:]):
-            return Role.PASS
+            return LineRole.PASS
         line = line[:JUDGED_CHARACTERS]
         start = line.lstrip()
         for rules, match in self._rules:
@@ -152,10 +156,10 @@ class Vocabulary:
                 self.used[rules] += _SAY.get(role, 30)
                 return role
         found = _WORDS.found_in(line)
-        return _by_words(line, found) if found else Role.PLAIN
+        return _by_words(line, found) if found else LineRole.PLAIN
 
 
-def _by_words(line: str, found: set[Role | str]) -> Role:
+def _by_words(line: str, found: set[LineRole | str]) -> LineRole:
     labels = [label for label in _LABELS if label in found]
     if len(labels) > 1:  # the first is the line's own, and the others are quoted
         labels.sort(key=lambda label: _WORDS.position(label, line))
@@ -163,9 +167,9 @@ def _by_words(line: str, found: set[Role | str]) -> Role:
     for role, unless in _DECISIVE:
         if role in found and label not in unless:
             return role
-    if isinstance(label, Role):
+    if isinstance(label, LineRole):
         return label
     for name, role in _UNLABELLED:
         if name in found:
-            return Role.MENTION if label == "chatter" else role
-    return next((role for role in (Role.TITLE, Role.MENTION) if role in found), Role.PLAIN)
+            return LineRole.MENTION if label == "chatter" else role
+    return next((role for role in (LineRole.TITLE, LineRole.MENTION) if role in found), LineRole.PLAIN)

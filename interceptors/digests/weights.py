@@ -11,21 +11,21 @@ There are four kinds:
 The values were tuned on the corpora that docs/benchmarks.md names. Compare its figures after any change.
 """
 
-from interceptors.digests.roles import Role
+from interceptors.digests.roles import LineRole
 
 LEAST_WORTH = 1.0
 
 # What a line is worth for its role. Lines that say what went wrong come first, and then those that say how.
 WORTH_OF_ROLE = {
-    Role.ERROR: 10.0,
-    Role.FAILURE: 10.0,
-    Role.BAD_SUMMARY: 10.0,
-    Role.TROUBLE: 5.5,
-    Role.DETAIL: 4.5,
-    Role.EXIT: 4.0,
-    Role.WARNING: 3.5,
-    Role.GOOD_SUMMARY: 2.5,
-    Role.MENTION: 1.8,
+    LineRole.ERROR: 10.0,
+    LineRole.FAILURE: 10.0,
+    LineRole.BAD_SUMMARY: 10.0,
+    LineRole.TROUBLE: 5.5,
+    LineRole.DETAIL: 4.5,
+    LineRole.EXIT: 4.0,
+    LineRole.WARNING: 3.5,
+    LineRole.GOOD_SUMMARY: 2.5,
+    LineRole.MENTION: 1.8,
 }
 # The first two lines often name the program and what it was asked to do.
 FIRST_LINE_WORTH, SECOND_LINE_WORTH = 2.5, 1.2

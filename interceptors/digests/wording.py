@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from interceptors import exact_json
 from interceptors.digests.source import Frame, Source
+from interceptors.wire import exact_json
 from storage.text import to_text
 
 

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from interceptors import exact_json
 from interceptors.formats.literals import MAX_DEPTH, Bare, Cut
+from interceptors.wire import exact_json
 from storage.text import to_text
 
 CUT_OFF = "…[cut off]"

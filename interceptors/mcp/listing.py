@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
-from interceptors import exact_json
-from interceptors.exact_json import as_object
-from interceptors.keys import key
-from interceptors.mcp import own_tools, rpc, structured
+from interceptors.mcp import own_tools, structured
 from interceptors.policy.authorise import Grant
-from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH
+from interceptors.retrieval.definitions import DEFINITIONS
+from interceptors.wire import exact_json, rpc
+from interceptors.wire.exact_json import as_object
+from interceptors.wire.keys import key
+from interceptors.wire.tool_names import READ, SEARCH
 from storage.tables.pins import Pin, Pins
 
 _YES, _NO = b"1", b""

@@ -3,13 +3,13 @@
 import time
 from typing import Any
 
-from interceptors import exact_json
 from interceptors.dialects.base import ToolCall, ToolDefinition
-from interceptors.exact_json import as_count
-from interceptors.mcp.rpc import Rpc
 from interceptors.outputs.pinning import digests_of
+from interceptors.outputs.tally import Interval, Retrieval, Tally
 from interceptors.retrieval.tools import Retriever
-from interceptors.tally import Interval, Retrieval, Tally
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_count
+from interceptors.wire.rpc import Rpc
 from storage.store import Store
 from storage.text import to_bytes
 

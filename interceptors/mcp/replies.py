@@ -7,15 +7,15 @@ request, and a hidden tool must not slip through then.
 import logging
 from collections.abc import Callable
 
-from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
-from interceptors.errors import ProxyError
-from interceptors.mcp import listing, rpc
+from interceptors.mcp import listing
 from interceptors.mcp.results import ResultShortener
-from interceptors.mcp.rpc import Rpc, Unanswered
-from interceptors.outputs.settings import OutputSettings
+from interceptors.outputs.tally import Tally
 from interceptors.policy.authorise import Grant
-from interceptors.tally import Tally
+from interceptors.policy.outputs import OutputSettings
+from interceptors.wire import exact_json, rpc
+from interceptors.wire.errors import ProxyError
+from interceptors.wire.rpc import Rpc, Unanswered
 from storage.store import Store
 
 log = logging.getLogger(__name__)

@@ -5,17 +5,17 @@ import time
 from dataclasses import dataclass, replace
 from functools import partial
 
-from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
-from interceptors.keys import key
+from interceptors.formats.envelope import digest_in
 from interceptors.mcp.structured import shrunk
 from interceptors.outputs import parts
-from interceptors.outputs.envelope import digest_in
 from interceptors.outputs.pinning import new_result, pin_of
-from interceptors.outputs.settings import MIN_BUDGET, OutputSettings
 from interceptors.outputs.shortening import Output, Verdict, judge
-from interceptors.retrieval.definitions import READ, ToolNames
-from interceptors.tally import Decision, Interval, Tally
+from interceptors.outputs.tally import Decision, Interval, Tally
+from interceptors.policy.outputs import MIN_BUDGET, OutputSettings
+from interceptors.wire import exact_json
+from interceptors.wire.keys import key
+from interceptors.wire.tool_names import READ, ToolNames
 from storage.store import Store
 from storage.text import to_bytes, to_text
 

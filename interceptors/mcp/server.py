@@ -2,11 +2,12 @@
 
 from importlib.metadata import version
 
-from interceptors.errors import quoted
-from interceptors.mcp import own_tools, rpc
-from interceptors.mcp.rpc import Rpc, RpcError
+from interceptors.mcp import own_tools
+from interceptors.outputs.tally import Tally
 from interceptors.retrieval.definitions import DEFINITIONS
-from interceptors.tally import Tally
+from interceptors.wire import rpc
+from interceptors.wire.errors import quoted
+from interceptors.wire.rpc import Rpc, RpcError
 from storage.store import Store
 
 _HANDSHAKE_VERSIONS = ("2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05")

@@ -7,8 +7,8 @@ place of a long string or else as a member of its own.
 import re
 from typing import Any
 
-from interceptors import exact_json
-from interceptors.exact_json import as_list, as_object
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_list, as_object
 
 NOTE_MEMBER = "toolweir"
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
 from interceptors.outputs import shell
-from interceptors.retrieval.definitions import is_retrieval_tool
+from interceptors.wire import exact_json
+from interceptors.wire.tool_names import is_retrieval_tool
 from storage.text import to_bytes
 
 
@@ -57,7 +57,7 @@ _LOG_OR_DATA = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Files:
+class NamedFiles:
     """The files in a call that may be working material. Those named as logs or data are not among them."""
 
     printed: list[str]
@@ -92,7 +92,7 @@ def is_to_be_obeyed(tool: str) -> bool:
     return bool(is_retrieval_tool(tool) or _SKILLS_AND_PATCHES.search(tool) or _OTHER_AGENTS.search(tool))
 
 
-def files_in(call: ToolCall) -> Files:
+def files_in(call: ToolCall) -> NamedFiles:
     tool, arguments = real_call(call)
     paths = [
         path
@@ -112,7 +112,7 @@ def files_in(call: ToolCall) -> Files:
     opens_a_table = any(path in paths and path.lower().endswith((".csv", ".tsv")) for path in printed)
     printed = [path for path in printed if not _is_log_or_data(path)]
     named = [*printed, *(path for path in mentioned if not _is_log_or_data(path))]
-    return Files(printed, named, bool(_OPENS_A_FILE.search(written, 0, _READ_CHARACTERS)), opens_a_table)
+    return NamedFiles(printed, named, bool(_OPENS_A_FILE.search(written, 0, _READ_CHARACTERS)), opens_a_table)
 
 
 def is_source_name(path: str) -> bool:

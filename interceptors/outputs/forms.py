@@ -9,11 +9,11 @@ from interceptors.digests import trimming
 from interceptors.digests.dense import data_form, listing_form
 from interceptors.digests.source import Digest, Frame, Source
 from interceptors.formats import notices
+from interceptors.formats.envelope import Envelope
 from interceptors.outputs.calls import files_in, real_call
-from interceptors.outputs.envelope import Envelope
-from interceptors.outputs.kinds import Content, Kind
-from interceptors.outputs.settings import Mode, OutputSettings
-from interceptors.retrieval.definitions import ToolNames
+from interceptors.outputs.kinds import Content, ResultKind
+from interceptors.policy.outputs import Mode, OutputSettings
+from interceptors.wire.tool_names import ToolNames
 
 log = logging.getLogger(__name__)
 
@@ -46,9 +46,9 @@ class Forms:
 
     @property
     def is_working_material(self) -> bool:
-        if self._kind is Kind.DIFF and self._settings.protected is None:
+        if self._kind is ResultKind.DIFF and self._settings.protected is None:
             return self._size <= self._settings.room_for_data
-        return self._kind is Kind.WORKING_MATERIAL
+        return self._kind is ResultKind.WORKING_MATERIAL
 
     def of_oversized(self, artifact_id: str, retrieval: ToolNames) -> Form | None:
         """None where no form would save enough."""
@@ -59,34 +59,34 @@ class Forms:
             return None
         if settings.mode is not Mode.HANDLERS:
             return self._if_it_pays(digests.of_any_text(source, small))
-        if kind is Kind.HTML:
+        if kind is ResultKind.HTML:
             return self._if_it_pays(digests.of_html(source, large))
         fits = self._size <= settings.room_for_data
-        if kind in (Kind.DATA, Kind.LISTING):
+        if kind in (ResultKind.DATA, ResultKind.LISTING):
             form = self._dense(artifact_id, retrieval, only_complete=fits)
             if form or fits or self._size * (1 - _LEAST_SAVED_SHARE) <= settings.room_for_data:
                 return form
-        elif kind is Kind.TEXT:
+        elif kind is ResultKind.TEXT:
             return None if fits else self._if_it_pays(digests.of_text(source, large))
-        elif kind is Kind.DIFF:
+        elif kind is ResultKind.DIFF:
             return self._if_it_pays(digests.of_diff(source, small if fits else large))
         return self._if_it_pays(digests.of_log(source, small))
 
     def of_mid_sized(self, artifact_id: str, retrieval: ToolNames) -> Form | None:
         """Only a form that leaves out nothing that the model could need."""
-        if self._kind in (Kind.DATA, Kind.LISTING):
+        if self._kind in (ResultKind.DATA, ResultKind.LISTING):
             return self._dense(artifact_id, retrieval, only_complete=True)
-        if self._kind in (Kind.LOG, Kind.TEXT):
+        if self._kind in (ResultKind.LOG, ResultKind.TEXT):
             frame = _frame(self._envelope, self._size, artifact_id, retrieval)
             return self._if_it_pays(trimming.trimmed(self._source, frame))
         return None
 
     def _dense(self, artifact_id: str, retrieval: ToolNames, *, only_complete: bool) -> Form | None:
         content, source = self._content, self._source
-        envelope = self._envelope.for_data() if self._kind is Kind.DATA else self._envelope
+        envelope = self._envelope.for_data() if self._kind is ResultKind.DATA else self._envelope
         frame = _frame(envelope, self._settings.room_for_data, artifact_id, retrieval)
         try:
-            if self._kind is Kind.LISTING and content.listing:
+            if self._kind is ResultKind.LISTING and content.listing:
                 list_form = listing_form.complete if only_complete else listing_form.fitted
                 return self._if_it_pays(list_form(content.listing, source, frame), envelope)
             table_form = data_form.complete if only_complete else data_form.fitted

@@ -4,15 +4,16 @@ import contextlib
 from dataclasses import dataclass
 from functools import partial
 
-from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
-from interceptors.keys import key
-from interceptors.outputs import receipts, wrapper
+from interceptors.formats import wrapper
+from interceptors.outputs import receipts
 from interceptors.outputs.pinning import pin_of
-from interceptors.outputs.settings import OutputSettings
 from interceptors.outputs.shortening import Output, judge
-from interceptors.retrieval.definitions import READ, SEARCH, ToolNames
+from interceptors.policy.outputs import OutputSettings
 from interceptors.retrieval.tools import Retriever
+from interceptors.wire import exact_json
+from interceptors.wire.keys import key
+from interceptors.wire.tool_names import READ, SEARCH, ToolNames
 from storage.errors import ArtifactError, StoreError
 from storage.store import Store
 from storage.text import to_bytes

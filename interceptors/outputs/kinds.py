@@ -10,7 +10,7 @@ from interceptors.digests.source import Source
 from interceptors.formats import data, diffs, html_text, listings
 from interceptors.formats.line_mix import LineMix, Look, line_mix
 from interceptors.formats.tables import Block, Lines, Table
-from interceptors.outputs.calls import Files, is_source_name
+from interceptors.outputs.calls import NamedFiles, is_source_name
 
 # No model edits a larger text in one piece, so beyond this only a plain read of a file keeps it whole.
 MAX_WORKING_CHARACTERS = 400_000
@@ -35,7 +35,7 @@ _SETTINGS = (".json", ".yaml", ".yml", ".toml", ".ipynb")
 _LINES_BESIDE_RECORDS, _LEAST_RECORDS = 8, 10
 
 
-class Kind(enum.Enum):
+class ResultKind(enum.Enum):
     WORKING_MATERIAL = enum.auto()
     """The model edits, quotes or obeys it."""
     DIFF = enum.auto()
@@ -51,47 +51,49 @@ class Kind(enum.Enum):
 class Content:
     """A result's text, with whatever had to be read from it to tell its kind."""
 
-    def __init__(self, source: Source, unformatted: str, files: Files) -> None:
+    def __init__(self, source: Source, unformatted: str, files: NamedFiles) -> None:
         """`unformatted` is the text before its JSON was laid out in lines."""
         self._source = source
         self._unformatted = unformatted
         self._files = files
 
-    def kind(self, data_budget: int, *, may_be_working: bool = True) -> Kind:
+    def kind(self, data_budget: int, *, may_be_working: bool = True) -> ResultKind:
         source = self._source
         if may_be_working and self._is_a_file_to_work_on(data_budget):
-            return Kind.WORKING_MATERIAL
+            return ResultKind.WORKING_MATERIAL
         if diffs.is_diff(self._lines):
-            return Kind.DIFF
+            return ResultKind.DIFF
         if session_search.HANDLER.applies(source) or snapshot.HANDLER.applies(source):
-            return Kind.TEXT
+            return ResultKind.TEXT
         if self.listing and self.listing.are_hits and not self._sums_up_a_run(self.listing):
-            return Kind.LISTING
+            return ResultKind.LISTING
         editable = may_be_working and len(source.text) <= MAX_WORKING_CHARACTERS
         if html_text.is_html(source.text):
-            return Kind.WORKING_MATERIAL if editable and self._files.name(*_TEMPLATES) else Kind.HTML
+            return (
+                ResultKind.WORKING_MATERIAL if editable and self._files.name(*_TEMPLATES) else ResultKind.HTML
+            )
         if editable and self._reads_as_working_material(data_budget):
-            return Kind.WORKING_MATERIAL
+            return ResultKind.WORKING_MATERIAL
         return self._kind_of_output(data_budget)
 
-    def _kind_of_output(self, data_budget: int) -> Kind:
+    def _kind_of_output(self, data_budget: int) -> ResultKind:
         guessed = any(isinstance(block, Table) and block.is_guessed for block in self.blocks)
         # Laying JSON out gives its long texts their own lines, so reports among them are logs in its fields.
         if self._source.text != self._unformatted and self._has_reports():
-            return Kind.LOG
+            return ResultKind.LOG
         if self.blocks and not (guessed and (self._has_reports() or self._source.exit_code)):
-            return Kind.DATA
+            return ResultKind.DATA
         if self._has_reports():
-            return Kind.LOG
+            return ResultKind.LOG
         if self.listing and not self._sums_up_a_run(self.listing):
-            return Kind.LISTING
+            return ResultKind.LISTING
         # Records that a script printed look as routine as progress does. If they fit, they go whole.
         may_be_records = len(self._source.text) <= data_budget and self._mix.records > _LOG_VARIETY
         is_routine = self._is_routine() and not (
             may_be_records and self._mix.share(Look.ACTIVITY) < _LOG_SHARE
         )
         is_log = self._source.exit_code or is_routine or digests.reports_a_run(self._source)
-        return Kind.LOG if is_log else Kind.TEXT
+        return ResultKind.LOG if is_log else ResultKind.TEXT
 
     @cached_property
     def blocks(self) -> Sequence[Block]:

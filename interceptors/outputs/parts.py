@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from interceptors.outputs.envelope import open_envelope
+from interceptors.formats.envelope import open_envelope
 
 SHORTENED_ABOVE = "[toolweir] Shortened with the text above."
 

@@ -8,16 +8,17 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import groupby
 
-from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
-from interceptors.keys import key, key_of_keys
-from interceptors.outputs import parts, receipts, wrapper
+from interceptors.formats import wrapper
+from interceptors.outputs import parts, receipts
 from interceptors.outputs.calls import real_call
 from interceptors.outputs.recognition import artifacts_named
-from interceptors.outputs.settings import OutputSettings
 from interceptors.outputs.shortening import Output, Stored, Verdict, judge, original_of
-from interceptors.retrieval.definitions import READ, SEARCH, ToolNames, is_retrieval_tool
-from interceptors.tally import Decision, Interval, NewResult, Retrieval, Tally
+from interceptors.outputs.tally import Decision, Interval, NewResult, Retrieval, Tally
+from interceptors.policy.outputs import OutputSettings
+from interceptors.wire import exact_json
+from interceptors.wire.keys import key, key_of_keys
+from interceptors.wire.tool_names import READ, SEARCH, ToolNames, is_retrieval_tool
 from storage.artifacts.originals import Original
 from storage.errors import LedgerError, StoreError
 from storage.store import Store

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 
-from interceptors import exact_json
-from interceptors.keys import key
+from interceptors.wire import exact_json
+from interceptors.wire.keys import key
 from storage.tables.pins import Pin, Pins
 from storage.text import to_bytes, to_text
 

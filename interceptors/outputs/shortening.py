@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from interceptors.dialects.base import ToolCall
+from interceptors.formats.envelope import FIRST_VIEW, Envelope, open_envelope
 from interceptors.outputs.calls import is_to_be_obeyed, real_call
-from interceptors.outputs.envelope import FIRST_VIEW, Envelope, open_envelope
 from interceptors.outputs.recognition import artifacts_named, is_ours
-from interceptors.outputs.settings import Mode, OutputSettings
-from interceptors.retrieval.definitions import ToolNames, is_retrieval_tool
-from interceptors.tally import Decision
+from interceptors.outputs.tally import Decision
+from interceptors.policy.outputs import Mode, OutputSettings
+from interceptors.wire.tool_names import ToolNames, is_retrieval_tool
 from storage.artifacts.originals import Original, shortest_id
 from storage.errors import StoreError
 from storage.text import to_bytes, to_text

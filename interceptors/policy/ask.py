@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, unquote
 
-from interceptors.errors import DenialError, ProxyError, quoted
-from interceptors.exact_json import as_list
-from interceptors.mcp.rpc import Rpc, read_messages
 from interceptors.policy.lineage import Lineage, read_lineage
 from interceptors.policy.model import Alias, Policy
 from interceptors.policy.operations import Endpoint, Operation, endpoint_of
-from interceptors.policy.payload import Payload
-from interceptors.routing import Kind, split_target
+from interceptors.policy.upstreams import Kind, split_target
+from interceptors.wire.errors import DenialError, ProxyError, quoted
+from interceptors.wire.exact_json import as_list
+from interceptors.wire.payload import Payload
+from interceptors.wire.rpc import Rpc, read_messages
 
 _LONGEST_NAME = 500
 # Each of these is one path to us and may be another to the upstream.

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from interceptors.errors import DenialError, ProxyError, quoted
-from interceptors.exact_json import as_object
-from interceptors.mcp.rpc import Rpc
-from interceptors.patterns import Patterns
 from interceptors.policy.ask import Ask
 from interceptors.policy.model import Caller, Capability, Policy, Route
 from interceptors.policy.operations import Operation
-from interceptors.routing import Kind, Upstream
+from interceptors.policy.patterns import Patterns
+from interceptors.policy.upstreams import Kind, Upstream
+from interceptors.wire.errors import DenialError, ProxyError, quoted
+from interceptors.wire.exact_json import as_object
+from interceptors.wire.rpc import Rpc
 
 _DEFAULT_MODELS = ("", "hermes", "hermes-agent")
 # The empty method is a client's reply to the server's own request.

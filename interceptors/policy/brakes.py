@@ -6,8 +6,8 @@ import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 
-from interceptors.errors import DenialError
 from interceptors.policy.model import RouteLimits
+from interceptors.wire.errors import DenialError
 from storage.tables.holds import MINUTE, Edge, Use
 from storage.tables.records import DAY, day_of
 

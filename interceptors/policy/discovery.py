@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from interceptors.errors import ProxyError, quoted
 from interceptors.policy.ask import Ask
 from interceptors.policy.authorise import authorise
 from interceptors.policy.model import Alias, Caller, Policy
 from interceptors.policy.operations import Operation, endpoint_of
-from interceptors.routing import Kind
+from interceptors.policy.upstreams import Kind
+from interceptors.wire.errors import ProxyError, quoted
 
 _LISTS = ("/v1/models", "/models")
 # Hermes lets these overrule the context length in /v1/models, or tells by them which others to ask.

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from interceptors.errors import DenialError
+from interceptors.wire.errors import DenialError
 
 _OPENING, _CLOSING = "[HERALD ROUTING CONTEXT]", "[/HERALD ROUTING CONTEXT]"
 _LONGEST_BLOCK = 8192

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from interceptors.outputs.settings import OutputSettings
-from interceptors.patterns import Patterns
-from interceptors.routing import Lane, Upstream
+from interceptors.policy.outputs import OutputSettings
+from interceptors.policy.patterns import Patterns
+from interceptors.policy.upstreams import Lane, Upstream
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
 from storage.text import to_bytes

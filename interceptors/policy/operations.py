@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from interceptors.policy.model import Capability
-from interceptors.routing import Kind
+from interceptors.policy.upstreams import Kind
 
 
 class Operation(enum.StrEnum):

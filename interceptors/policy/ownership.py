@@ -6,19 +6,19 @@ These methods use the ledger, so they block.
 import enum
 import secrets
 
-from interceptors import exact_json
-from interceptors.errors import DenialError, ProxyError, quoted
-from interceptors.exact_json import as_list, as_object, as_text
-from interceptors.keys import key
 from interceptors.policy.ask import Ask
-from interceptors.policy.payload import Payload, text_of
+from interceptors.wire import exact_json
+from interceptors.wire.errors import DenialError, ProxyError, quoted
+from interceptors.wire.exact_json import as_list, as_object, as_text
+from interceptors.wire.keys import key
+from interceptors.wire.payload import Payload, text_of
 from storage.tables.pins import Pin, Pins
 
 _HERMES_TEXT_LIMIT = 65_536
 
 
-class Thing(enum.StrEnum):
-    """Stored keys hold these values."""
+class Resource(enum.StrEnum):
+    """What a caller can own at an upstream. Stored keys hold these values."""
 
     RUN = "run"
     SESSION = "session"
@@ -36,39 +36,39 @@ class Ownership:
     def check(self, ask: Ask, sessions: list[str], scopes: list[str]) -> None:
         """What we have never seen is refused too: it may be one of the agent's own conversations."""
         if ask.endpoint.run:
-            self._require(Thing.RUN, ask.endpoint.run)
+            self._require(Resource.RUN, ask.endpoint.run)
         if "previous_response_id" in ask.resumes:
             raise self._denial("previous_response_id may name another caller's history. Use session_id")
         if "session_id" in ask.resumes:
             sessions = [*sessions, as_text(ask.resumes["session_id"])]
         for session in sessions:
-            self._require(Thing.SESSION, session)
+            self._require(Resource.SESSION, session)
         for scope in scopes:
-            if not self.claim(Thing.MEMORY_SCOPE, scope):
+            if not self.claim(Resource.MEMORY_SCOPE, scope):
                 raise self._denial(f"the session key {quoted(scope)} belongs to another caller")
 
-    def claim(self, thing: Thing, name: str) -> bool:
+    def claim(self, resource: Resource, name: str) -> bool:
         """True if it is this caller's, now or from before."""
-        pin = Pin(self._key(thing, name), self._caller.encode())
+        pin = Pin(self._key(resource, name), self._caller.encode())
         return self._pins.claim([pin]).get(pin.key, pin.value) == pin.value
 
-    def assign(self, thing: Thing, name: str) -> None:
+    def assign(self, resource: Resource, name: str) -> None:
         """Whoever had it before."""
-        self._pins.replace([Pin(self._key(thing, name), self._caller.encode())])
+        self._pins.replace([Pin(self._key(resource, name), self._caller.encode())])
 
-    def owns(self, thing: Thing, name: str) -> bool:
-        pin = self._key(thing, name)
+    def owns(self, resource: Resource, name: str) -> bool:
+        pin = self._key(resource, name)
         owner = self._pins.get([pin]).get(pin)
         if owner is None and not self._pins.reachable:
             message = (
-                f"Toolweir's ledger is failing, so it can't tell whose {thing} this is. Try again later."
+                f"Toolweir's ledger is failing, so it can't tell whose {resource} this is. Try again later."
             )
             raise ProxyError(503, "storage_failed", message)
         return owner == self._caller.encode()
 
     def first_report_of_usage(self, run: str) -> bool:
         """A run's usage shows in its last event and in every later status, and must count once."""
-        return not self._pins.claim([Pin(self._key(Thing.RUN_USAGE, run), b"")])
+        return not self._pins.claim([Pin(self._key(Resource.RUN_USAGE, run), b"")])
 
     def messages_kept_apart(self, payload: Payload) -> bytes | None:
         """Other messages for a chat without a session id, if another caller has opened with the same words.
@@ -81,21 +81,23 @@ class Ownership:
         words = "".join("".join(text_of(message)[:_HERMES_TEXT_LIMIT] for message in opening).split())
         # We can't be sure what Hermes makes of content that is not plain text, so that is always marked.
         plain = all(isinstance(message.get("content"), str) for message in opening)
-        if not opening or (plain and self.claim(Thing.OPENING, words)):
+        if not opening or (plain and self.claim(Resource.OPENING, words)):
             return None
         mark = f"Caller: {self._caller}"
-        if not self.claim(Thing.OPENING, mark.replace(" ", "") + words):
+        if not self.claim(Resource.OPENING, mark.replace(" ", "") + words):
             mark += f" {secrets.token_hex(8)}"
         marked = exact_json.dump({"role": "system", "content": mark})
         return exact_json.join_items([marked, *exact_json.items(payload.fields["messages"])])
 
-    def _require(self, thing: Thing, name: str) -> None:
-        if not self.owns(thing, name):
-            mend = ". Create a session with POST /api/sessions first" if thing is Thing.SESSION else ""
-            raise self._denial(f"the {thing} {quoted(name)} is not one that it began through Toolweir{mend}")
+    def _require(self, resource: Resource, name: str) -> None:
+        if not self.owns(resource, name):
+            mend = ". Create a session with POST /api/sessions first" if resource is Resource.SESSION else ""
+            raise self._denial(
+                f"the {resource} {quoted(name)} is not one that it began through Toolweir{mend}"
+            )
 
-    def _key(self, thing: Thing, name: str) -> bytes:
-        return key("owner", self._upstream, thing, name)
+    def _key(self, resource: Resource, name: str) -> bytes:
+        return key("owner", self._upstream, resource, name)
 
     def _denial(self, reason: str) -> DenialError:
         message = f"Toolweir refused a call from {self._caller} to '{self._upstream}': {reason}."

@@ -6,9 +6,9 @@ the way upstream, which switches off the upstream's own defence, so the check fa
 
 import re
 
-from interceptors.errors import DenialError, quoted
 from interceptors.policy.model import Policy
-from interceptors.routing import is_loopback
+from interceptors.policy.upstreams import is_loopback
+from interceptors.wire.errors import DenialError, quoted
 
 _HOST = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[\w.-]{1,255}))(?::\d{1,5})?")
 

@@ -1,13 +1,7 @@
 """The retrieval tools as a model sees them. Every word here is in every conversation's prefix."""
 
-import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-
 from interceptors.dialects.base import ToolDefinition
-
-READ = "artifact_read"
-SEARCH = "artifact_search"
+from interceptors.wire.tool_names import READ, SEARCH
 
 _ID = {"type": "string", "description": "The art_ id in the shortened output."}
 _OFFSET = {"type": "integer", "description": "Only to continue a very long line."}
@@ -49,24 +43,3 @@ DEFINITIONS = (
         },
     ),
 )
-
-_RETRIEVAL_TOOL = re.compile(rf"(?:^|[\W_])(?:{READ}|{SEARCH})$")
-
-
-@dataclass(frozen=True, slots=True)
-class ToolNames:
-    """What the model must call. A client that declares the tools itself may have given them a prefix."""
-
-    read: str = READ
-    search: str = SEARCH
-
-
-def is_retrieval_tool(name: str) -> bool:
-    return bool(_RETRIEVAL_TOOL.search(name))
-
-
-def declared_names(client_tools: Iterable[str]) -> ToolNames | None:
-    for name in filter(is_retrieval_tool, client_tools):
-        prefix = name.removesuffix(READ).removesuffix(SEARCH)
-        return ToolNames(prefix + READ, prefix + SEARCH)
-    return None

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from interceptors import exact_json
 from interceptors.formats import data, html_text
 from interceptors.formats.cells import clipped, unquoted_numbers
 from interceptors.formats.tables import Row, Table, values_of
-from interceptors.retrieval.definitions import READ, SEARCH
 from interceptors.retrieval.pages import Page
+from interceptors.wire import exact_json
+from interceptors.wire.tool_names import READ, SEARCH
 from storage.errors import ArtifactError, PastTheEndError
 from storage.text import to_text
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from interceptors import exact_json
-from interceptors.retrieval.definitions import READ, SEARCH
+from interceptors.wire import exact_json
+from interceptors.wire.tool_names import READ, SEARCH
 from storage.artifacts import search as searching
 from storage.artifacts.search import Excerpt, Hit, Position
 from storage.artifacts.seekable import SeekableText

@@ -5,14 +5,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
-from interceptors.formats import data
+from interceptors.formats import data, wrapper
+from interceptors.formats.envelope import open_envelope
 from interceptors.formats.tables import Table
-from interceptors.outputs import wrapper
-from interceptors.outputs.envelope import open_envelope
 from interceptors.retrieval import fields, pages
-from interceptors.retrieval.definitions import SEARCH
+from interceptors.wire import exact_json
+from interceptors.wire.tool_names import SEARCH
 from storage.artifacts.catalogue import Artifact
 from storage.artifacts.originals import Artifacts
 from storage.artifacts.search import Position

@@ -15,9 +15,9 @@ from mitmproxy import connection, http, tls
 from mitmproxy.proxy import layer, layers, server_hooks
 
 from interceptors import dialects
-from interceptors.errors import DenialError, ProxyError, quoted
 from interceptors.policy.model import Policy
-from interceptors.routing import is_loopback
+from interceptors.policy.upstreams import is_loopback
+from interceptors.wire.errors import DenialError, ProxyError, quoted
 from proxy import credentials
 from proxy.capture import identity, other_hosts
 from proxy.capture.targets import Place, pipeline_target, upstreams_at

@@ -3,8 +3,8 @@
 import base64
 from collections.abc import MutableMapping
 
-from interceptors.errors import DenialError, ProxyError
 from interceptors.policy.model import Policy
+from interceptors.wire.errors import DenialError, ProxyError
 from proxy.credentials import KEY_HEADERS
 
 _HOW = "Put it in the proxy's URL, as http://CALLER:KEY@HOST:PORT."

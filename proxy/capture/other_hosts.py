@@ -4,9 +4,9 @@ import asyncio
 import ipaddress
 import socket
 
-from interceptors.errors import DenialError, ProxyError, quoted
 from interceptors.policy.model import OtherHosts, Policy
-from interceptors.routing import is_loopback
+from interceptors.policy.upstreams import is_loopback
+from interceptors.wire.errors import DenialError, ProxyError, quoted
 from proxy.capture.targets import Place, upstreams_at
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 from interceptors.policy.model import Caller, Policy
-from interceptors.routing import Kind, Upstream
+from interceptors.policy.upstreams import Kind, Upstream
 
 
 @dataclass(frozen=True, slots=True)

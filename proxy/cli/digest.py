@@ -19,7 +19,7 @@ def digest(file: BinaryIO, tool: str, command: str, request: str, **given: Any) 
     """Print what the model would see of a tool result. FILE may be -. Nothing is stored."""
     from interceptors.dialects.base import ToolCall
     from interceptors.outputs.shortening import Output, Unstored, judge
-    from interceptors.retrieval.definitions import ToolNames
+    from interceptors.wire.tool_names import ToolNames
 
     raw = file.read()
     output = Output(to_text(raw), ToolCall("", tool, json.dumps({"command": command})), request)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from interceptors.routing import Upstream
+from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
 from proxy.cli.terminal import printable
 from proxy.doctor import Check, Status

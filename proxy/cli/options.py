@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 import click
 
-from interceptors.outputs.settings import MIN_BUDGET, Mode, OutputSettings
-from interceptors.routing import Upstream
+from interceptors.policy.outputs import MIN_BUDGET, Mode, OutputSettings
+from interceptors.policy.upstreams import Upstream
 from proxy import units
 from proxy.settings import DEFAULT_PORT
 from storage.backends import location

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from interceptors.routing import Upstream
+from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
 from proxy.cli.terminal import printable
 from proxy.policy.findings import PolicyError, suggestion

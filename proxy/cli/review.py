@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from interceptors.routing import Kind, Lane, Upstream
+from interceptors.policy.upstreams import Kind, Lane, Upstream
 from proxy.cli import options, terminal
 from proxy.cli.policy import load_file
 from proxy.cli.stored import Location, opened_store

@@ -6,7 +6,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from interceptors.routing import Upstream
+from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
 from proxy.cli.options import DURATION, SIZE, setting
 from proxy.settings import DEFAULT_PORT, Limits, PolicyOptions, Settings

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from interceptors.routing import is_loopback
+from interceptors.policy.upstreams import is_loopback
 from proxy.cli import options
 from proxy.cli.terminal import printable
 from proxy.settings import DEFAULT_PORT

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from interceptors.policy.model import Policy
-from interceptors.routing import Kind, Upstream
+from interceptors.policy.upstreams import Kind, Upstream
 from proxy.doctor import Check, failed, passed, probe, skipped
 from proxy.doctor.service import Running
 

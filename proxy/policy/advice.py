@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from interceptors.policy.model import Caller, OtherHosts, Policy
 from interceptors.policy.operations import capabilities_for
-from interceptors.routing import Kind, Lane, Upstream
+from interceptors.policy.upstreams import Kind, Lane, Upstream
 from proxy.policy.document import Document
 from proxy.policy.findings import Finding, Key
 from proxy.policy.schema import PolicyFile

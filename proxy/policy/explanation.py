@@ -2,13 +2,13 @@
 
 from dataclasses import asdict, dataclass, replace
 
-from interceptors import exact_json
-from interceptors.errors import DenialError, ProxyError
 from interceptors.policy.ask import Ask, read_ask
 from interceptors.policy.authorise import Grant, authorise, means_default
 from interceptors.policy.model import Caller
-from interceptors.policy.payload import Payload, read_object
-from interceptors.routing import Kind
+from interceptors.policy.upstreams import Kind
+from interceptors.wire import exact_json
+from interceptors.wire.errors import DenialError, ProxyError
+from interceptors.wire.payload import Payload, read_object
 from proxy.policy.loading import Loaded
 
 

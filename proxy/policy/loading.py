@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from interceptors import exact_json
-from interceptors.outputs.settings import OutputSettings, ToolSettings
-from interceptors.patterns import Patterns
 from interceptors.policy.model import Alias, Caller, Policy, Route, RouteLimits, hash_key
-from interceptors.routing import Kind, Upstream
+from interceptors.policy.outputs import OutputSettings, ToolSettings
+from interceptors.policy.patterns import Patterns
+from interceptors.policy.upstreams import Kind, Upstream
+from interceptors.wire import exact_json
 from proxy.policy import advice, schema
 from proxy.policy.document import Document, read_bytes
 from proxy.policy.findings import Finding

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
 
-from interceptors.outputs.settings import MIN_BUDGET, Mode
 from interceptors.policy.model import Capability, OtherHosts
-from interceptors.routing import Kind, Lane, Upstream
+from interceptors.policy.outputs import MIN_BUDGET, Mode
+from interceptors.policy.upstreams import Kind, Lane, Upstream
 from proxy import units
 from storage.backends import location
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from interceptors.exact_json import as_list, as_object, as_text
-from interceptors.routing import Upstream
+from interceptors.policy.upstreams import Upstream
+from interceptors.wire.exact_json import as_list, as_object, as_text
 from proxy.policy.document import Document, read_bytes
 from proxy.policy.findings import Key, PolicyError
 from proxy.settings import DEFAULT_PORT

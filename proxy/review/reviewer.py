@@ -7,14 +7,15 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from interceptors import dialects, exact_json
+from interceptors import dialects
 from interceptors.dialects.base import Reply, ReplyOptions, ToolCall, Usage
 from interceptors.dialects.reading import error_message
-from interceptors.errors import ProxyError
 from interceptors.policy.model import Alias
+from interceptors.policy.upstreams import Upstream
 from interceptors.retrieval.definitions import DEFINITIONS
 from interceptors.retrieval.tools import Retriever
-from interceptors.routing import Upstream
+from interceptors.wire import exact_json
+from interceptors.wire.errors import ProxyError
 from proxy.review.brief import INSTRUCTIONS, Brief
 from proxy.review.masking import PolicyMasker
 from storage.store import Store

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from aiohttp import web
 
-from interceptors.errors import DenialError, ProxyError
+from interceptors.wire.errors import DenialError, ProxyError
 from proxy import cors, credentials, downstream, units
 from proxy.admission import check_page, identify
 from proxy.call import Call

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from interceptors.errors import ProxyError, quoted
+from interceptors.wire.errors import ProxyError, quoted
 from proxy import topology
 from proxy.call import Call
 from proxy.descriptions import with_timestamps

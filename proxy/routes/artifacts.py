@@ -8,9 +8,9 @@ from typing import TypeVar
 from aiohttp import hdrs, web
 
 from interceptors.dialects.base import ToolCall
-from interceptors.errors import ProxyError
 from interceptors.outputs.shortening import original_of_bytes
 from interceptors.retrieval.pages import require_line
+from interceptors.wire.errors import ProxyError
 from proxy import ranges
 from proxy.call import Call
 from proxy.descriptions import describe_artifact, describe_hit

@@ -4,7 +4,7 @@ from importlib.resources import files
 
 from aiohttp import web
 
-from interceptors.errors import ProxyError
+from interceptors.wire.errors import ProxyError
 from proxy.call import Call
 from proxy.routes import Access, guarded
 from proxy.services import Services

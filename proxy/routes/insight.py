@@ -4,9 +4,9 @@ from operator import itemgetter
 
 from aiohttp import web
 
-from interceptors.errors import ProxyError
-from interceptors.outputs.envelope import digest_in
+from interceptors.formats.envelope import digest_in
 from interceptors.outputs.pinning import digests_of
+from interceptors.wire.errors import ProxyError
 from proxy import report
 from proxy.call import Call
 from proxy.descriptions import with_timestamps

@@ -2,11 +2,12 @@
 
 from aiohttp import hdrs, web
 
-from interceptors.mcp import rpc, server
-from interceptors.mcp.rpc import Rpc, RpcError, Unanswered
+from interceptors.mcp import server
 from interceptors.policy.ask import Ask
 from interceptors.policy.operations import Endpoint, Operation
-from interceptors.policy.payload import read_payload
+from interceptors.wire import rpc
+from interceptors.wire.payload import read_payload
+from interceptors.wire.rpc import Rpc, RpcError, Unanswered
 from proxy import downstream
 from proxy.call import Call
 from proxy.mcp_relay import reply_with

@@ -4,12 +4,12 @@ from dataclasses import asdict
 
 from aiohttp import web
 
-from interceptors import exact_json
 from interceptors.dialects.base import ToolCall
-from interceptors.errors import ProxyError
 from interceptors.outputs import handover
 from interceptors.outputs.shortening import Output
-from interceptors.retrieval.definitions import READ, SEARCH
+from interceptors.wire import exact_json
+from interceptors.wire.errors import ProxyError
+from interceptors.wire.tool_names import READ, SEARCH
 from proxy.call import Call
 from proxy.downstream import json_response
 from proxy.routes import Access, grantee, guarded, no_such_route

@@ -4,7 +4,7 @@ import contextlib
 import time
 
 from interceptors.dialects.base import Reply
-from interceptors.keys import key
+from interceptors.wire.keys import key
 from proxy.call import SESSION_HEADER, Call
 from storage.errors import LedgerError
 from storage.recent import Recent

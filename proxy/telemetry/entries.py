@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from interceptors.errors import DenialError
+from interceptors.conversation.offer import OUR_TOOLS_BYTES
+from interceptors.outputs.tally import Decision, NewResult, Tally
 from interceptors.policy.ask import Ask
-from interceptors.retrieval.offer import OUR_TOOLS_BYTES
-from interceptors.tally import Decision, NewResult, Tally
+from interceptors.wire.errors import DenialError
 from proxy import credentials
 from proxy.call import SESSION_HEADER, Call
 from proxy.telemetry import durations

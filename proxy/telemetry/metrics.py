@@ -4,7 +4,7 @@ import re
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from interceptors.tally import Tally
+from interceptors.outputs.tally import Tally
 from proxy.call import Call
 from storage.tables.records import CallRecord, CallRecords
 

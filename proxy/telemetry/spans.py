@@ -8,13 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from interceptors import exact_json
 from interceptors.dialects.base import Message, Role, Usage
-from interceptors.mcp import rpc
+from interceptors.outputs.tally import Decision, Interval
 from interceptors.policy.model import hash_key
 from interceptors.policy.operations import Operation
-from interceptors.routing import Kind, Upstream
-from interceptors.tally import Decision, Interval
+from interceptors.policy.upstreams import Kind, Upstream
+from interceptors.wire import exact_json, rpc
 from proxy.call import Call, Outcome, Round
 from proxy.telemetry.entries import keyless, measured_seconds
 from proxy.telemetry.trace_context import new_span_id

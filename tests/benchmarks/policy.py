@@ -17,7 +17,7 @@ from interceptors.policy.ask import read_ask
 from interceptors.policy.authorise import authorise
 from interceptors.policy.brakes import Brakes
 from interceptors.policy.pages import check_host_and_origin
-from interceptors.policy.payload import read_payload
+from interceptors.wire.payload import read_payload
 from proxy import credentials
 from proxy.policy.loading import load
 from proxy.settings import PolicyOptions

@@ -6,12 +6,12 @@ An input's first byte chooses the dialect and the options.
 import json
 from types import SimpleNamespace
 
-from interceptors import exact_json
+from interceptors.conversation.dialogue import Dialogue
 from interceptors.dialects import dialect_for
 from interceptors.dialects.base import ReplyOptions, Role, ToolDefinition
-from interceptors.errors import ProxyError
-from interceptors.history import History
-from interceptors.policy.payload import read_payload
+from interceptors.wire import exact_json
+from interceptors.wire.errors import ProxyError
+from interceptors.wire.payload import read_payload
 from tests.fuzz.target import Target
 from tests.fuzz.wire import in_chunks
 from tests.support.apis import APIS, TOOLS, Step
@@ -86,8 +86,8 @@ def check_request(data):
     except ValueError:
         return
     assert request.edited_body() is None
-    tip = History("caller", request.messages).tip
-    assert History("caller", dialect.parse_request(fields).without([]).messages).tip == tip
+    tip = Dialogue("caller", request.messages).tip
+    assert Dialogue("caller", dialect.parse_request(fields).without([]).messages).tip == tip
     assert request.own_reply("text").body
 
     for number, result in enumerate(_results(request)):

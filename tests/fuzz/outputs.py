@@ -9,9 +9,11 @@ from unittest import mock
 from interceptors import digests
 from interceptors.digests import cleaning, prose
 from interceptors.digests.source import Frame, Source
-from interceptors.outputs import envelope, forms, large_json, shortening
-from interceptors.outputs.envelope import open_envelope
-from interceptors.retrieval.definitions import ToolNames
+from interceptors.formats import envelope
+from interceptors.formats.envelope import open_envelope
+from interceptors.outputs import forms, shortening
+from interceptors.wire import large_json
+from interceptors.wire.tool_names import ToolNames
 from storage import text as stored_text
 from storage.text import to_bytes, to_text
 from tests.fuzz.target import Target

@@ -8,9 +8,9 @@ import re
 
 import zstandard
 
-from interceptors import exact_json, sse
-from interceptors.errors import DenialError
 from interceptors.policy.lineage import Lineage, read_lineage
+from interceptors.wire import exact_json, sse
+from interceptors.wire.errors import DenialError
 from proxy.ranges import parse_bytes, parse_lines
 from storage.artifacts import seekable
 from storage.errors import CorruptArtifactError

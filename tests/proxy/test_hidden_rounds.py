@@ -6,7 +6,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from interceptors.retrieval.rounds import MAX_CHARACTERS
+from interceptors.conversation.rounds import MAX_CHARACTERS
 from storage.artifacts.retention import Retention
 from tests.support.chat import (
     BIG,

@@ -208,7 +208,7 @@ async def test_an_upgrade_changes_neither_digests_nor_tools(start, model, monkey
     proxy, history = await start(), tool_turn(BIG)
     await proxy.send(chat(*history))
     monkeypatch.setattr(digests, "of_log", lambda *_, **__: digests.Digest("a better digest", "new"))
-    monkeypatch.setattr("interceptors.retrieval.offer._OUR_TOOLS", b"[]")
+    monkeypatch.setattr("interceptors.conversation.offer._OUR_TOOLS", b"[]")
     await (await start()).send(chat(*history, *tool_turn(big_log(1))))
     assert_each_extends_the_last(model.chats)
     assert results_in(model.chats[1])[1] == "a better digest"

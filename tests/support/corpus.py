@@ -9,9 +9,9 @@ from pathlib import Path
 import zstandard
 
 from interceptors.dialects.base import ToolCall
-from interceptors.outputs.settings import Mode, OutputSettings
 from interceptors.outputs.shortening import Output, Unstored, judge
-from interceptors.retrieval.definitions import ToolNames
+from interceptors.policy.outputs import Mode, OutputSettings
+from interceptors.wire.tool_names import ToolNames
 from tests.support.chat import envelope
 
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

@@ -4,7 +4,7 @@ import itertools
 import json
 import re
 
-from interceptors.outputs.envelope import digest_in
+from interceptors.formats.envelope import digest_in
 from tests.support.chat import envelope
 from tests.support.corpus import verdict_on
 

@@ -17,8 +17,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from yarl import URL
 
-from interceptors.outputs.settings import Mode, OutputSettings
-from interceptors.routing import Upstream
+from interceptors.policy.outputs import Mode, OutputSettings
+from interceptors.policy.upstreams import Upstream
 from proxy.server import Server
 from proxy.settings import Limits, PolicyOptions, Settings
 from storage.artifacts.retention import Retention

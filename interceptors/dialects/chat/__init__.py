@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from interceptors import exact_json, sse
 from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
 from interceptors.dialects.chat.request import ChatRequest
 from interceptors.dialects.chat.stream import StreamReader
 from interceptors.dialects.chat.whole import WholeReader
-from interceptors.errors import ProxyError
+from interceptors.wire import exact_json, sse
+from interceptors.wire.errors import ProxyError
 
 
 class ChatCompletions:

@@ -7,7 +7,7 @@ from typing import Any
 from interceptors.dialects import reading
 from interceptors.dialects.base import ReplyOptions
 from interceptors.dialects.chat import wire
-from interceptors.exact_json import as_list, as_object, as_text
+from interceptors.wire.exact_json import as_list, as_object, as_text
 
 # Some servers repeat these on every delta. Any other string arrives in pieces.
 _LABELS = frozenset(["role", "id", "type", "name", "format", "channel"])
@@ -25,7 +25,7 @@ class _Pieces(list[str]):
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class StreamedCall:
     fields: dict[str, Any] = field(default_factory=dict)
     owner: Owner = Owner.UNKNOWN
 
@@ -44,17 +44,17 @@ class Call:
 
 class Assembly:
     def __init__(self, options: ReplyOptions) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[StreamedCall] = []
         self._options = options
         self._fields: dict[str, Any] = {}
-        self._by_index: dict[object, Call] = {}
+        self._by_index: dict[object, StreamedCall] = {}
         self.size = 0
 
     @property
     def text(self) -> str:
         return wire.read_text(_finished(self._fields.get("content")))
 
-    def add(self, delta: dict[str, Any]) -> list[Call]:
+    def add(self, delta: dict[str, Any]) -> list[StreamedCall]:
         """Take in a delta. Returns the call that each of its tool call fragments belongs to."""
         self._merge(self._fields, {name: value for name, value in delta.items() if name != "tool_calls"})
         calls = [self._add_fragment(as_object(fragment)) for fragment in as_list(delta.get("tool_calls"))]
@@ -90,7 +90,7 @@ class Assembly:
         if self.size > self._options.max_bytes:
             raise reading.reply_too_large(self._options.max_bytes)
 
-    def _add_fragment(self, fragment: dict[str, Any]) -> Call:
+    def _add_fragment(self, fragment: dict[str, Any]) -> StreamedCall:
         index = fragment.get("index")
         index = index if isinstance(index, int) else None
         call = self._by_index.get(index)
@@ -99,7 +99,7 @@ class Assembly:
         if call is None or (
             known_id and fragment.get("id") not in (None, "", known_id) and wire.read_call(fragment).name
         ):
-            call = self._by_index[index] = Call()
+            call = self._by_index[index] = StreamedCall()
             self.calls.append(call)
         elif known_id:
             fragment = {name: value for name, value in fragment.items() if name != "id"}
@@ -108,7 +108,7 @@ class Assembly:
             call.owner = self._owner(call)
         return call
 
-    def _owner(self, call: Call) -> Owner:
+    def _owner(self, call: StreamedCall) -> Owner:
         """A name can come in pieces. It is known once it is one of the client's, or arguments follow it."""
         name = call.name
         if self._options.hide_others:

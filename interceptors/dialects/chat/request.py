@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from interceptors import exact_json
 from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.chat import wire
 from interceptors.dialects.json_request import CACHE_MARKERS, JsonRequest, definition_in, unmarked
-from interceptors.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
 
 _ROLES = {

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from interceptors import exact_json, sse
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.chat import wire
-from interceptors.dialects.chat.assembly import Assembly, Call, Owner
-from interceptors.errors import ProxyError
-from interceptors.exact_json import as_list, as_object, as_text
+from interceptors.dialects.chat.assembly import Assembly, Owner, StreamedCall
+from interceptors.wire import exact_json, sse
+from interceptors.wire.errors import ProxyError
+from interceptors.wire.exact_json import as_list, as_object, as_text
 from storage.text import to_text
 
 _DONE = b"[DONE]"
@@ -25,7 +25,7 @@ class _Chunk:
         self.fields = fields
         self.choice = as_object(next(iter(as_list(fields.get("choices"))), None))
         self.delta = as_object(self.choice.get("delta"))
-        self.calls: list[Call] = []
+        self.calls: list[StreamedCall] = []
         """The call behind each tool call fragment."""
 
     @property
@@ -75,7 +75,7 @@ class StreamReader:
         self._round = self._new_round()
         self._first_round = True
         self._identity: dict[str, Any] = {}
-        self._client_indices: dict[Call, int | None] = {}
+        self._client_indices: dict[StreamedCall, int | None] = {}
         self._earlier_text = ""
         self._earlier_usage = Usage()
         self._role_sent = False

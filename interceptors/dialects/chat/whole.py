@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from interceptors import exact_json
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.chat import wire
-from interceptors.errors import ProxyError
-from interceptors.exact_json import as_list, as_object, as_text
+from interceptors.wire import exact_json
+from interceptors.wire.errors import ProxyError
+from interceptors.wire.exact_json import as_list, as_object, as_text
 
 _SPOKEN_FIELDS = ("content", "reasoning_content", "reasoning")
 

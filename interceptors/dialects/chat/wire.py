@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from interceptors import exact_json, sse
 from interceptors.dialects.base import OwnReply, Reply, ReplyOptions, ToolCall, Usage
-from interceptors.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire import exact_json, sse
+from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
 
 CUT_OFF = ("length", "content_filter", "error")

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Mapping
 
-from interceptors import exact_json, sse
 from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
 from interceptors.dialects.messages.readers import StreamReader, WholeReader
 from interceptors.dialects.messages.request import MessagesRequest
-from interceptors.errors import ProxyError
+from interceptors.wire import exact_json, sse
+from interceptors.wire.errors import ProxyError
 
 _PATH = re.compile(r"(?:^(?:/to/[^/]+)?|/v1)/messages(?:/count_tokens)?/?$")
 _ERROR_TYPES = {

@@ -3,12 +3,12 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from interceptors import exact_json, sse
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.messages import wire
 from interceptors.dialects.reading import Buffering, Cautious, Part, Parts
-from interceptors.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire import exact_json, sse
+from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
 
 

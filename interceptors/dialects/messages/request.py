@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from interceptors import exact_json
 from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.json_request import JsonRequest, definition_in, unmarked
 from interceptors.dialects.messages import wire
 from interceptors.dialects.reading import Part
-from interceptors.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 
 _ROLES = {"assistant": Role.ASSISTANT, "system": Role.SYSTEM}
 _UNMARKABLE = ("thinking", "redacted_thinking")

@@ -3,10 +3,10 @@
 import uuid
 from collections.abc import Iterable
 
-from interceptors import exact_json
 from interceptors.dialects.base import OwnReply, ToolCall, Usage
 from interceptors.dialects.reading import Part, named_event
-from interceptors.exact_json import as_count, as_object, as_text
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_count, as_object, as_text
 from storage.text import to_text
 
 CUT_OFF = ("max_tokens", "refusal", "model_context_window_exceeded")

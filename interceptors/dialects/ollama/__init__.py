@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
 from interceptors.dialects.ollama.readers import StreamReader, WholeReader
 from interceptors.dialects.ollama.request import OllamaRequest
-from interceptors.errors import ProxyError
+from interceptors.wire import exact_json
+from interceptors.wire.errors import ProxyError
 
 
 class OllamaChat:

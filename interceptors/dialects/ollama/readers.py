@@ -1,11 +1,11 @@
 """/api/chat replies. A call always comes whole, so nothing needs holding back but the last line."""
 
-from interceptors import exact_json
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.ollama.request import read_call
 from interceptors.dialects.reading import Buffering, Cautious, Part
-from interceptors.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 
 
 def _calls(message: Part) -> list[Part]:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 
-from interceptors import exact_json
 from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolCall, ToolDefinition, ToolResult
 from interceptors.dialects.json_request import JsonRequest, definition_in
 from interceptors.dialects.reading import Part
-from interceptors.exact_json import as_count, as_list, as_object, as_text
-from interceptors.keys import key
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire.keys import key
 
 _ROLES = {role.value: role for role in Role}
 

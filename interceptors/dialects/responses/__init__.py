@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from interceptors import exact_json, sse
 from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
 from interceptors.dialects.chat import ChatCompletions
 from interceptors.dialects.reading import named_event
 from interceptors.dialects.responses.readers import StreamReader, WholeReader
 from interceptors.dialects.responses.request import ResponsesRequest
-from interceptors.errors import ProxyError
+from interceptors.wire import exact_json, sse
+from interceptors.wire.errors import ProxyError
 
 
 class Responses:

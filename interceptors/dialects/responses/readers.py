@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 
-from interceptors import exact_json, sse
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.reading import Buffering, Cautious, Part
 from interceptors.dialects.responses import wire
-from interceptors.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire import exact_json, sse
+from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from interceptors import exact_json
 from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.entries import Entry, entries_in
 from interceptors.dialects.json_request import JsonRequest, definition_in, unmarked
 from interceptors.dialects.reading import Part
 from interceptors.dialects.responses import wire
-from interceptors.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 
 _ROLES = {"assistant": Role.ASSISTANT, "system": Role.SYSTEM, "developer": Role.SYSTEM}
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation", "background")

@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from interceptors import exact_json
 from interceptors.formats.cells import TEXT_ONLY, cell
 from interceptors.formats.html_text import page_text
 from interceptors.formats.tables import Table
+from interceptors.wire import exact_json
 from storage.text import to_bytes
 
 # Where more than this is text, the tags cost little, and the model may be meant to write them back.

@@ -9,11 +9,11 @@ from itertools import pairwise
 
 from interceptors.digests.handlers.base import LogHandler
 from interceptors.digests.log import Log
-from interceptors.digests.roles import GRAVE, Role, Rules
+from interceptors.digests.roles import GRAVE, LineRole, Rules
 
 # Another step may still hold the cause: one that a later step checks, or one that prints a log afterwards.
 _OTHER_STEP, _SUSPECT_STEP, _CLEAN_UP = 0.33, 0.75, 0.12
-_SILENT = (Role.BLANK, Role.NOISE, Role.PASS)
+_SILENT = (LineRole.BLANK, LineRole.NOISE, LineRole.PASS)
 _SHORT_STEP = 40
 _MAX_ENDINGS = 4
 
@@ -44,7 +44,7 @@ def _mark_failed_steps(log: Log, starts: list[int], steps: list[tuple[int, int]]
     log.weigh(clean_up, len(log.weights), _CLEAN_UP)
     for start, end in pairwise([*(start for start in starts if start < clean_up), clean_up]):
         prints_a_log = start > steps[0][1] and _PRINTS_A_LOG.search(log.document.bodies[start])
-        if prints_a_log or not {Role.FAILURE, Role.BAD_SUMMARY}.isdisjoint(log.roles[start:end]):
+        if prints_a_log or not {LineRole.FAILURE, LineRole.BAD_SUMMARY}.isdisjoint(log.roles[start:end]):
             log.weigh(start, end, _SUSPECT_STEP)
     for start, end in steps:
         log.weigh(start, end + 1, 1)
@@ -101,8 +101,8 @@ def _recast_preamble(log: Log, start: int) -> None:
         script = next(
             (n for n, body in enumerate(bodies) if body.startswith(("shell: ", "with:", "env:"))), 0
         )
-        log.recast(range(start + 1, start + 1 + len(bodies)), Role.NOISE)
-        log.recast(range(start + 2, start + 1 + script), Role.CODE)  # the title has the first line
+        log.recast(range(start + 1, start + 1 + len(bodies)), LineRole.NOISE)
+        log.recast(range(start + 2, start + 1 + script), LineRole.CODE)  # the title has the first line
 
 
 def _refine_gitlab(log: Log) -> None:
@@ -155,17 +155,17 @@ def _refine_buildkit(log: Log) -> None:
 _CHECKOUT = [r"hint:", r"\* \[new (?:branch|tag|ref)\]", r"remote: \w++ objects", r"Received \d++ of \d"]
 GITHUB = Rules(  # and Azure Pipelines
     {
-        Role.NOISE: [r"##\[(?:endgroup|debug)\]", r"##\[section\]Finishing", r"\[command\]", *_CHECKOUT],
-        Role.TITLE: [r"##\[group\]Run ", r"##\[section\]Starting"],
+        LineRole.NOISE: [r"##\[(?:endgroup|debug)\]", r"##\[section\]Finishing", r"\[command\]", *_CHECKOUT],
+        LineRole.TITLE: [r"##\[group\]Run ", r"##\[section\]Starting"],
     }
 )
-GITLAB = Rules({Role.NOISE: [r"section_(?:start|end):", *_CHECKOUT]})
-JENKINS = Rules({Role.NOISE: [r"\[Pipeline\] ", r"> git ", *_CHECKOUT]})
+GITLAB = Rules({LineRole.NOISE: [r"section_(?:start|end):", *_CHECKOUT]})
+JENKINS = Rules({LineRole.NOISE: [r"\[Pipeline\] ", r"> git ", *_CHECKOUT]})
 BUILDKIT = Rules(
     {
-        Role.NOISE: [r"#\d++ (?:DONE|CACHED|sha256:|extracting|transferring|resolve|\.\.\.)"],
-        Role.DETAIL: [r"> \[.*\] [A-Z]++ ", r"\d++ \| >>>", r"\S*Dockerfile\S*:\d++$"],
-        Role.TITLE: [r"#\d++ \["],
+        LineRole.NOISE: [r"#\d++ (?:DONE|CACHED|sha256:|extracting|transferring|resolve|\.\.\.)"],
+        LineRole.DETAIL: [r"> \[.*\] [A-Z]++ ", r"\d++ \| >>>", r"\S*Dockerfile\S*:\d++$"],
+        LineRole.TITLE: [r"#\d++ \["],
     }
 )
 

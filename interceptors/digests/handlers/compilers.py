@@ -4,7 +4,7 @@ import re
 
 from interceptors.digests.handlers.base import LogHandler
 from interceptors.digests.log import Log
-from interceptors.digests.roles import Role, Rules
+from interceptors.digests.roles import LineRole, Rules
 
 _SYSTEM_HEADER = re.compile(r"(?:/usr|/opt|/Library|/Applications)\S*/include/")
 _HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@|Diff in \S+")
@@ -24,19 +24,23 @@ def _refine_formatter(log: Log) -> None:
             end = start + 1
             while end < len(bodies) and bodies[end][:1] in " +-" and not bodies[end].startswith("--- "):
                 end += 1
-            log.recast(range(start + 1, end), Role.CODE)
-            log.recast([index for index in range(start, end) if bodies[index][:1] in "+-"][:4], Role.DETAIL)
+            log.recast(range(start + 1, end), LineRole.CODE)
+            log.recast(
+                [index for index in range(start, end) if bodies[index][:1] in "+-"][:4], LineRole.DETAIL
+            )
 
 
 C_COMPILER = Rules(  # GCC and Clang, with make, CMake, ninja and configure around them
     {
-        Role.ERROR: [r"CMake Error", r"\S*\bld(?:\.\w++)?: (?!warning)"],
-        Role.EXIT: [r"g?make(?:\[\d++\])?: (?:\*\*\* \[.*\] Error \d|Target .* not remade)"],
-        Role.DETAIL: [r"\S++ ++required from here"],
-        Role.TITLE: [r"\S+: In (?:member )?(?:function|constructor|instantiation|substitution)"],
-        Role.FRAME: [r"(?:In file included )?from \S+:\d++[,:]$", r"\S+:\d++: ++required (?:from|by) "],
-        Role.CODE: [r"\S+:\d++: note: ++(?:candidate|template argument|no known|mismatched|‘.*’ is not der)"],
-        Role.NOISE: [
+        LineRole.ERROR: [r"CMake Error", r"\S*\bld(?:\.\w++)?: (?!warning)"],
+        LineRole.EXIT: [r"g?make(?:\[\d++\])?: (?:\*\*\* \[.*\] Error \d|Target .* not remade)"],
+        LineRole.DETAIL: [r"\S++ ++required from here"],
+        LineRole.TITLE: [r"\S+: In (?:member )?(?:function|constructor|instantiation|substitution)"],
+        LineRole.FRAME: [r"(?:In file included )?from \S+:\d++[,:]$", r"\S+:\d++: ++required (?:from|by) "],
+        LineRole.CODE: [
+            r"\S+:\d++: note: ++(?:candidate|template argument|no known|mismatched|‘.*’ is not der)"
+        ],
+        LineRole.NOISE: [
             r"\[ *+\d++(?:%|/\d++)\] (?:Building|Built|Linking|Generating|Compiling|/|: &&)",
             r"g?make(?:\[\d++\])?: (?:Entering|Leaving)",
             r"checking .*\.\.\. (?!no$)",
@@ -46,8 +50,8 @@ C_COMPILER = Rules(  # GCC and Clang, with make, CMake, ninja and configure arou
 )
 RUSTC = Rules(
     {
-        Role.DETAIL: [r"--> \S+\.rs:\d"],
-        Role.NOISE: [
+        LineRole.DETAIL: [r"--> \S+\.rs:\d"],
+        LineRole.NOISE: [
             r"(?:Compiling|Checking|Download(?:ing|ed)|Fresh|Adding) \S++ v\d",
             r"For more information about (?:this|an) error",
             r"= note: `#\[warn",
@@ -56,20 +60,20 @@ RUSTC = Rules(
 )
 LINTER = Rules(  # those that give a code or a rule's name, and no severity
     {
-        Role.ERROR: [
+        LineRole.ERROR: [
             r"(?:\S+:\d++: )?[A-Z]{1,5}\d{3,4}:? (?:\[\*\] )?[A-Z`'a-z]",
             r"\S+\.go:\d++(?::\d++)?: .*\(\w++\)$",
             r"[Ww]ould reformat",
             r"\[warn\] Code style issues",
         ],
-        Role.DETAIL: [r"--> \S+:\d"],
+        LineRole.DETAIL: [r"--> \S+:\d"],
     }
 )
 PRE_COMMIT = Rules(
-    {Role.DETAIL: [r"- files were modified"], Role.CODE: [r"- (?:duration|exit code|hook id):"]}
+    {LineRole.DETAIL: [r"- files were modified"], LineRole.CODE: [r"- (?:duration|exit code|hook id):"]}
 )
 FORMATTER = Rules(
-    {Role.TROUBLE: [r"\+\+\+ \S", r"Diff in \S"], Role.CODE: [r"diff --git ", r"index \w++\.\."]}
+    {LineRole.TROUBLE: [r"\+\+\+ \S", r"Diff in \S"], LineRole.CODE: [r"diff --git ", r"index \w++\.\."]}
 )
 
 HANDLERS = (

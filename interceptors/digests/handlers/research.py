@@ -4,7 +4,7 @@ import re
 
 from interceptors.digests.handlers.base import LogHandler
 from interceptors.digests.log import Log
-from interceptors.digests.roles import Role, Rules
+from interceptors.digests.roles import LineRole, Rules
 
 _DEFERRED_WARNINGS = re.compile(r"(?:In addition: )?Warning messages?:")
 
@@ -16,21 +16,24 @@ def _refine_r(log: Log) -> None:
         for index in range(start + 1, min(start + 40, len(bodies))):
             if index > start + 1 and not bodies[index].startswith(("In ", "  ")):
                 break
-            log.recast([index], Role.WARNING)
+            log.recast([index], LineRole.WARNING)
 
 
 R = Rules(
     {
-        Role.ERROR: [r"Error(?: in |:)", r"Execution halted", r"! \w"],
-        Role.WARNING: [r"Warning in ", r"There were \d++ (?:or more )?warnings"],
-        Role.DETAIL: [r"Calls: ", r"Caused by (?:error|warning)", r"Quitting from lines"],
-        Role.PLAIN: [r".*Std\. Error", r"Residual standard error"],
-        Role.NOISE: [r"Loading required package|Attaching package", r"The following objects? \w++ masked"],
+        LineRole.ERROR: [r"Error(?: in |:)", r"Execution halted", r"! \w"],
+        LineRole.WARNING: [r"Warning in ", r"There were \d++ (?:or more )?warnings"],
+        LineRole.DETAIL: [r"Calls: ", r"Caused by (?:error|warning)", r"Quitting from lines"],
+        LineRole.PLAIN: [r".*Std\. Error", r"Residual standard error"],
+        LineRole.NOISE: [
+            r"Loading required package|Attaching package",
+            r"The following objects? \w++ masked",
+        ],
     }
 )
 SLURM = Rules(
     {
-        Role.ERROR: [
+        LineRole.ERROR: [
             r".*(?:\*\*\* (?:JOB|STEP) .*CANCELLED|\b(?:OUT_OF_ME\w*+|NODE_FAIL|TIMEOUT|PREEMPTED)\b)",
             r"(?:srun|slurmstepd\S*): (?:error: |Job step aborted|Force Terminated)",
         ]

@@ -4,7 +4,7 @@ import re
 
 from interceptors.digests.handlers.base import LogHandler
 from interceptors.digests.log import Log
-from interceptors.digests.roles import Role, Rules
+from interceptors.digests.roles import LineRole, Rules
 
 _PYTHON_TRACEBACK = re.compile(r"\s*Traceback \(most recent call last\):")
 _DEEPEST_TRACEBACK = 4000
@@ -19,18 +19,20 @@ def _refine_python(log: Log) -> None:
         depth, end = document.indent(start), start + 1
         while end < min(start + _DEEPEST_TRACEBACK, len(document)) and document.indent(end) > depth:
             end += 1
-        log.recast((index for index in range(start, end) if log.roles[index] is not Role.FRAME), Role.CODE)
+        log.recast(
+            (index for index in range(start, end) if log.roles[index] is not LineRole.FRAME), LineRole.CODE
+        )
         if start + 1 < end < len(document):
-            log.recast([end], Role.ERROR)
+            log.recast([end], LineRole.ERROR)
 
 
-PYTHON = Rules({Role.BLANK: [r"During handling of the above", r"The above exception was"]})
-JVM = Rules({Role.ERROR: [r"Caused by: ", r"Exception in thread "]})
+PYTHON = Rules({LineRole.BLANK: [r"During handling of the above", r"The above exception was"]})
+JVM = Rules({LineRole.ERROR: [r"Caused by: ", r"Exception in thread "]})
 NATIVE = Rules(  # Go's panics and races, and the sanitizers
     {
-        Role.TROUBLE: [r"goroutine \d++ \[(?:semacquire|sync\.|chan send|.* minutes)"],
-        Role.FRAME: [r"[\w./-]++\.?(?:\(\*?\w++\)\.[\w.]++)?\(.*\)$", r"created by "],
-        Role.NOISE: [
+        LineRole.TROUBLE: [r"goroutine \d++ \[(?:semacquire|sync\.|chan send|.* minutes)"],
+        LineRole.FRAME: [r"[\w./-]++\.?(?:\(\*?\w++\)\.[\w.]++)?\(.*\)$", r"created by "],
+        LineRole.NOISE: [
             r"(?:=>)?0x[0-9a-f]++:(?:[ \[\]]++[0-9a-f]{2}){8}",
             r"Shadow byte",
             r"[A-Z][\w ]++: ++(?:[0-9a-f]{2} ?)++$",

@@ -4,7 +4,7 @@ import re
 
 from interceptors.digests.handlers.base import LogHandler
 from interceptors.digests.log import Log
-from interceptors.digests.roles import Role, Rules
+from interceptors.digests.roles import LineRole, Rules
 
 _PYTEST_SECTION = re.compile(r"={3,} (.+?) ={3,}$")
 _PYTEST_CASE = re.compile(r"_+ \S.* _+$")
@@ -31,7 +31,7 @@ def _refine_pytest(log: Log) -> None:
                 in_traceback and not _PYTEST_CAPTURED.match(body)
             )
             if in_traceback and body.startswith(("    ", "> ")):
-                log.recast([index], Role.CODE)
+                log.recast([index], LineRole.CODE)
             if in_traceback:
                 log.explaining.add(index)
 
@@ -45,14 +45,14 @@ def _refine_go(log: Log) -> None:
             last_failed = verdict[1] == "FAIL"
             for logged in waiting:
                 if last_failed and _GO_TEST_LOG.match(bodies[logged]):
-                    log.roles[logged] = Role.ERROR
-                elif not last_failed and log.roles[logged] is not Role.FAILURE:
+                    log.roles[logged] = LineRole.ERROR
+                elif not last_failed and log.roles[logged] is not LineRole.FAILURE:
                     log.weights[logged] *= 0.4
             waiting = []
         elif body.startswith(("=== ", "ok  ", "FAIL", "PASS")):
             waiting, last_failed = [], False
         elif last_failed and _GO_TEST_LOG.match(body):
-            log.roles[index] = Role.ERROR
+            log.roles[index] = LineRole.ERROR
         elif not last_failed:
             waiting.append(index)
 
@@ -71,80 +71,83 @@ def _refine_jest(log: Log) -> None:
 
 PYTEST = Rules(
     {
-        Role.FAILURE: [r"(?:FAILED|ERROR) \S+(?:::|\.py)"],
-        Role.ERROR: [
+        LineRole.FAILURE: [r"(?:FAILED|ERROR) \S+(?:::|\.py)"],
+        LineRole.ERROR: [
             r"E {3,7}(?:assert\b|[\w.]*(?:Error|Exception|Warning|Failed|Exit|Timeout\w*+)\b|[\w.]++: )"
         ],
-        Role.DETAIL: [r"E ++[^\s?]", r"\S+:\d++: \w*(?:Error|Exception|Failure|Failed)$"],
-        Role.BLANK: [r"E(?: ++\?.*)?$", r"=++ (?:FAILURES|ERRORS|short test summary info) ="],
-        Role.FRAME: [r"\S+\.py:\d++:(?: in \S++)?$"],
-        Role.TITLE: [r"_++ [^\s_].* _++$"],
-        Role.NOISE: [
+        LineRole.DETAIL: [r"E ++[^\s?]", r"\S+:\d++: \w*(?:Error|Exception|Failure|Failed)$"],
+        LineRole.BLANK: [r"E(?: ++\?.*)?$", r"=++ (?:FAILURES|ERRORS|short test summary info) ="],
+        LineRole.FRAME: [r"\S+\.py:\d++:(?: in \S++)?$"],
+        LineRole.TITLE: [r"_++ [^\s_].* _++$"],
+        LineRole.NOISE: [
             r"[\d.]++s (?:call|setup|teardown) ",
             r"(?:\S++ )?[.sxXFE]++ *+\[ *+\d++%\]$",
             r"[.sxXFE]{20}",
             r"-- Docs: ",
         ],
-        Role.PASS: [r"\S+\.py::[^\s\[]++(?:\[.*\])?$", r"\[gw\d++\] \[[ \d]++%\] (?:PASS|SKIP|XFAIL|XPASS)"],
+        LineRole.PASS: [
+            r"\S+\.py::[^\s\[]++(?:\[.*\])?$",
+            r"\[gw\d++\] \[[ \d]++%\] (?:PASS|SKIP|XFAIL|XPASS)",
+        ],
     }
 )
 UNITTEST = Rules(
-    {Role.FAILURE: [r"(?:FAIL|ERROR): \w++ \("], Role.BAD_SUMMARY: [r"FAILED \((?:failures|errors)="]}
+    {LineRole.FAILURE: [r"(?:FAIL|ERROR): \w++ \("], LineRole.BAD_SUMMARY: [r"FAILED \((?:failures|errors)="]}
 )
 JEST = Rules(  # and vitest, which took over its layout
     {
-        Role.DETAIL: [r"expect\(", r"→ "],
-        Role.FRAME: [r"❯ (?:\S++ )?\S+:\d++:\d++$"],
-        Role.FAILURE: [r"❯ .*\d failed"],
-        Role.NOISE: [r"console\.(?:log|info|debug|warn|error)$", _COVERAGE_ROW],
+        LineRole.DETAIL: [r"expect\(", r"→ "],
+        LineRole.FRAME: [r"❯ (?:\S++ )?\S+:\d++:\d++$"],
+        LineRole.FAILURE: [r"❯ .*\d failed"],
+        LineRole.NOISE: [r"console\.(?:log|info|debug|warn|error)$", _COVERAGE_ROW],
     }
 )
 GO = Rules(
     {
-        Role.DETAIL: [r"(?:Error Trace|Messages|Test):\s", r"(?:Previous )?(?:[Rr]ead|[Ww]rite) at 0x"],
-        Role.PASS: [r"\?\s++\S++\s++\[no test files\]"],
-        Role.ERROR: [r"\S+\.go:\d++:\d++: "],
-        Role.EXIT: [r"FAIL$"],
+        LineRole.DETAIL: [r"(?:Error Trace|Messages|Test):\s", r"(?:Previous )?(?:[Rr]ead|[Ww]rite) at 0x"],
+        LineRole.PASS: [r"\?\s++\S++\s++\[no test files\]"],
+        LineRole.ERROR: [r"\S+\.go:\d++:\d++: "],
+        LineRole.EXIT: [r"FAIL$"],
     }
 )
 CARGO = Rules(
     {
-        Role.FAILURE: [r"---- .*\S stdout ----"],
-        Role.FRAME: [r"\d++: ++[\w<]"],
-        Role.NOISE: [r"note: (?:run with|Some details)"],
+        LineRole.FAILURE: [r"---- .*\S stdout ----"],
+        LineRole.FRAME: [r"\d++: ++[\w<]"],
+        LineRole.NOISE: [r"note: (?:run with|Some details)"],
     }
 )
 JUNIT = Rules(  # under Maven or Gradle
     {
-        Role.PASS: [
+        LineRole.PASS: [
             r"(?:\[\w++\] )?Running [\w.$]++$",
             r"(?:\[\w++\] )?Tests run: \d++, Failures: 0, Errors: 0,.*Time elapsed",
         ],
-        Role.BLANK: [r"\[(?:INFO|ERROR|WARNING)\][\s-]*+$"],
-        Role.NOISE: [
+        LineRole.BLANK: [r"\[(?:INFO|ERROR|WARNING)\][\s-]*+$"],
+        LineRole.NOISE: [
             r"\[ERROR\] (?:To see the full|Re-run Maven|For more information|(?:-> )?\[Help|Please refer)",
             r"\[ERROR\] (?:After correcting|  mvn )",
             r"(?:\[INFO\] )?Download(?:ing|ed) from",
             r"\* (?:Try:|Get more)|> Run with",
             r"> Task \S++(?: (?:UP-TO-DATE|NO-SOURCE|SKIPPED|FROM-CACHE))?$",
         ],
-        Role.FAILURE: [r".*<<< (?:FAILURE|ERROR)!$"],
-        Role.ERROR: [r"Execution failed for task", r"\* What went wrong"],
+        LineRole.FAILURE: [r".*<<< (?:FAILURE|ERROR)!$"],
+        LineRole.ERROR: [r"Execution failed for task", r"\* What went wrong"],
     }
 )
 TESTTHAT = Rules(
     {
-        Role.FAILURE: [r"[─-]{2} (?:\d++\. )?(?:Failure|Error)\b", r"(?:Failure|Error) \('"],
-        Role.GOOD_SUMMARY: [r"\[ FAIL 0 \|"],
-        Role.DETAIL: [r"`(?:actual|expected)\b"],
-        Role.NOISE: [r"[⠀-⣿] \|"],
+        LineRole.FAILURE: [r"[─-]{2} (?:\d++\. )?(?:Failure|Error)\b", r"(?:Failure|Error) \('"],
+        LineRole.GOOD_SUMMARY: [r"\[ FAIL 0 \|"],
+        LineRole.DETAIL: [r"`(?:actual|expected)\b"],
+        LineRole.NOISE: [r"[⠀-⣿] \|"],
     }
 )
 NUMBERED = Rules(  # Mocha, RSpec, PHPUnit, Playwright, ExUnit and minitest
     {
-        Role.FAILURE: [r"\d++\) \S", r"rspec \./"],
-        Role.FRAME: [r"(?:# |│ )?/?[\w./-]+\.(?:rb|php):\d++(?::in .*)?$"],
-        Role.NOISE: [_COVERAGE_ROW],
+        LineRole.FAILURE: [r"\d++\) \S", r"rspec \./"],
+        LineRole.FRAME: [r"(?:# |│ )?/?[\w./-]+\.(?:rb|php):\d++(?::in .*)?$"],
+        LineRole.NOISE: [_COVERAGE_ROW],
     }
 )
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from interceptors.dialects.base import ReplyOptions
 from interceptors.dialects.chat.stream import StreamReader
-from interceptors.errors import ProxyError
+from interceptors.wire.errors import ProxyError
 from tests.support.chat import call, calls
 from tests.support.model import DONE, chunk, event, events_for, fragment
 from tests.support.proxy import events_in

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from interceptors.digests.dense import data_form
 from interceptors.digests.source import Frame, Source
 from interceptors.formats.data import read_data
-from interceptors.retrieval.definitions import ToolNames
+from interceptors.wire.tool_names import ToolNames
 from tests.support.chat import ERROR_LINE, WRAPPER, envelope
 from tests.support.corpus import verdict_on
 from tests.support.dense import read_table, unquoted

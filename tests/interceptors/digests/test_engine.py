@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from interceptors import digests
 from interceptors.digests import thinning
 from interceptors.digests.handlers import LOG_HANDLERS, diff
-from interceptors.digests.roles import Role
+from interceptors.digests.roles import LineRole
 from interceptors.digests.source import Frame, Source
 from interceptors.digests.vocabulary import Vocabulary
-from interceptors.retrieval.definitions import ToolNames
+from interceptors.wire.tool_names import ToolNames
 from tests.support import corpus
 from tests.support.chat import BIG, ERROR_LINE, envelope
 from tests.support.digest import check_excerpts, digest_of, noise
@@ -56,31 +56,31 @@ def test_output_is_the_same_under_any_hash_seed():
 @pytest.mark.parametrize(
     ("line", "role"),
     [
-        ("test_raises_error_on_failure ... ok", Role.PASS),
-        ("tests/test_x.py::test_error[ValueError: bad] PASSED   [ 10%]", Role.PASS),
-        ("  ✓ reports an error for a bad row (3 ms)", Role.PASS),
-        ("--- PASS: TestFatalError (0.00s)", Role.PASS),
-        ("[pass] No such file - should fail", Role.PASS),
-        ("# FAIL:  0", Role.PASS),
-        ("Compiling thiserror v1.0.0", Role.PLAIN),
-        ("gcc -Werror=format -c src/error.c", Role.PLAIN),
-        ("Received 5776130 of 5776130", Role.PLAIN),
-        ("INFO retry failed, trying again", Role.MENTION),
-        ("warning: unused import: `std::error::Error`", Role.WARNING),
-        ("WARNING: the check said error: none", Role.WARNING),
-        ("a.c:1:2: error: warning: is quoted here", Role.ERROR),
-        ("ValueError: math domain error", Role.ERROR),
-        ("run.sh: line 3: 812 Killed    python train.py", Role.ERROR),
-        ("错误：找不到文件", Role.ERROR),
-        ("curl: (7) Couldn't connect to server", Role.TROUBLE),
-        ("Expected: 4", Role.DETAIL),
-        ("not ok 7 - parses dates", Role.FAILURE),
-        ("[fail] Whitespace collapse", Role.FAILURE),
-        ("##[error]Process completed with exit code 2.", Role.EXIT),
-        ("=== 12 passed, 0 failed in 3s ===", Role.GOOD_SUMMARY),
-        ("=== 12 passed, 1 failed in 3s ===", Role.BAD_SUMMARY),
-        ("  12 |     raise ValueError('error: x')", Role.CODE),
-        ("\tat com.example.ErrorPage.render(ErrorPage.java:7)", Role.FRAME),
+        ("test_raises_error_on_failure ... ok", LineRole.PASS),
+        ("tests/test_x.py::test_error[ValueError: bad] PASSED   [ 10%]", LineRole.PASS),
+        ("  ✓ reports an error for a bad row (3 ms)", LineRole.PASS),
+        ("--- PASS: TestFatalError (0.00s)", LineRole.PASS),
+        ("[pass] No such file - should fail", LineRole.PASS),
+        ("# FAIL:  0", LineRole.PASS),
+        ("Compiling thiserror v1.0.0", LineRole.PLAIN),
+        ("gcc -Werror=format -c src/error.c", LineRole.PLAIN),
+        ("Received 5776130 of 5776130", LineRole.PLAIN),
+        ("INFO retry failed, trying again", LineRole.MENTION),
+        ("warning: unused import: `std::error::Error`", LineRole.WARNING),
+        ("WARNING: the check said error: none", LineRole.WARNING),
+        ("a.c:1:2: error: warning: is quoted here", LineRole.ERROR),
+        ("ValueError: math domain error", LineRole.ERROR),
+        ("run.sh: line 3: 812 Killed    python train.py", LineRole.ERROR),
+        ("错误：找不到文件", LineRole.ERROR),
+        ("curl: (7) Couldn't connect to server", LineRole.TROUBLE),
+        ("Expected: 4", LineRole.DETAIL),
+        ("not ok 7 - parses dates", LineRole.FAILURE),
+        ("[fail] Whitespace collapse", LineRole.FAILURE),
+        ("##[error]Process completed with exit code 2.", LineRole.EXIT),
+        ("=== 12 passed, 0 failed in 3s ===", LineRole.GOOD_SUMMARY),
+        ("=== 12 passed, 1 failed in 3s ===", LineRole.BAD_SUMMARY),
+        ("  12 |     raise ValueError('error: x')", LineRole.CODE),
+        ("\tat com.example.ErrorPage.render(ErrorPage.java:7)", LineRole.FRAME),
     ],
 )
 def test_roles(line, role):

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interceptors.outputs.envelope import open_envelope
-from interceptors.outputs.json_layout import lay_out
+from interceptors.formats.envelope import open_envelope
+from interceptors.formats.json_layout import lay_out
 from tests.support.chat import BIG, STEER, WRAPPER, envelope
 
 CLOSING = "\n</untrusted_tool_result>"

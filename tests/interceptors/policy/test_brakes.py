@@ -1,8 +1,8 @@
 import pytest
 
-from interceptors.errors import DenialError
 from interceptors.policy.brakes import Brakes
 from interceptors.policy.model import RouteLimits
+from interceptors.wire.errors import DenialError
 from storage.tables.records import DAY
 
 EDGE = ("emily", "broker")

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interceptors.errors import DenialError
 from interceptors.policy.lineage import Lineage, read_lineage
+from interceptors.wire.errors import DenialError
 from tests.support.policy import routing_block
 
 

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from interceptors.errors import DenialError
 from interceptors.policy.model import Caller, Policy, Route
-from interceptors.routing import Kind, Upstream
+from interceptors.policy.upstreams import Kind, Upstream
+from interceptors.wire.errors import DenialError
 from proxy.capture.other_hosts import host_to_dial
 from proxy.capture.targets import Place, pipeline_target
 from tests.support.cli import assert_one_clear_line, toolweir

@@ -9,8 +9,8 @@ from dataclasses import asdict
 import pytest
 
 from interceptors.outputs.handover import PROTOCOL
-from interceptors.outputs.settings import ToolSettings
-from interceptors.patterns import Patterns
+from interceptors.policy.outputs import ToolSettings
+from interceptors.policy.patterns import Patterns
 from interceptors.retrieval.definitions import DEFINITIONS
 from proxy.hermes.home import Home
 from tests.support.chat import (

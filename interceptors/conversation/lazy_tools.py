@@ -9,11 +9,11 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from interceptors import exact_json
 from interceptors.dialects.base import ModelRequest, ToolCall, ToolDefinition
-from interceptors.exact_json import as_list, as_object
-from interceptors.patterns import Patterns
-from interceptors.retrieval.definitions import is_retrieval_tool
+from interceptors.policy.patterns import Patterns
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_list, as_object
+from interceptors.wire.tool_names import is_retrieval_tool
 from storage.text import to_bytes, to_text
 
 LOAD = ToolDefinition(

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from interceptors.errors import ProxyError
+from interceptors.wire.errors import ProxyError
 
 KEEPALIVE = b": keepalive\n\n"
 

@@ -3,15 +3,15 @@
 import time
 from collections.abc import Mapping
 
-from interceptors import exact_json
+from interceptors.conversation.dialogue import Dialogue
+from interceptors.conversation.lazy_tools import LazyTools
 from interceptors.dialects.base import ModelRequest, Reply, ToolCall
-from interceptors.errors import ProxyError
-from interceptors.history import History
-from interceptors.keys import key, key_of_keys
-from interceptors.lazy_tools import LazyTools
-from interceptors.retrieval.definitions import READ, SEARCH
+from interceptors.outputs.tally import Interval, Retrieval, Tally
 from interceptors.retrieval.tools import REPLY_CHARACTERS, Answer, Retriever
-from interceptors.tally import Interval, Retrieval, Tally
+from interceptors.wire import exact_json
+from interceptors.wire.errors import ProxyError
+from interceptors.wire.keys import key, key_of_keys
+from interceptors.wire.tool_names import READ, SEARCH
 from storage.tables.pins import Pin, Pins
 from storage.text import to_bytes
 
@@ -30,7 +30,7 @@ _NO_MORE_READS = (
 
 class HiddenRounds:
     def __init__(
-        self, request: ModelRequest, history: History, pins: Pins, retriever: Retriever, tally: Tally
+        self, request: ModelRequest, history: Dialogue, pins: Pins, retriever: Retriever, tally: Tally
     ) -> None:
         self.regenerating = False
         """An earlier reply to this very history had hidden rounds, which the new one must not inherit."""

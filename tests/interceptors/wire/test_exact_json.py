@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interceptors import exact_json
+from interceptors.wire import exact_json
 
 STRINGS = st.text(st.characters(codec="utf-8") | st.sampled_from('\ud83c"\\,:]}'), max_size=8)
 VALUES = st.recursive(

@@ -4,9 +4,9 @@ import os
 import re
 from dataclasses import dataclass, replace
 
-from interceptors import exact_json
 from interceptors.dialects.entries import Entries, Entry, entries_in
-from interceptors.policy.payload import Payload, read_payload
+from interceptors.wire import exact_json
+from interceptors.wire.payload import Payload, read_payload
 from storage.recent import Recent
 
 # About fifteen conversations of a megabyte each. One that has dropped out is only parsed again.

@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping
 
-from interceptors import exact_json
+from interceptors.conversation.dialogue import Dialogue
+from interceptors.conversation.lazy_tools import LOAD, LazyTools
 from interceptors.dialects.base import ModelRequest, ToolDefinition
-from interceptors.history import History
-from interceptors.keys import key, key_of_keys
-from interceptors.lazy_tools import LOAD, LazyTools
-from interceptors.outputs.settings import Mode
-from interceptors.patterns import Patterns
-from interceptors.retrieval.definitions import DEFINITIONS, READ, SEARCH, ToolNames, declared_names
-from interceptors.tally import Tally
+from interceptors.outputs.tally import Tally
+from interceptors.policy.outputs import Mode
+from interceptors.policy.patterns import Patterns
+from interceptors.retrieval.definitions import DEFINITIONS
+from interceptors.wire import exact_json
+from interceptors.wire.keys import key, key_of_keys
+from interceptors.wire.tool_names import READ, SEARCH, ToolNames, declared_names
 from storage.tables.pins import Pin, Pins
 
 _OUR_FIELDS = [definition.fields for definition in DEFINITIONS]
@@ -27,7 +28,7 @@ class ToolOffer:
     those words, so the first reply is pinned too, to tell them apart.
     """
 
-    def __init__(self, request: ModelRequest, history: History, pins: Pins, tally: Tally) -> None:
+    def __init__(self, request: ModelRequest, history: Dialogue, pins: Pins, tally: Tally) -> None:
         self.hidden_tools: frozenset[str] = frozenset()
         self.retrieval: ToolNames | None = ToolNames()
         """How a digest says to read more. None where the model would have no way to."""

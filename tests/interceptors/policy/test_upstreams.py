@@ -1,6 +1,6 @@
 import pytest
 
-from interceptors.routing import Upstream
+from interceptors.policy.upstreams import Upstream
 
 
 @pytest.mark.parametrize(

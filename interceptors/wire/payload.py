@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from interceptors import exact_json
-from interceptors.exact_json import as_list, as_object, as_text
+from interceptors.wire import exact_json
+from interceptors.wire.exact_json import as_list, as_object, as_text
 
 # Servers differ on which of two equal keys counts, and those written in Go ignore a key's case.
 _DECISIVE_KEYS = frozenset(

@@ -6,11 +6,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interceptors import dialects, exact_json
+from interceptors import dialects
+from interceptors.conversation.dialogue import Dialogue
 from interceptors.dialects.entries import entries_in
-from interceptors.history import History
-from interceptors.policy.payload import read_payload
-from interceptors.resent import ResentHistories
+from interceptors.dialects.resent import ResentHistories
+from interceptors.wire import exact_json
+from interceptors.wire.payload import read_payload
 from tests.support.apis import APIS
 from tests.support.chat import big_log, chat, tool_turn
 
@@ -93,7 +94,7 @@ def test_each_dialect_makes_the_same_of_a_known_history(kind, model):
         payloads = histories.read(histories.recognise("", body), ""), read_payload(body)
         known, alone = (dialect.parse_request(payload.fields) for payload in payloads)
         assert known.messages == alone.messages
-        assert vars(History(f"c{number}", known.messages)) == vars(History(f"c{number}", alone.messages))
+        assert vars(Dialogue(f"c{number}", known.messages)) == vars(Dialogue(f"c{number}", alone.messages))
         for request in (known, alone):
             for result in (result for message in request.messages for result in message.results):
                 request.replace_result(result, f"digest {number // 2}")

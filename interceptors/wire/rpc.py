@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from interceptors import exact_json, sse
-from interceptors.errors import ProxyError
-from interceptors.exact_json import as_object, as_text
-from interceptors.policy.payload import Payload, read_object
-from interceptors.retrieval.definitions import READ, SEARCH
+from interceptors.wire import exact_json, sse
+from interceptors.wire.errors import ProxyError
+from interceptors.wire.exact_json import as_object, as_text
+from interceptors.wire.payload import Payload, read_object
+from interceptors.wire.tool_names import READ, SEARCH
 from storage.text import to_text
 
 SESSION_HEADER, VERSION_HEADER = "Mcp-Session-Id", "MCP-Protocol-Version"

@@ -11,10 +11,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from interceptors import exact_json
-from interceptors.formats import escapes, notices
-from interceptors.outputs import large_json, wrapper
-from interceptors.outputs.json_layout import lay_out
+from interceptors.formats import escapes, notices, wrapper
+from interceptors.formats.json_layout import lay_out
+from interceptors.wire import exact_json, large_json
 from storage.text import PIECE_SIZE, to_bytes, to_text
 
 FIRST_VIEW, LATEST_VIEW = 1, 2

@@ -5,15 +5,15 @@
 
 from itertools import takewhile
 
+from interceptors.conversation.dialogue import Dialogue, reply_key
+from interceptors.conversation.offer import ToolOffer
+from interceptors.conversation.rounds import HiddenRounds
 from interceptors.dialects.base import Message, ModelRequest, Reply, ReplyOptions, Role
-from interceptors.history import History, reply_key
 from interceptors.outputs.pinning import ResultPinner
-from interceptors.outputs.settings import OutputSettings
-from interceptors.patterns import Patterns
-from interceptors.retrieval.offer import ToolOffer
-from interceptors.retrieval.rounds import HiddenRounds
+from interceptors.outputs.tally import Prompt, Tally
+from interceptors.policy.outputs import OutputSettings
+from interceptors.policy.patterns import Patterns
 from interceptors.retrieval.tools import Retriever
-from interceptors.tally import Prompt, Tally
 from storage.store import Store
 
 
@@ -30,7 +30,7 @@ class Turn:
         self._lazy_keep = lazy_keep
         self.request = request
         self.tally = Tally(_measure(request))
-        self.history = History(caller, request.messages)
+        self.history = Dialogue(caller, request.messages)
         self._offer = ToolOffer(request, self.history, store.pins, self.tally)
         self._results = ResultPinner(request, caller, settings, store, self.tally)
         retriever = Retriever(store.artifacts, caller, self._results.revive, self._results.wrappers)

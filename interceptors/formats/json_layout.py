@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterator
 from itertools import repeat
 
-from interceptors import exact_json
-from interceptors.outputs import large_json
+from interceptors.wire import exact_json, large_json
 from storage.text import in_pieces, to_bytes, to_text
 
 # A record in an array stays on one line up to this size, so a hit or an excerpt shows all of it.

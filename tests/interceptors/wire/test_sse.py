@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from interceptors import sse
-from interceptors.errors import ProxyError
+from interceptors.wire import sse
+from interceptors.wire.errors import ProxyError
 
 
 def split(pieces, limit=10_000):

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from interceptors.patterns import Patterns
+from interceptors.policy.patterns import Patterns
 
 # A digest's own heading and instructions take about 500 characters.
 MIN_BUDGET = 1000

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from interceptors import exact_json
+from interceptors.wire import exact_json
 from storage.text import PIECE_SIZE, in_pieces
 
 Batch = TypeVar("Batch", bound=Sized)

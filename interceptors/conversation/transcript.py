@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from interceptors.dialects.base import Message, Role, ToolResult
-from interceptors.outputs.envelope import digest_in
+from interceptors.formats.envelope import digest_in
 from interceptors.outputs.pinning import digests_of
 from interceptors.outputs.recognition import artifacts_named
 from storage.artifacts.originals import shortest_id

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import quote, unquote, urlsplit
 
-from interceptors.errors import DenialError
+from interceptors.wire.errors import DenialError
 
 _VERSION_SEGMENT = re.compile(r"/v\d+\w*(?:/|$)")
 

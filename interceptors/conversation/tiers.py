@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 
-from interceptors import exact_json
-from interceptors.history import History
-from interceptors.keys import key
+from interceptors.conversation.dialogue import Dialogue
 from interceptors.policy.model import Alias
+from interceptors.wire import exact_json
+from interceptors.wire.keys import key
 from storage.tables.pins import Pin, Pins
 
 PROMOTE_AT = 0.95
@@ -72,7 +72,7 @@ class TierMemory:
     These methods use the ledger, so they block.
     """
 
-    def __init__(self, pins: Pins, history: History, *, caller: str, alias: str, session: str) -> None:
+    def __init__(self, pins: Pins, history: Dialogue, *, caller: str, alias: str, session: str) -> None:
         self._pins = pins
         chains = [history.tip, *reversed(history.prompts)]
         self._keys = [key("tier", alias, session, chain) for chain in chains]

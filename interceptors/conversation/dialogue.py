@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 
 from interceptors.dialects.base import Message, Role
-from interceptors.keys import key, key_of_keys
+from interceptors.wire.keys import key, key_of_keys
 
 # Hermes drops inline reasoning, and stray tags of it, before it stores a reply.
 _REASONING_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning|thought|reasoning_scratchpad)>", re.IGNORECASE)
@@ -40,7 +40,7 @@ def _keys_of(message: Message, chain: bytes) -> tuple[bytes, bytes]:
     return b"", key(chain, message.role, message.text.strip(), *results, *message.attachments)
 
 
-class History:
+class Dialogue:
     def __init__(self, caller: str, messages: Sequence[Message]) -> None:
         self.replies: dict[int, bytes] = {}
         """The key of each assistant message, by its index."""

@@ -3,8 +3,7 @@ from unittest import mock
 
 import pytest
 
-from interceptors import exact_json
-from interceptors.outputs import large_json
+from interceptors.wire import exact_json, large_json
 from storage.text import PIECE_SIZE
 from tests.fuzz.outputs import small_pieces
 
