@@ -18,10 +18,10 @@ from interceptors import dialects
 from interceptors.policy.model import Policy
 from interceptors.policy.upstreams import is_loopback
 from interceptors.wire.errors import DenialError, ProxyError, quoted
-from proxy import credentials
 from proxy.capture import identity, other_hosts
-from proxy.capture.targets import Place, pipeline_target, upstreams_at
-from proxy.policy.live import LivePolicy
+from proxy.capture.targets import Address, pipeline_target, upstreams_at
+from proxy.config.live import LivePolicy
+from proxy.core import credentials
 from proxy.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class _Visit:
     key: str = ""
     connected: bool = False
     """Its CONNECT was accepted. Requests inside that carry no proxy credentials of their own."""
-    other: Place | None = None
+    other: Address | None = None
     """The other host that it is tunnelled to."""
     dials: tuple[str, int] | None = None
     """The one address that mitmproxy may connect to for it."""
@@ -46,7 +46,7 @@ class Handover:
         self,
         policy: LivePolicy,
         metrics: Metrics,
-        server: Place,
+        server: Address,
         max_body: int,
         cut: Callable[[connection.Client], None],
     ) -> None:
@@ -126,7 +126,7 @@ class Handover:
             self._one_ended.clear()
             await self._one_ended.wait()
 
-    def _admit(self, flow: http.HTTPFlow) -> tuple[_Visit, Place]:
+    def _admit(self, flow: http.HTTPFlow) -> tuple[_Visit, Address]:
         visit, request = self._visits[flow.client_conn.id], flow.request
         visit.other = visit.dials = None
         given = request.headers.pop("proxy-authorization", "")
@@ -136,12 +136,12 @@ class Handover:
             visit.key = identity.key_in(self._policy.current, given)
         if self.draining:
             raise ProxyError(503, "shutting_down", "Toolweir is shutting down. Try again when it is back.")
-        place, listener = Place.at(request.host, request.port), Place.at(*visit.client.sockname[:2])
+        place, listener = Address.at(request.host, request.port), Address.at(*visit.client.sockname[:2])
         if place == listener or (place.port == listener.port and is_loopback(place.host)):
             raise other_hosts.own_port()
         return visit, place
 
-    def _hand_over(self, flow: http.HTTPFlow, visit: _Visit, place: Place) -> None:
+    def _hand_over(self, flow: http.HTTPFlow, visit: _Visit, place: Address) -> None:
         request, policy = flow.request, self._policy.current
         target = pipeline_target(policy, policy.caller_with(visit.key), request.scheme, place, request.path)
         if target is None:
@@ -158,14 +158,14 @@ class Handover:
         request.headers["Host"] = f"localhost:{self._server.port}"
         self._awaiting_replies.add(visit.client.id)
 
-    async def _tunnel(self, flow: http.HTTPFlow, visit: _Visit, place: Place) -> None:
+    async def _tunnel(self, flow: http.HTTPFlow, visit: _Visit, place: Address) -> None:
         request, client = flow.request, visit.client
         if not other_hosts.may_tunnel(self._policy.current, visit.key, place):
             raise other_hosts.refusal(place)
         if request.scheme == "https" and request.method != "CONNECT":  # we would be the one to open TLS
             raise ProxyError(400, "needs_connect", "Toolweir tunnels https only after a CONNECT request.")
         request.data.host = await other_hosts.host_to_dial(
-            request.host, request.port, client=client.peername[0], listener=Place.at(*client.sockname[:2])
+            request.host, request.port, client=client.peername[0], listener=Address.at(*client.sockname[:2])
         )
         if not other_hosts.may_tunnel(self._policy.current, visit.key, place):  # reloaded during the look-up
             raise other_hosts.refusal(place)

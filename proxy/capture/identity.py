@@ -5,7 +5,7 @@ from collections.abc import MutableMapping
 
 from interceptors.policy.model import Policy
 from interceptors.wire.errors import DenialError, ProxyError
-from proxy.credentials import KEY_HEADERS
+from proxy.core.credentials import KEY_HEADERS
 
 _HOW = "Put it in the proxy's URL, as http://CALLER:KEY@HOST:PORT."
 

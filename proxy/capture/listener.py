@@ -17,11 +17,11 @@ from proxy.capture import variables
 from proxy.capture.addon import Handover
 from proxy.capture.authority import Authority
 from proxy.capture.sockets import Sockets
-from proxy.capture.targets import Place
-from proxy.listening import BACKLOG, StartError, cannot_listen
-from proxy.policy.live import LivePolicy
-from proxy.settings import Settings
+from proxy.capture.targets import Address
+from proxy.config.live import LivePolicy
+from proxy.config.settings import Settings
 from proxy.telemetry.metrics import Metrics
+from proxy.transport.listening import BACKLOG, StartError, cannot_listen
 
 # mitmproxy would cut a call after ten silent minutes. The pipeline has the timeouts, so it gets none.
 _NEVER_SECONDS = 10**9
@@ -36,7 +36,7 @@ class Capture:
         self._settings = settings
         self._policy = policy
         self._host = _OWN_ADDRESS.get(settings.host, settings.host)
-        self._server = Place(self._host, Place.of(server_url).port)
+        self._server = Address(self._host, Address.of(server_url).port)
         self._sockets = Sockets()
         self._handover = Handover(policy, metrics, self._server, settings.limits.max_body, self._sockets.cut)
 
@@ -96,7 +96,7 @@ class Capture:
             self._listener = await asyncio.start_server(self._serve, host, port, backlog=BACKLOG)
         except OSError as error:
             raise cannot_listen(host, port, "--capture-port", error) from error
-        self.place = Place(self._host, self._listener.sockets[0].getsockname()[1])
+        self.place = Address(self._host, self._listener.sockets[0].getsockname()[1])
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with self._sockets.holding(writer):

@@ -7,10 +7,10 @@ import socket
 from interceptors.policy.model import OtherHosts, Policy
 from interceptors.policy.upstreams import is_loopback
 from interceptors.wire.errors import DenialError, ProxyError, quoted
-from proxy.capture.targets import Place, upstreams_at
+from proxy.capture.targets import Address, upstreams_at
 
 
-def may_tunnel(policy: Policy, key: str, place: Place) -> bool:
+def may_tunnel(policy: Policy, key: str, place: Address) -> bool:
     return (
         policy.other_hosts is OtherHosts.TUNNEL
         and policy.caller_with(key) is not None
@@ -18,7 +18,7 @@ def may_tunnel(policy: Policy, key: str, place: Place) -> bool:
     )
 
 
-def refusal(place: Place) -> DenialError:
+def refusal(place: Address) -> DenialError:
     return DenialError(
         "other_host",
         f"Toolweir refused {quoted(str(place))}, which is no upstream. Add it under upstreams in the policy, "
@@ -32,7 +32,7 @@ def own_port() -> DenialError:
     return DenialError("capture_loop", message, status=400)
 
 
-async def host_to_dial(host: str, port: int, *, client: str, listener: Place) -> str:
+async def host_to_dial(host: str, port: int, *, client: str, listener: Address) -> str:
     """Raises ProxyError. `client` is the program's address, and `listener` the one that it called."""
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)

@@ -8,19 +8,19 @@ from interceptors.policy.upstreams import Kind, Upstream
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Address:
     host: str
     port: int
 
     @classmethod
-    def at(cls, host: str, port: int) -> "Place":
+    def at(cls, host: str, port: int) -> "Address":
         """Equal for the usual spellings of one host."""
         host = host.lower().removesuffix(".")
         host = host if host.isascii() else host.encode("idna").decode()
         return cls("127.0.0.1" if host == "localhost" else host, port)
 
     @classmethod
-    def of(cls, url: str) -> "Place":
+    def of(cls, url: str) -> "Address":
         parts = urlsplit(url)
         return cls.at(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
 
@@ -28,12 +28,12 @@ class Place:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def upstreams_at(policy: Policy, place: Place) -> list[Upstream]:
-    return [each for each in policy.upstreams.values() if Place.of(each.origin) == place]
+def upstreams_at(policy: Policy, place: Address) -> list[Upstream]:
+    return [each for each in policy.upstreams.values() if Address.of(each.origin) == place]
 
 
 def pipeline_target(
-    policy: Policy, caller: Caller | None, scheme: str, place: Place, target: str
+    policy: Policy, caller: Caller | None, scheme: str, place: Address, target: str
 ) -> str | None:
     """`target` is the raw path and query. Of several upstreams, the one with the longest base path wins."""
     path, _, query = target.partition("?")

@@ -3,13 +3,13 @@
 import shlex
 from pathlib import Path
 
-from proxy.capture.targets import Place
+from proxy.capture.targets import Address
 
 
-def exports(capture: Place, server: Place, certificate: Path, bundle: Path, *, with_callers: bool) -> str:
+def exports(capture: Address, server: Address, certificate: Path, bundle: Path, *, with_callers: bool) -> str:
     """The key is left to the user's shell, so that these lines are safe in any log."""
     credentials = "caller:${CALLER_KEY:?set it to the key of a caller}@" if with_callers else ""
-    direct = [server, Place("localhost", server.port)] if server.host == "127.0.0.1" else [server]
+    direct = [server, Address("localhost", server.port)] if server.host == "127.0.0.1" else [server]
     return "\n".join(
         [
             "# In the shell of the program to capture:",

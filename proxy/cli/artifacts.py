@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from proxy import ranges
 from proxy.cli import options, terminal
 from proxy.cli.stored import Location, located, opened_store
-from proxy.units import counted, show_size
+from proxy.core import ranges
+from proxy.core.units import counted, show_size
 from storage.artifacts.retention import Retention
 from storage.errors import CorruptArtifactError, StoreError
 from storage.text import to_bytes
@@ -31,7 +31,7 @@ def artifacts() -> None:
 @located
 def list_(limit: int, as_json: bool, location: Location) -> None:
     """List artifacts, newest first."""
-    from proxy.descriptions import describe_artifact
+    from proxy.core.descriptions import describe_artifact
 
     with opened_store(location) as store:
         newest, (count, size) = store.catalogue.newest(None, limit), store.catalogue.totals()

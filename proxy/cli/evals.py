@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from proxy import units
 from proxy.cli import options, terminal
 from proxy.cli.stored import Location, located, opened_store
+from proxy.core import units
 
 if TYPE_CHECKING:
     from storage.store import Store
@@ -71,7 +71,7 @@ def forget(eval_id: str, location: Location) -> None:
 
 
 def _records(location: Location, since: float | None, caller: str | None) -> list[dict[str, Any]]:
-    from proxy.descriptions import with_timestamps
+    from proxy.core.descriptions import with_timestamps
 
     with opened_store(location) as store:
         records = store.evals.newest(since=since, caller=caller and terminal.printable(caller))
@@ -79,7 +79,7 @@ def _records(location: Location, since: float | None, caller: str | None) -> lis
 
 
 def _find(store: "Store", eval_id: str) -> dict[str, Any]:
-    from proxy.descriptions import with_timestamps
+    from proxy.core.descriptions import with_timestamps
 
     if (record := store.evals.get(eval_id)) is None:
         raise click.ClickException(f"there is no eval {eval_id}; `toolweir evals list` has their ids")

@@ -9,8 +9,8 @@ import click
 
 from interceptors.policy.outputs import MIN_BUDGET, Mode, OutputSettings
 from interceptors.policy.upstreams import Upstream
-from proxy import units
-from proxy.settings import DEFAULT_PORT
+from proxy.config.settings import DEFAULT_PORT
+from proxy.core import units
 from storage.backends import location
 
 Command = TypeVar("Command", bound=Callable[..., Any])

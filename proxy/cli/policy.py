@@ -12,12 +12,12 @@ import click
 from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
 from proxy.cli.terminal import printable
-from proxy.policy.findings import PolicyError, suggestion
-from proxy.settings import PolicyOptions
-from proxy.units import counted
+from proxy.config.findings import PolicyError, suggestion
+from proxy.config.settings import PolicyOptions
+from proxy.core.units import counted
 
 if TYPE_CHECKING:
-    from proxy.policy.loading import Loaded
+    from proxy.config.loading import Loaded
 
 _file = click.argument("file", type=options.PATH, envvar="TOOLWEIR_POLICY")
 
@@ -33,8 +33,8 @@ def _reporting() -> Iterator[None]:
 
 
 def load_file(file: Path, upstream: Upstream | None, *, needs_secrets: bool = True) -> "Loaded":
-    from proxy.policy.document import read_bytes
-    from proxy.policy.loading import load
+    from proxy.config.document import read_bytes
+    from proxy.config.loading import load
 
     def variable(name: str) -> str | None:
         return os.environ.get(name) or (os.environ.get(name) if needs_secrets else f"http://{name}.invalid")
@@ -83,7 +83,7 @@ def check(file: Path, upstream: Upstream | None, strict: bool) -> None:
 def explain(file: Path, upstream: Upstream | None, caller: str | None, **request: str | int | None) -> None:
     """Say whether a call would be allowed, and by which rule. Exits with 1 if it would not."""
     from interceptors.policy.model import LOCAL_USER
-    from proxy.policy.explanation import Question, explain_call
+    from proxy.config.explanation import Question, explain_call
 
     loaded = load_file(file, upstream, needs_secrets=False)
     callers = loaded.policy.callers
@@ -102,7 +102,7 @@ def explain(file: Path, upstream: Upstream | None, caller: str | None, **request
 @policy.command()
 def schema() -> None:
     """Print the file's JSON Schema, for an editor."""
-    from proxy.policy.schema import json_schema
+    from proxy.config.schema import json_schema
 
     click.echo(json.dumps(json_schema(), indent=2))
 
@@ -119,7 +119,7 @@ def schema() -> None:
 )
 def init(file: Path | None, upstream: Upstream | None, caller: str | None, from_hermes: Path | None) -> None:
     """Write a first policy to FILE, which must not exist, or else print it."""
-    from proxy.policy import starter
+    from proxy.config import starter
 
     url = f"{upstream}?{upstream.query}".rstrip("?") if upstream else None
     with _reporting():

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from proxy import units
 from proxy.cli import options, terminal
 from proxy.cli.stored import Location, located, opened_store
+from proxy.core import units
 
 Section = tuple[str, list[str], list[list[str]]]
 
@@ -29,7 +29,7 @@ def report(since: float | None, caller: str | None, as_json: bool, location: Loc
 
     It reads the data folder, whether or not the proxy is running.
     """
-    from proxy.report import build
+    from proxy.telemetry.report import build
 
     with opened_store(location) as store:
         facts = build(store.reports, since, caller)
@@ -69,7 +69,7 @@ def _headlines(facts: dict[str, Any]) -> Iterator[str]:
 
 
 def _sections(facts: dict[str, Any]) -> Iterator[Section]:
-    from proxy.report import PERCENTS, PROMPT_PARTS
+    from proxy.telemetry.report import PERCENTS, PROMPT_PARTS
 
     sizes = facts["conversations"]
     labels = {"tokens": "As the model read it", "unshortened_tokens": "Without Toolweir (estimate)"}

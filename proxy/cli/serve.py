@@ -9,8 +9,8 @@ from click.core import ParameterSource
 from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
 from proxy.cli.options import DURATION, SIZE, setting
-from proxy.settings import DEFAULT_PORT, Limits, PolicyOptions, Settings
-from proxy.units import show_size
+from proxy.config.settings import DEFAULT_PORT, Limits, PolicyOptions, Settings
+from proxy.core.units import show_size
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
 
@@ -80,9 +80,9 @@ def serve(
     **given: Any,
 ) -> None:
     """Run the proxy. Each option also reads a variable: --max-body reads TOOLWEIR_MAX_BODY."""
-    from proxy import process
-    from proxy.listening import StartError
+    from proxy.server import process
     from proxy.telemetry import logs
+    from proxy.transport.listening import StartError
 
     if upstream is None and policy is None:
         raise click.UsageError(

@@ -12,10 +12,10 @@ import click
 from interceptors.policy.upstreams import is_loopback
 from proxy.cli import options
 from proxy.cli.terminal import printable
-from proxy.settings import DEFAULT_PORT
+from proxy.config.settings import DEFAULT_PORT
 
 if TYPE_CHECKING:
-    from proxy.hermes.plans import Plan
+    from proxy.cli.hermes.plans import Plan
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -46,9 +46,9 @@ def hermes(
     home: Path, url: str | None, port: int | None, key_env: str | None, yes: bool, dry_run: bool, undo: bool
 ) -> None:
     """Send Hermes's model calls through Toolweir, and install the plugin."""
-    from proxy.hermes import plans
-    from proxy.hermes.config import Config, ConfigError
-    from proxy.hermes.home import Home
+    from proxy.cli.hermes import plans
+    from proxy.cli.hermes.config import Config, ConfigError
+    from proxy.cli.hermes.home import Home
 
     if not home.is_dir():
         raise click.ClickException(f"there is no Hermes home at {home}; run Hermes once, or set HERMES_HOME")
@@ -77,7 +77,7 @@ def hermes(
 
 
 def _show(plan: "Plan") -> None:
-    from proxy.hermes import display
+    from proxy.cli.hermes import display
 
     if plan.changes_config:
         for line in display.diff(str(plan.config.path), plan.config.text, plan.text, plan.config.values):
@@ -90,7 +90,7 @@ def _show(plan: "Plan") -> None:
 
 
 def _next_steps(url: str, upstream: str) -> str:
-    from proxy.hermes.display import masked
+    from proxy.cli.hermes.display import masked
 
     address = urlsplit(url)
     if not is_loopback(address.hostname or ""):

@@ -7,7 +7,7 @@ import click
 
 from proxy.cli import terminal
 from proxy.cli.stored import Location, located, opened_store
-from proxy.units import counted, show_size
+from proxy.core.units import counted, show_size
 from storage.backends.location import Servers
 
 

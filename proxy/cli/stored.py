@@ -37,8 +37,8 @@ def located(command: Callable[..., None]) -> Callable[..., None]:
 def _servers_in(policy: Path | None) -> Servers:
     if policy is None:
         return Servers()
-    from proxy.policy.findings import PolicyError
-    from proxy.policy.loading import load_servers
+    from proxy.config.findings import PolicyError
+    from proxy.config.loading import load_servers
 
     try:
         return load_servers(policy)

@@ -3,22 +3,14 @@
 from aiohttp import web
 
 from interceptors.wire.errors import ProxyError, quoted
-from proxy import topology
-from proxy.call import Call
-from proxy.descriptions import with_timestamps
-from proxy.downstream import json_response
-from proxy.routes import (
-    ANY_COUNT,
-    Access,
-    guarded,
-    listing,
-    moment_parameter,
-    no_such_route,
-    number_parameter,
-    page_size,
-)
-from proxy.services import Services
-from proxy.workers.board import Request
+from proxy.core.call import Call
+from proxy.core.descriptions import with_timestamps
+from proxy.pipeline.services import Services
+from proxy.routes.guard import Access, guarded, no_such_route
+from proxy.routes.paging import ANY_COUNT, listing, moment_parameter, number_parameter, page_size
+from proxy.server.workers.board import Request
+from proxy.telemetry import topology
+from proxy.transport.downstream import json_response
 
 _TEXT_FILTERS = (
     "caller", "upstream", "operation", "model", "outcome", "run", "session", "lineage_trace", "parent_edge",

@@ -11,21 +11,13 @@ from interceptors.dialects.base import ToolCall
 from interceptors.outputs.shortening import original_of_bytes
 from interceptors.retrieval.pages import require_line
 from interceptors.wire.errors import ProxyError
-from proxy import ranges
-from proxy.call import Call
-from proxy.descriptions import describe_artifact, describe_hit
-from proxy.downstream import abort, error_response, json_response
-from proxy.routes import (
-    ANY_COUNT,
-    Access,
-    grantee,
-    guarded,
-    listing,
-    no_such_route,
-    number_parameter,
-    page_size,
-)
-from proxy.services import Services
+from proxy.core import ranges
+from proxy.core.call import Call
+from proxy.core.descriptions import describe_artifact, describe_hit
+from proxy.pipeline.services import Services
+from proxy.routes.guard import Access, grantee, guarded, no_such_route
+from proxy.routes.paging import ANY_COUNT, listing, number_parameter, page_size
+from proxy.transport.downstream import abort, error_response, json_response
 from storage import errors
 from storage.artifacts import search
 from storage.artifacts.catalogue import Artifact

@@ -5,9 +5,9 @@ from importlib.resources import files
 from aiohttp import web
 
 from interceptors.wire.errors import ProxyError
-from proxy.call import Call
-from proxy.routes import Access, guarded
-from proxy.services import Services
+from proxy.core.call import Call
+from proxy.pipeline.services import Services
+from proxy.routes.guard import Access, guarded
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {

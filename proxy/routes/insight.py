@@ -7,20 +7,14 @@ from aiohttp import web
 from interceptors.formats.envelope import digest_in
 from interceptors.outputs.pinning import digests_of
 from interceptors.wire.errors import ProxyError
-from proxy import report
-from proxy.call import Call
-from proxy.descriptions import with_timestamps
-from proxy.downstream import json_response
-from proxy.routes import (
-    Access,
-    guarded,
-    listing,
-    moment_parameter,
-    number_parameter,
-    page_size,
-)
-from proxy.services import Services
-from proxy.status import MAX_OPEN_CALLS, problems_in, warnings_in
+from proxy.core.call import Call
+from proxy.core.descriptions import with_timestamps
+from proxy.pipeline.services import Services
+from proxy.routes.guard import Access, guarded
+from proxy.routes.paging import listing, moment_parameter, number_parameter, page_size
+from proxy.routes.status import MAX_OPEN_CALLS, problems_in, warnings_in
+from proxy.telemetry import report
+from proxy.transport.downstream import json_response
 
 _MAX_STEPS = 2000
 

@@ -8,11 +8,11 @@ from interceptors.policy.operations import Endpoint, Operation
 from interceptors.wire import rpc
 from interceptors.wire.payload import read_payload
 from interceptors.wire.rpc import Rpc, RpcError, Unanswered
-from proxy import downstream
-from proxy.call import Call
-from proxy.mcp_relay import reply_with
-from proxy.routes import Access, grantee, guarded
-from proxy.services import Services
+from proxy.core.call import Call
+from proxy.pipeline.services import Services
+from proxy.relays.mcp import reply_with
+from proxy.routes.guard import Access, grantee, guarded
+from proxy.transport import downstream
 
 
 class McpRoutes:

@@ -6,12 +6,12 @@ import contextlib
 from aiohttp import hdrs, web
 from prometheus_client.exposition import choose_encoder
 
-from proxy.call import Call
-from proxy.downstream import json_response
-from proxy.routes import Access, guarded
-from proxy.services import Services
-from proxy.status import problems_in, warnings_in
+from proxy.core.call import Call
+from proxy.pipeline.services import Services
+from proxy.routes.guard import Access, guarded
+from proxy.routes.status import problems_in, warnings_in
 from proxy.telemetry.merging import Collected, merged
+from proxy.transport.downstream import json_response
 from storage.errors import LedgerError
 
 

@@ -10,10 +10,10 @@ from interceptors.outputs.shortening import Output
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
 from interceptors.wire.tool_names import READ, SEARCH
-from proxy.call import Call
-from proxy.downstream import json_response
-from proxy.routes import Access, grantee, guarded, no_such_route
-from proxy.services import Services
+from proxy.core.call import Call
+from proxy.pipeline.services import Services
+from proxy.routes.guard import Access, grantee, guarded, no_such_route
+from proxy.transport.downstream import json_response
 
 _NO_SUCH_ROUTE = no_such_route("There is no such plugin route. Run toolweir setup hermes.")
 

@@ -5,7 +5,7 @@ import time
 
 from interceptors.dialects.base import Reply
 from interceptors.wire.keys import key
-from proxy.call import SESSION_HEADER, Call
+from proxy.core.call import SESSION_HEADER, Call
 from storage.errors import LedgerError
 from storage.recent import Recent
 from storage.tables.calls import Calls

@@ -6,8 +6,8 @@ from interceptors.conversation.offer import OUR_TOOLS_BYTES
 from interceptors.outputs.tally import Decision, NewResult, Tally
 from interceptors.policy.ask import Ask
 from interceptors.wire.errors import DenialError
-from proxy import credentials
-from proxy.call import SESSION_HEADER, Call
+from proxy.core import credentials
+from proxy.core.call import SESSION_HEADER, Call
 from proxy.telemetry import durations
 from proxy.telemetry.estimates import Scale
 from storage.tables.records import CallRecord, ResultRecord

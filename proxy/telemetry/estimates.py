@@ -6,7 +6,7 @@ from how much a prompt grew when little but tool output was added to it.
 
 from dataclasses import dataclass
 
-from proxy.call import Call
+from proxy.core.call import Call
 from storage.recent import Recent
 
 BYTES_PER_TOKEN = 4.0

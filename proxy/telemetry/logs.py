@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from aiohttp.http import HttpProcessingError
 
-from proxy.call import Call, Outcome
+from proxy.core.call import Call, Outcome
 from storage.tables.records import CallRecord, CallRecords
 
 log = logging.getLogger("toolweir.calls")

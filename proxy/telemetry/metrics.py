@@ -5,7 +5,7 @@ import re
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from interceptors.outputs.tally import Tally
-from proxy.call import Call
+from proxy.core.call import Call
 from storage.tables.records import CallRecord, CallRecords
 
 # Calls to a local model take anything from milliseconds to an hour.

@@ -12,9 +12,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
+from proxy.core.trace_context import TraceContext
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.spans import Span
-from proxy.telemetry.trace_context import TraceContext
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ import threading
 from collections import deque
 
 from interceptors.policy.brakes import Brakes
-from proxy.call import Call
+from proxy.core.call import Call
 from proxy.telemetry import entries, logs
 from proxy.telemetry.estimates import Calibration
 from proxy.telemetry.metrics import Metrics

@@ -14,9 +14,9 @@ from interceptors.policy.model import hash_key
 from interceptors.policy.operations import Operation
 from interceptors.policy.upstreams import Kind, Upstream
 from interceptors.wire import exact_json, rpc
-from proxy.call import Call, Outcome, Round
+from proxy.core.call import Call, Outcome, Round
+from proxy.core.trace_context import new_span_id
 from proxy.telemetry.entries import keyless, measured_seconds
-from proxy.telemetry.trace_context import new_span_id
 from storage.tables.records import CallRecord, CallRecords
 from storage.text import to_column, to_text
 

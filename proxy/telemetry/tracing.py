@@ -7,7 +7,7 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # `toolweir doctor` needs this module, and none of the server
-    from proxy.call import Call
+    from proxy.core.call import Call
     from proxy.telemetry.metrics import Metrics
     from proxy.telemetry.otlp import Collector
     from storage.tables.records import CallRecords

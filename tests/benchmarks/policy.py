@@ -18,9 +18,9 @@ from interceptors.policy.authorise import authorise
 from interceptors.policy.brakes import Brakes
 from interceptors.policy.pages import check_host_and_origin
 from interceptors.wire.payload import read_payload
-from proxy import credentials
-from proxy.policy.loading import load
-from proxy.settings import PolicyOptions
+from proxy.config.loading import load
+from proxy.config.settings import PolicyOptions
+from proxy.core import credentials
 from tests.support.chat import chat
 from tests.support.policy import bearer, caller, routing_block
 

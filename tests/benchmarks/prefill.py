@@ -15,7 +15,7 @@ from pathlib import Path
 
 import aiohttp
 
-from proxy.demo.project import COMMAND, write_project
+from proxy.cli.demo.project import COMMAND, write_project
 from tests.support.chat import calls, chat, envelope, read_call, tool_turn, user
 from tests.support.model import Model
 from tests.support.proxy import Client, ProxyProcess

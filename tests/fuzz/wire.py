@@ -11,7 +11,7 @@ import zstandard
 from interceptors.policy.lineage import Lineage, read_lineage
 from interceptors.wire import exact_json, sse
 from interceptors.wire.errors import DenialError
-from proxy.ranges import parse_bytes, parse_lines
+from proxy.core.ranges import parse_bytes, parse_lines
 from storage.artifacts import seekable
 from storage.errors import CorruptArtifactError
 from storage.text import to_bytes, to_text

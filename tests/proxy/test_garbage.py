@@ -5,7 +5,7 @@ import gc
 import pytest
 
 from interceptors.digests.document import Document
-from proxy.call import Call
+from proxy.core.call import Call
 from tests.support import corpus
 from tests.support.chat import BIG, calls, chat, read_call, tool_turn
 from tests.support.model import chunk, responding, streaming

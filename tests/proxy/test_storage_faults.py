@@ -42,7 +42,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="the fault is made
 
 @pytest.fixture(autouse=True)
 def _quick_upkeep(monkeypatch):
-    monkeypatch.setattr("proxy.server._UPKEEP_SECONDS", 0.02)
+    monkeypatch.setattr("proxy.server.server._UPKEEP_SECONDS", 0.02)
     monkeypatch.setattr(sqlite, "_LOCK_WAIT_SECONDS", 0.05)
 
 

@@ -17,8 +17,8 @@ import threading
 from pathlib import Path
 
 _PRELOADED = (
-    "proxy.doctor.collector", "proxy.doctor.hermes", "proxy.doctor.upstreams", "proxy.policy.explanation",
-    "proxy.review.reviewer", "rich.table",
+    "proxy.cli.doctor.collector", "proxy.cli.doctor.hermes", "proxy.cli.doctor.upstreams",
+    "proxy.config.explanation", "proxy.cli.review.reviewer", "rich.table",
 )  # fmt: skip
 _one_at_a_time = threading.Lock()
 

@@ -19,8 +19,8 @@ from yarl import URL
 
 from interceptors.policy.outputs import Mode, OutputSettings
 from interceptors.policy.upstreams import Upstream
-from proxy.server import Server
-from proxy.settings import Limits, PolicyOptions, Settings
+from proxy.config.settings import Limits, PolicyOptions, Settings
+from proxy.server.server import Server
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
 

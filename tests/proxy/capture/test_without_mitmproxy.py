@@ -8,7 +8,7 @@ from interceptors.policy.model import Caller, Policy, Route
 from interceptors.policy.upstreams import Kind, Upstream
 from interceptors.wire.errors import DenialError
 from proxy.capture.other_hosts import host_to_dial
-from proxy.capture.targets import Place, pipeline_target
+from proxy.capture.targets import Address, pipeline_target
 from tests.support.cli import assert_one_clear_line, toolweir
 
 URLS = {
@@ -25,7 +25,7 @@ POLICY = Policy({name: Upstream.parse(name, url, kind) for name, (kind, url) in 
 
 def target_of(url, caller=None):
     scheme, _, _, path = url.split("/", 3)
-    return pipeline_target(POLICY, caller, scheme[:-1], Place.of(url), f"/{path}")
+    return pipeline_target(POLICY, caller, scheme[:-1], Address.of(url), f"/{path}")
 
 
 def test_one_clear_line_says_what_to_install(model, tmp_path):
@@ -68,4 +68,4 @@ def test_a_route_only_chooses_between_equal_matches():
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "::ffff:127.0.0.1"])
 async def test_a_program_elsewhere_gets_no_tunnel_to_our_loopback(host):
     with pytest.raises(DenialError, match="only to public addresses"):
-        await host_to_dial(host, 8080, client="192.0.2.7", listener=Place("192.0.2.1", 8791))
+        await host_to_dial(host, 8080, client="192.0.2.7", listener=Address("192.0.2.1", 8791))

@@ -5,9 +5,9 @@ import os
 import pytest
 import yaml
 
-from proxy.hermes import plans
-from proxy.hermes.config import Config
-from proxy.hermes.home import Home
+from proxy.cli.hermes import plans
+from proxy.cli.hermes.config import Config
+from proxy.cli.hermes.home import Home
 from tests.support.forked import toolweir
 from tests.support.model import responding
 from tests.support.policy import AGENT_KEY, FRONTIER_KEY, key_of

@@ -12,7 +12,7 @@ from interceptors.outputs.handover import PROTOCOL
 from interceptors.policy.outputs import ToolSettings
 from interceptors.policy.patterns import Patterns
 from interceptors.retrieval.definitions import DEFINITIONS
-from proxy.hermes.home import Home
+from proxy.cli.hermes.home import Home
 from tests.support.chat import (
     BIG,
     ERROR_LINE,

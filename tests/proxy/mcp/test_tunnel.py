@@ -5,7 +5,7 @@ import pytest
 from aiohttp import WSMsgType, web
 from yarl import URL
 
-from proxy import tunnel
+from proxy.relays import tunnel
 from tests.support.model import responding
 from tests.support.policy import bearer, key_of
 from tests.support.proxy import until

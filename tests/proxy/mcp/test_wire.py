@@ -6,7 +6,7 @@ import json
 import pytest
 from aiohttp import web
 
-from proxy import mcp_relay
+from proxy.relays import mcp as mcp_relay
 from tests.support.chat import id_in
 from tests.support.collector import Collector
 from tests.support.model import event, responding, streaming

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from proxy import agent_models
+from proxy.relays import agent_models
 from tests.support.chat import BIG, chat, tool_turn, user
 from tests.support.model import DONE, chunk, responding, streaming
 from tests.support.policy import AGENT_KEY, SESSION, bearer, routing_block

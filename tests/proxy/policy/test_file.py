@@ -8,9 +8,9 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.policy.findings import PolicyError
-from proxy.policy.loading import load
-from proxy.settings import PolicyOptions
+from proxy.config.findings import PolicyError
+from proxy.config.loading import load
+from proxy.config.settings import PolicyOptions
 from tests.support.cli import assert_one_clear_line
 from tests.support.forked import toolweir
 from tests.support.proxy import ROOT

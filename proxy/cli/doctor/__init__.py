@@ -1,0 +1,69 @@
+"""`toolweir doctor`."""
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from interceptors.policy.upstreams import Upstream
+from proxy.cli import options
+from proxy.cli.doctor.checks import Check, Grade
+from proxy.cli.terminal import printable
+from proxy.config.settings import PolicyOptions
+from storage.backends.location import Servers
+
+if TYPE_CHECKING:
+    from proxy.cli.hermes.home import Home
+
+_COLOURS = {Grade.PASS: "green", Grade.FAIL: "red", Grade.SKIP: "yellow"}
+
+
+@click.command()
+@options.proxy_address
+@options.policy("The proxy's policy.")
+@options.upstream
+@options.data
+@options.servers
+@options.hermes_home
+def doctor(
+    url: str | None,
+    port: int | None,
+    policy: Path | None,
+    upstream: Upstream | None,
+    data: Path,
+    ledger: str | None,
+    artifacts: str | None,
+    home: Path,
+) -> None:
+    """Check every part, and say how to mend what fails.
+
+    The proxy is called with TOOLWEIR_API_KEY, or else with the key that Hermes sends it.
+    """
+    from proxy.cli.hermes.home import Home
+
+    logging.disable(logging.ERROR)  # storage logs the faults that its check reports
+    files, failures = Home(home), 0
+    url = options.address_from(url, port, files.plugin_settings.get("url"))
+    for check in _checks(
+        url, PolicyOptions(upstream, policy, servers=Servers(ledger, artifacts)), data, files
+    ):
+        rest = printable(" ".join(str(check).split())).removeprefix(check.grade)
+        click.echo(click.style(check.grade, fg=_COLOURS[check.grade]) + rest)
+        failures += check.grade is Grade.FAIL
+    click.get_current_context().exit(int(failures > 0))
+
+
+def _checks(url: str, given: PolicyOptions, data: Path, home: "Home") -> Iterator[Check]:
+    from proxy.cli.doctor import collector, hermes, service, upstreams
+
+    running = service.Running.at(url, os.environ.get("TOOLWEIR_API_KEY") or hermes.key_of(home, url))
+    verdict, policy = service.check_policy(given, running)
+    yield verdict
+    yield service.check_store(data, policy.servers if policy else given.servers, running)
+    yield service.check_proxy(running)
+    yield from upstreams.check_upstreams(policy, given.upstream, running)
+    yield collector.check_collector(running)
+    yield from hermes.check_hermes(home, url)

@@ -1,0 +1,71 @@
+"""Checks of a Hermes home: the plugin, and every way to a model that misses the proxy."""
+
+import contextlib
+from collections.abc import Iterator
+
+from proxy.cli.doctor.checks import Check, failed, passed, skipped
+from proxy.cli.hermes import providers
+from proxy.cli.hermes.config import Config, ConfigError
+from proxy.cli.hermes.home import PLUGIN, Home
+from proxy.cli.hermes.plans import LIMIT, STOCK_LIMIT
+
+_SET_UP = "run toolweir setup hermes"
+
+
+def key_of(home: Home, url: str) -> str:
+    """The key that Hermes sends there. One that it sends elsewhere is not ours to use."""
+    with contextlib.suppress(ConfigError):
+        main = providers.main_target(home, Config(home.config))
+        return home.expand(main.key) if main.goes_through(url) else ""
+    return ""
+
+
+def check_hermes(home: Home, url: str) -> Iterator[Check]:
+    try:
+        config = Config(home.config)
+    except ConfigError as error:
+        yield failed("hermes", str(error), "correct the file, or put a backup in its place")
+        return
+    if not config.exists:
+        yield skipped("hermes", f"there is no {home.config}, so no plugin or provider is checked")
+        return
+    main, override = providers.main_target(home, config), providers.override_of(home)
+    if override and not override.goes_through(url):
+        mend = "remove it from the shell and from Hermes's .env"
+        yield failed("provider", f"CUSTOM_BASE_URL bypasses Toolweir for {override.label}", mend)
+    elif main.goes_through(url):
+        yield passed("provider", "Hermes's model calls go through Toolweir")
+    else:
+        yield failed("provider", f"model bypasses Toolweir for {main.label}", _SET_UP)
+    yield _check_plugin(home, config, url, main.key)
+
+    bypasses = [each for each in providers.other_targets(home, config) if not each.goes_through(url)]
+    for target in bypasses:
+        mend = (
+            "remove it, or add that server to the policy and set "
+            f"provider: custom and base_url: {url}/to/NAME/v1 there"
+        )
+        yield failed("bypass", f"{target.setting} bypasses Toolweir for {target.label}", mend)
+    if not bypasses:
+        yield passed("bypass", "no fallback, auxiliary or delegation model goes around Toolweir")
+
+
+def _check_plugin(home: Home, config: Config, url: str, key: str) -> Check:
+    limit, settings = config.get(LIMIT), home.plugin_settings
+    raised = isinstance(limit, int) and limit > STOCK_LIMIT
+    cost = f", so with {LIMIT} raised Hermes leaves only a preview of long output" * raised
+    if not home.plugin.is_dir():
+        return failed("plugin", f"it is not installed{cost}", _SET_UP)
+    if PLUGIN not in (config.get("plugins.enabled") or ()) or PLUGIN in (
+        config.get("plugins.disabled") or ()
+    ):
+        return failed("plugin", f"it is not enabled{cost}", _SET_UP)
+    if not home.plugin_is_current:
+        return failed("plugin", "it is not this Toolweir's version", _SET_UP)
+    if not providers.Target("", "", str(settings.get("url"))).goes_through(url):
+        return failed("plugin", f"it does not call {url}", f"{_SET_UP} --url {url}")
+    if home.expand(settings.get("key")) != home.expand(key):
+        return failed("plugin", "its key is no longer the one in model.api_key", _SET_UP)
+    if not raised:
+        return failed("plugin", f"Hermes cuts output at {LIMIT} before the plugin sees it", _SET_UP)
+    return passed("plugin", "installed, enabled and current")

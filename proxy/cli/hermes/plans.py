@@ -1,0 +1,172 @@
+"""What setup and its undoing would change. Nothing is written until a plan is carried out."""
+
+import hashlib
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from proxy.cli.hermes import providers
+from proxy.cli.hermes.config import Config, ConfigError
+from proxy.cli.hermes.home import PLUGIN, Home, read_json, write, write_json
+
+# Hermes holds this much in memory for a command. With JSON's escapes it still fits in --max-body.
+RAISED_LIMIT = 20_000_000
+STOCK_LIMIT = 50_000
+LIMIT = "tool_output.max_bytes"
+
+_ENABLED, _DISABLED = "plugins.enabled", "plugins.disabled"
+
+
+@dataclass(slots=True)
+class Record:
+    """What `--undo` needs, over however many runs."""
+
+    changes: dict[str, list[Any]] = field(default_factory=dict)
+    """The user's value and ours, by key."""
+    upstream: str = ""
+    backup: str | None = None
+    """The file to put back whole, for as long as the config's hash is `written`."""
+    written: str = ""
+
+    @classmethod
+    def of(cls, home: Home) -> "Record":
+        try:
+            return cls(**read_json(home.record))
+        except TypeError:
+            return cls()
+
+
+@dataclass(slots=True)
+class Plan:
+    home: Home
+    config: Config
+    text: str
+    plugin_settings: dict[str, Any] | None
+    """None to remove the plugin."""
+    record: Record
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def changes_config(self) -> bool:
+        return self.text != self.config.text
+
+    @property
+    def changes_plugin(self) -> bool:
+        if self.plugin_settings is None:
+            return self.home.plugin.exists()
+        return not self.home.plugin_is_current or self.home.plugin_settings != self.plugin_settings
+
+    def carry_out(self) -> str | None:
+        """Returns the backup's path. In this order, no failure leaves the limit up with no plugin."""
+        home, config, record = self.home, self.config, self.record
+        if Config(config.path).text != config.text:
+            raise ConfigError(f"{config.path} changed while the question was open")
+        backup = home.back_up(config.text.encode()) if self.changes_config and config.exists else None
+        if self.plugin_settings is not None:
+            home.install_plugin(self.plugin_settings)
+            if self.changes_config:
+                if record.written != _hash(config.text):
+                    record.backup = backup.name if backup and not record.written else None
+                record.written = _hash(self.text)
+            write_json(home.record, asdict(record))
+        if self.changes_config:
+            write(config.path, self.text.encode())
+        if self.plugin_settings is None:
+            home.remove_plugin()
+            home.record.unlink(missing_ok=True)
+        return str(backup) if backup else None
+
+
+def setting_up(home: Home, config: Config, url: str, key_variable: str | None) -> Plan:
+    record, main = Record.of(home), providers.main_target(home, config)
+    wanted = _model_settings(config, main, url, key_variable) | _plugin_settings(config)
+    edits = {key: value for key, value in wanted.items() if value != config.get(key)}
+    for key, value in edits.items():
+        users, ours = record.changes.get(key, (None, None))
+        record.changes[key] = [
+            users if key in record.changes and config.get(key) == ours else config.get(key),
+            value,
+        ]
+    if isinstance(config.get("model"), str):
+        record.changes["model"] = [config.get("model"), None]
+    if not any(main.goes_through(ours) for ours in (url, home.plugin_settings.get("url") or url)):
+        record.upstream = main.url
+
+    users_limit = record.changes.get(LIMIT, [config.get(LIMIT)])[0]
+    settings = {
+        "url": url,
+        "key": wanted.get("model.api_key", main.key),
+        "terminal_limit": users_limit
+        if _is_limit(users_limit) and users_limit != RAISED_LIMIT
+        else STOCK_LIMIT,
+    }
+    plan = Plan(home, config, config.edited(edits), settings, record)
+    if "model.provider" in edits and main.provider not in ("", "auto"):
+        plan.notes.append(
+            f"The provider {main.provider} becomes custom, which speaks Chat Completions with model.api_key."
+        )
+    if not (wanted.get("model.default") or config.get("model.default") or config.get("model.model")):
+        plan.notes.append("The config names no model. Set model.default.")
+    bypasses = [providers.override_of(home), *providers.other_targets(home, config)]
+    plan.notes += [
+        f"{target.setting} goes straight to {target.label}, past Toolweir."
+        for target in bypasses
+        if target and not target.goes_through(url)
+    ]
+    return plan
+
+
+def undoing(home: Home, config: Config) -> Plan:
+    record = Record.of(home)
+    plan = Plan(home, config, config.text, None, record)
+    backup = home.folder / record.backup if record.backup else None
+    if backup and backup.is_file() and record.written == _hash(config.text):
+        plan.text = Config(backup).text
+        return plan
+
+    edits: dict[str, Any] = {}
+    for key, (users, ours) in record.changes.items():
+        if config.get(key) == ours:
+            edits[key] = users
+        elif key not in (_ENABLED, _DISABLED, "model") and config.get(key) != users:
+            plan.notes.append(f"{key} was changed after setup, so it stays as it is.")
+    if "model" in record.changes:  # it was only a name
+        edits.pop("model.default", None)
+        if set(config.get("model") or ()) <= {"default", *(key.removeprefix("model.") for key in edits)}:
+            edits = {key: value for key, value in edits.items() if not key.startswith("model.")}
+            edits["model"] = config.get("model.default")
+    enabled = config.get(_ENABLED) or []
+    if PLUGIN in enabled and _ENABLED not in edits:
+        edits[_ENABLED] = [name for name in enabled if name != PLUGIN]
+    if home.plugin.exists() and not record.changes:
+        plan.notes.append(f"No record of setup is left. Check model.base_url and {LIMIT} yourself.")
+    plan.text = config.edited(edits)
+    return plan
+
+
+def _model_settings(
+    config: Config, main: providers.Target, url: str, key_variable: str | None
+) -> dict[str, Any]:
+    wanted: dict[str, Any] = {}
+    if isinstance(name := config.get("model"), str) and name:
+        wanted["model.default"] = name
+    if not (main.goes_through(url) and main.provider):  # /to/NAME/v1 is a choice to keep
+        wanted |= {"model.provider": "custom", "model.base_url": f"{url}/v1"}
+        wanted |= {"model.api_key": main.key} if main.key else {}
+    return wanted | ({"model.api_key": f"${{{key_variable}}}"} if key_variable else {})
+
+
+def _plugin_settings(config: Config) -> dict[str, Any]:
+    enabled, disabled, limit = config.get(_ENABLED) or [], config.get(_DISABLED) or [], config.get(LIMIT)
+    wanted = {
+        LIMIT: max(limit, RAISED_LIMIT) if _is_limit(limit) else RAISED_LIMIT,
+        _ENABLED: enabled if PLUGIN in enabled else [PLUGIN, *enabled],
+    }
+    return wanted | ({_DISABLED: [name for name in disabled if name != PLUGIN]} if PLUGIN in disabled else {})
+
+
+def _is_limit(value: object) -> bool:
+    return type(value) is int and value > 0
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

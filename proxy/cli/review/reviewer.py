@@ -1,0 +1,135 @@
+"""The talk with the reviewing model, in Chat Completions. Each request is recorded as a call."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import aiohttp
+from yarl import URL
+
+from interceptors import dialects
+from interceptors.dialects.base import Reply, ReplyOptions, ToolCall, Usage
+from interceptors.dialects.reading import error_message
+from interceptors.policy.model import Alias
+from interceptors.policy.upstreams import Upstream
+from interceptors.retrieval.definitions import DEFINITIONS
+from interceptors.retrieval.tools import Retriever
+from interceptors.wire import exact_json
+from interceptors.wire.errors import ProxyError
+from proxy.cli.review.brief import INSTRUCTIONS, Brief
+from proxy.cli.review.masking import PolicyMasker
+from storage.store import Store
+from storage.tables.records import CallRecord, CallRecords
+from storage.text import to_bytes
+
+MAX_READS = 12
+_PATH = "/v1/chat/completions"
+_REPLY_BYTES = 16 * 2**20
+# The reply is not streamed, and a reasoning model can think for a long time.
+_TIMEOUT = aiohttp.ClientTimeout(connect=30, sock_read=1800)
+_CHAT = dialects.FALLBACK
+
+
+class ReviewError(Exception):
+    pass
+
+
+@dataclass
+class Reviewer:
+    upstream: Upstream
+    alias: Alias
+    brief: Brief
+    store: Store
+    masker: PolicyMasker
+    follows: bool
+    reads: list[str] = field(default_factory=list)
+
+    def first_request(self) -> bytes:
+        messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": self.brief.text}]
+        body: dict[str, Any] = {"model": self.alias.model, "messages": messages}
+        if self.follows and self.brief.artifacts:
+            body["tools"] = [{"type": "function", "function": tool.fields} for tool in DEFINITIONS]
+        return exact_json.join_members(
+            {name: exact_json.dump(value) for name, value in body.items()} | dict(self.alias.fields)
+        )
+
+    async def ask(self) -> str:
+        """Raises ReviewError."""
+        body = self.first_request()
+        request = _CHAT.parse_request(exact_json.members(body))
+        async with aiohttp.ClientSession(timeout=_TIMEOUT) as http:
+            for _ in range(MAX_READS + 2):
+                reply = await self._round(http, body)
+                if not reply.hidden_calls:
+                    break
+                request.append(request.encode_round(reply, [self._read(call) for call in reply.hidden_calls]))
+                body = request.edited_body() or body
+        if reply.hidden_calls or not reply.delivered_text.strip():
+            raise ReviewError(f"{self.upstream.name} wrote no report")
+        return reply.delivered_text + "\n\n*The model's output limit cut this report short.*" * (
+            reply.finish_reason == "length"
+        )
+
+    def _read(self, call: ToolCall) -> str:
+        artifact = str(exact_json.load_object(to_bytes(call.arguments)).get("id", "")).strip()
+        if (
+            not self.follows
+            or artifact not in self.brief.artifacts
+            or call.name not in {tool.name for tool in DEFINITIONS}
+        ):
+            return "Only the artifacts that the evals list can be read, with the tools that you were given."
+        if len(self.reads) >= MAX_READS:
+            return "There are no more reads. Write the report now."
+        self.reads.append(artifact)
+        return self.masker.text(Retriever(self.store.artifacts, None).answer(call).text)
+
+    async def _round(self, http: aiohttp.ClientSession, body: bytes) -> Reply:
+        upstream, started, status, usage, reached = self.upstream, time.time(), 502, Usage(), True
+        headers = {"Content-Type": "application/json"}
+        headers |= {"Authorization": f"Bearer {upstream.api_key}"} if upstream.api_key else {}
+        reader = _CHAT.reply_reader(
+            ReplyOptions(_REPLY_BYTES, frozenset(tool.name for tool in DEFINITIONS), hide_others=True),
+            streamed=False,
+        )
+        try:
+            url = URL(upstream.url_for(_PATH), encoded=True)
+            async with http.post(url, data=body, headers=headers, allow_redirects=False) as response:
+                status, data = response.status, await response.read()
+            if status != 200:
+                said = self.masker.text(error_message(data))[:500]
+                raise ReviewError(f"{upstream.label} answered {status}: {said}")
+            reader.feed(data)
+            reply = reader.end_round()
+            usage = reply.usage
+        except (aiohttp.ClientError, TimeoutError, ProxyError) as error:
+            reached = not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+            # Not aiohttp's own message, which can quote the URL's query.
+            raise ReviewError(
+                f"{upstream.label} {'gave no whole reply' if reached else 'is not reachable'}"
+            ) from error
+        finally:
+            self._record(started, status, len(body) * reached, usage)
+        return reply
+
+    def _record(self, started: float, status: int, size: int, usage: Usage) -> None:
+        record = CallRecord(
+            started=started,
+            seconds=time.time() - started,
+            caller="toolweir review",
+            upstream=self.upstream.name,
+            host=self.upstream.host,
+            method="POST",
+            path=_PATH,
+            operation="review",
+            model=self.alias.name,
+            resolved_model=self.alias.model,
+            status=status,
+            outcome="ok" if status == 200 else "upstream_error",
+            left_machine=self.upstream.remote and bool(size),
+            rounds=int(bool(size)),
+            sent_bytes=size,
+            input_tokens=usage.input,
+            cached_tokens=usage.cached,
+            output_tokens=usage.output,
+        )
+        self.store.calls.add([CallRecords(record, [], None, {})])

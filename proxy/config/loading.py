@@ -1,0 +1,107 @@
+"""Makes the policy that calls use from a file and the command line's options."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from interceptors.policy.model import Alias, Caller, Policy, Route, RouteLimits, hash_key
+from interceptors.policy.outputs import OutputSettings, ToolSettings
+from interceptors.policy.patterns import Patterns
+from interceptors.policy.upstreams import Kind, Upstream
+from interceptors.wire import exact_json
+from proxy.config import advice, schema
+from proxy.config.document import PolicyDocument, read_bytes
+from proxy.config.findings import Finding
+from proxy.config.settings import PolicyOptions
+from proxy.config.validation import Variables, validate, validate_storage
+from storage.artifacts.retention import Retention
+from storage.backends.location import Servers
+
+Defaults = TypeVar("Defaults", OutputSettings, Retention)
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    policy: Policy
+    warnings: Sequence[Finding]
+    document: PolicyDocument
+
+
+def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = os.environ.get) -> Loaded:
+    """Raises PolicyError."""
+    document, extra = PolicyDocument(file, data), options.upstream
+    entries = validate(document, variables, extra.name if extra else None)
+    upstreams = {name: _upstream(name, entry) for name, entry in entries.upstreams.items()}
+    models = [extra.name] if extra else [name for name, each in upstreams.items() if each.kind is Kind.MODEL]
+    outputs, storage = entries.outputs, entries.storage
+    tools = [ToolSettings(Patterns([name]), **dict(entry)) for name, entry in outputs.tools.items()]
+    policy = Policy(
+        upstreams | ({extra.name: extra} if extra else {}),
+        entries.default_upstream or (models[0] if len(models) == 1 else None),
+        aliases={
+            name: Alias(
+                name,
+                entry.upstream,
+                entry.model or name,
+                entry.context,
+                entry.promote_to,
+                entry.reasoning,
+                {key: exact_json.dump(value) for key, value in entry.fields.items()},
+            )
+            for name, entry in entries.models.items()
+        },
+        callers={name: _caller(name, entry) for name, entry in entries.callers.items()},
+        hosts=Patterns(host.lower() for host in entries.hosts),
+        origins=frozenset(entries.origins),
+        outputs=_under(options.outputs, options.given, **dict(outputs) | {"tools": tools}),
+        retention=_under(
+            options.retention, options.given, seconds=storage.retention, max_bytes=storage.max_bytes
+        ),
+        servers=options.servers.over(Servers(storage.ledger, storage.artifacts)),
+        record_tasks=storage.record_tasks,
+        lazy_keep=Patterns(entries.lazy_tools.keep) if entries.lazy_tools.enabled else None,
+        other_hosts=entries.capture.other_hosts,
+    )
+    return Loaded(policy, advice.warnings(document, entries, policy), document)
+
+
+def load_servers(file: Path) -> Servers:
+    """Raises PolicyError."""
+    storage = validate_storage(PolicyDocument(str(file), read_bytes(file)), os.environ.get)
+    return Servers(storage.ledger, storage.artifacts)
+
+
+def _under(options: Defaults, given: frozenset[str], **from_file: object) -> Defaults:
+    """An option that the user gave beats the file, which beats the default."""
+    values = {name: value for name, value in from_file.items() if value is not None and name not in given}
+    return replace(options, **values)  # type: ignore[arg-type]
+
+
+def _upstream(name: str, entry: schema.UpstreamEntry) -> Upstream:
+    upstream = Upstream.parse(name, entry.url, entry.kind)
+    remote = upstream.remote if entry.remote is None else entry.remote
+    return replace(
+        upstream, remote=remote, lane=entry.lane, api_key=entry.api_key, stall_seconds=entry.stall_timeout
+    )
+
+
+def _caller(name: str, entry: schema.CallerEntry) -> Caller:
+    routes = {to: _route(route) for to, route in entry.routes.items()}
+    lanes = frozenset(entry.lanes)
+    return Caller(name, hash_key(entry.key), entry.admin, lanes, entry.allow_self, entry.max_hops, routes)
+
+
+def _route(entry: schema.RouteEntry) -> Route:
+    lists = ("models", "tools", "deny_tools", "methods", "websockets")
+    patterns: dict[str, Any] = {
+        name: Patterns(texts) for name in lists if (texts := getattr(entry, name)) is not None
+    }
+    return Route(
+        frozenset(entry.capabilities),
+        api_key=entry.api_key,
+        limits=RouteLimits(**dict(entry.limits)),
+        read_only=entry.read_only,
+        **patterns,
+    )

@@ -1,0 +1,218 @@
+"""The keys of the policy file. The docstrings become the descriptions in its JSON Schema."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
+
+from interceptors.policy.model import Capability, OtherHosts
+from interceptors.policy.outputs import MIN_BUDGET, Mode
+from interceptors.policy.upstreams import Kind, Lane, Upstream
+from proxy.core import units
+from storage.backends import location
+
+
+def _matching(pattern: str, mend: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(mend)
+        return text
+
+    return AfterValidator(check)
+
+
+def _quantity(parse: Callable[[str], float], expected: str) -> BeforeValidator:
+    def check(text: object) -> float:
+        try:
+            return parse(str(text))
+        except ValueError:
+            raise ValueError(f"expected {expected}") from None
+
+    return BeforeValidator(check)
+
+
+def _url(text: str) -> str:
+    Upstream.parse("", text)
+    return text
+
+
+def _as_browsers_send_it(origin: str) -> str:
+    return re.sub(r"^(http:.*):80$|^(https:.*):443$", r"\1\2", origin.lower().rstrip("/"))
+
+
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
+Name = Annotated[str, _matching(r"[A-Za-z0-9][\w.-]{0,63}", "a name has up to 64 letters, digits, _ . and -")]
+Text = Annotated[str, Field(min_length=1, max_length=500)]
+FieldName = Annotated[
+    str,
+    _matching(
+        r"(?!(?:model|models|messages|input|system|instructions|tools|stream|n)$).+",
+        "an alias can't set the model, the conversation, its tools, n or stream",
+    ),
+]
+Secret = Annotated[
+    str,
+    AfterValidator(str.strip),
+    _matching(r"[!-~]{1,16384}", "a key is ASCII letters, digits and punctuation, with no spaces"),
+]
+Count = Annotated[int, Field(ge=1, lt=2**62)]
+Threshold = Annotated[int, Field(ge=0)]
+Budget = Annotated[int, Field(ge=MIN_BUDGET)]
+Duration = Annotated[float, _quantity(units.parse_duration, "a duration such as 90s or 30d"), _NUMBER_OR_TEXT]
+Size = Annotated[int, _quantity(units.parse_size, "a size such as 500MB or 2GiB"), _NUMBER_OR_TEXT]
+Host = Annotated[
+    str, _matching(r"[\w.*:-]+", "expected a host name such as lab.example.org, with no http://")
+]
+Origin = Annotated[
+    str,
+    _matching(
+        r"(?i)[a-z][a-z+.-]*://[\w.:\[\]-]+/?", "expected one exact origin, such as http://localhost:4000"
+    ),
+    AfterValidator(_as_browsers_send_it),
+]
+
+
+class PolicySection(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+
+class UpstreamEntry(PolicySection):
+    kind: Kind
+    url: Annotated[str, AfterValidator(_url)]
+    """A model's or an agent's base URL, with or without /v1, or an MCP server's endpoint."""
+    api_key: Secret | None = None
+    """The key that Toolweir sends it, best as ${VARIABLE}."""
+    lane: Lane = Lane.RUNTIME
+    """Only callers with this lane may call it."""
+    stall_timeout: Duration | None = None
+    """The longest wait for real output; keepalives don't count. 0 is forever. By default, --idle-timeout."""
+    remote: bool | None = None
+    """Whether calls to it leave this machine. By default, true unless its URL is a loopback one."""
+
+
+class AliasEntry(PolicySection):
+    upstream: str
+    model: Text | None = None
+    """The upstream's name for it. By default, the alias."""
+    context: Count | None = None
+    """Its window, in tokens."""
+    promote_to: str | None = None
+    """The alias with the next larger window, to which a conversation moves when this one is 95% full."""
+    reasoning: str | None = None
+    """The alias that ;;reason switches to."""
+    fields: dict[FieldName, JsonValue] = {}
+    """Set in each request, over the client's own, such as {reasoning_effort: high}."""
+
+
+class LimitsEntry(PolicySection):
+    concurrent_calls: Count | None = None
+    calls_per_minute: Count | None = None
+    tokens_per_day: Count | None = None
+
+
+class RouteEntry(PolicySection):
+    capabilities: list[Capability]
+    """infer for a model; chat and dispatch for an agent; tools, resources and prompts for an MCP server."""
+    models: list[Text] | None = None
+    """The model names that the caller may send, with * and ? as wildcards. By default, any."""
+    tools: list[Text] | None = None
+    """The MCP tools that the caller may call, with the same wildcards. By default, any."""
+    deny_tools: list[Text] = []
+    """MCP tools that are hidden, whatever `tools` says."""
+    read_only: bool = False
+    """Hides every MCP tool that its server does not mark with readOnlyHint."""
+    methods: list[Text] = []
+    """Further MCP methods that the caller may use, such as tasks/*."""
+    websockets: list[Text] | None = None
+    """Paths at which it may open a WebSocket. By default /agent, if it has all of an MCP server's tools."""
+    api_key: Secret | None = None
+    """Sent on this route instead of the upstream's."""
+    limits: LimitsEntry = Field(default_factory=LimitsEntry)
+
+
+class CallerEntry(PolicySection):
+    key: Secret
+    """What this caller sends as its API key, best as ${VARIABLE}."""
+    admin: bool = False
+    """Opens /admin and every artifact. It grants no route."""
+    lanes: list[Lane] = [Lane.RUNTIME]
+    allow_self: bool = False
+    """Whether it may call the upstream that has its own name."""
+    max_hops: Count | None = None
+    """The deepest hop of a Herald task that it may send."""
+    routes: dict[str, RouteEntry] = {}
+    """By upstream. No entry, no call."""
+
+
+class ToolOutputsEntry(PolicySection):
+    threshold: Threshold | None = None
+    budget: Budget | None = None
+    data_budget: Budget | None = None
+    trim_from: Threshold | None = None
+    protected: bool | None = None
+    """True: never shortened. False: shortened even if it is working material."""
+
+
+class OutputsEntry(PolicySection):
+    mode: Mode | None = None
+    threshold: Threshold | None = None
+    """Results with more characters are shortened."""
+    budget: Budget | None = None
+    """The most characters in a log's digest."""
+    data_budget: Budget | None = None
+    """The most characters shown of data, a page or a diff. By default, four times the budget."""
+    trim_from: Threshold | None = None
+    """Results from this size up to the threshold lose known noise and repeats, and nothing else."""
+    tools: dict[Text, ToolOutputsEntry] = {}
+    """By tool name, with wildcards. The first that matches applies."""
+
+
+class LazyToolsEntry(PolicySection):
+    enabled: bool = False
+    """Show the model an outline of each tool, and let it load the rest when it needs to."""
+    keep: list[Text] = []
+    """The tools that stay whole, with * and ? as wildcards."""
+
+
+class CaptureEntry(PolicySection):
+    other_hosts: OtherHosts = OtherHosts.REFUSE
+    """What --capture-port does with a host that is no upstream: refuse it, or tunnel to it unopened."""
+
+
+class StorageEntry(PolicySection):
+    artifacts: Annotated[str, AfterValidator(location.artifacts_url)] | None = None
+    """s3://BUCKET/PREFIX, in place of the data folder. The standard AWS_ variables apply."""
+    ledger: Annotated[str, AfterValidator(location.ledger_url)] | None = None
+    """postgresql://USER:PASSWORD@HOST/DATABASE, in place of the data folder."""
+    retention: Duration | None = None
+    """Prune artifacts and call records unused for this long."""
+    max_bytes: Size | None = None
+    """Keep the artifacts under this size on disk."""
+    record_tasks: bool = False
+    """Keep the text of each task sent to an agent in the ledger."""
+
+
+class PolicyFile(PolicySection):
+    """A Toolweir policy."""
+
+    version: Annotated[Literal["1"], WithJsonSchema({"const": 1})]
+    default_upstream: str | None = None
+    """Takes the calls whose model is no alias. By default, the only model upstream, if there is just one."""
+    upstreams: dict[Name, UpstreamEntry] = {}
+    models: dict[Text, AliasEntry] = {}
+    """Aliases: the model names that callers send."""
+    callers: dict[Name, CallerEntry] = {}
+    """Without this, there is one trusted user, on loopback."""
+    hosts: list[Host] = []
+    """Names besides localhost by which Toolweir is called. * is a wildcard."""
+    origins: list[Origin] = []
+    """Web pages that may call Toolweir."""
+    outputs: OutputsEntry = Field(default_factory=OutputsEntry)
+    lazy_tools: LazyToolsEntry = Field(default_factory=LazyToolsEntry)
+    capture: CaptureEntry = Field(default_factory=CaptureEntry)
+    storage: StorageEntry = Field(default_factory=StorageEntry)
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **PolicyFile.model_json_schema()}

@@ -1,0 +1,174 @@
+"""From a YAML document to checked entries: variables filled in, types and names right."""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, get_args
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from proxy.config.document import PolicyDocument
+from proxy.config.findings import Finding, Key, PolicyError, shown, suggestion
+from proxy.config.schema import PolicyFile, PolicySection, StorageEntry
+
+Variables = Callable[[str], str | None]
+
+_VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)\}|\$\{")
+_BARE_VARIABLE = re.compile(r"\$[A-Z][A-Z0-9_]*|%[A-Z][A-Z0-9_]*%")
+_EXPECTED = {
+    "list_type": "expected a list, such as [one, two]",
+    "dict_type": "expected keys with values here",
+    "model_type": "expected keys with values here",
+    "string_type": "expected one value here",
+    "int_type": "expected a whole number",
+    "int_parsing": "expected a whole number, with no separators or unit",
+    "bool_type": "expected true or false",
+    "bool_parsing": "expected true or false",
+    "literal_error": "this release reads version 1",
+    "missing": "this key is required; add it",
+}
+
+
+def validate(document: PolicyDocument, variables: Variables, extra_upstream: str | None) -> PolicyFile:
+    """Raises PolicyError with all that is wrong."""
+    findings: list[Finding] = []
+    if empty := [_without_value(document, key) for key in _empty_keys(document.value, ())]:
+        raise PolicyError(empty)
+    filled = _fill(document.value, (), variables, lambda *found: findings.append(document.finding(*found)))
+    try:
+        entries = PolicyFile.model_validate(filled)
+    except ValidationError as error:
+        reported = {finding.key for finding in findings}
+        findings += [_explain(document, each) for each in error.errors() if each["loc"] not in reported]
+        raise PolicyError(findings) from None
+    findings += [document.finding(*fault) for fault in _faults(entries, extra_upstream)]
+    if findings:
+        raise PolicyError(findings)
+    return entries
+
+
+def validate_storage(document: PolicyDocument, variables: Variables) -> StorageEntry:
+    """That section alone, so that the keys of callers and upstreams need not be set. Raises PolicyError."""
+    findings: list[Finding] = []
+    section = document.value.get("storage") if isinstance(document.value, dict) else None
+    filled = _fill(
+        section or {}, ("storage",), variables, lambda *found: findings.append(document.finding(*found))
+    )
+    if findings:
+        raise PolicyError(findings)
+    try:
+        return StorageEntry.model_validate(filled)
+    except ValidationError as error:
+        faults = (each | {"loc": ("storage", *each["loc"])} for each in error.errors())
+        raise PolicyError([_explain(document, each) for each in faults]) from None
+
+
+def _empty_keys(value: Any, key: Key) -> Iterator[Key]:
+    """Taken for "not given", an empty `models:` or `callers:` would open what it was meant to close."""
+    if value is None:
+        yield key
+    elif isinstance(value, dict | list):
+        for name, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _empty_keys(member, (*key, name))
+
+
+def _without_value(document: PolicyDocument, key: Key) -> Finding:
+    """`{api_key:abc}` is one key with no value, so this key may hold a secret."""
+    name = key[-1] if key else ""
+    if isinstance(name, str) and ":" in name:
+        return _unnamed(document, key, "it has no value; put a space after the colon")
+    return _unnamed(document, key, "it has no value; give it one, or remove it")
+
+
+def _unnamed(document: PolicyDocument, key: Key, message: str) -> Finding:
+    last = [shown(part.partition(":")[0]) if isinstance(part, str) else part for part in key[-1:]]
+    return Finding(document.file, document.line(key) or 1, (*key[:-1], *last), message)
+
+
+def _fill(value: Any, key: Key, variables: Variables, report: Callable[[Key, str], None]) -> Any:
+    def replacement(match: re.Match[str]) -> str:
+        if match[0] == "$${":
+            return "${"
+        if not match[1]:
+            report(key, "write a variable as ${NAME}, or $${ for those two characters")
+        elif text := variables(match[1]):
+            return text
+        else:
+            name = match[1] if match[1].isupper() else shown(match[1])
+            report(key, f"the variable {name} is {'not set' if text is None else 'empty'}; export it")
+        return f"unset-{key}".replace(" ", "")
+
+    if isinstance(value, dict):
+        return {name: _fill(member, (*key, name), variables, report) for name, member in value.items()}
+    if isinstance(value, list):
+        return [_fill(item, (*key, n), variables, report) for n, item in enumerate(value)]
+    if not isinstance(value, str):
+        return value
+    if _BARE_VARIABLE.fullmatch(value):
+        report(key, "write a variable as ${NAME}, with braces")
+    return _VARIABLE.sub(replacement, value)
+
+
+def _explain(document: PolicyDocument, error: ErrorDetails) -> Finding:
+    key, kind = tuple(part for part in error["loc"] if part != "[key]"), error["type"]
+    message = _EXPECTED.get(kind) or error["msg"].removeprefix("Value error, ").replace(
+        "Input should", "it must"
+    )
+    if kind == "extra_forbidden":
+        message = f"unknown key; {suggestion(str(key[-1]), _section_at(key[:-1]).model_fields)}"
+    if kind == "extra_forbidden" or "[key]" in error["loc"]:
+        return _unnamed(document, key, message)
+    return document.finding(key, message)
+
+
+def _section_at(key: Key) -> type[PolicySection]:
+    kind: Any = PolicyFile
+    for part in key:
+        kind = get_args(kind)[-1] if get_args(kind) else kind.model_fields[part].annotation
+    return kind  # type: ignore[no-any-return]
+
+
+def _faults(entries: PolicyFile, extra_upstream: str | None) -> Iterator[tuple[Key, str]]:
+    upstreams = [*entries.upstreams, *filter(None, [extra_upstream])]
+    if extra_upstream in entries.upstreams:
+        yield ("upstreams", extra_upstream), "--upstream takes this name; rename it, or leave the flag out"
+    if not upstreams:
+        yield ("upstreams",), "there is no upstream; add one"
+    if "callers" in entries.model_fields_set and not entries.callers:
+        yield ("callers",), "it is empty; add a caller, or remove the key to trust the local user"
+
+    named: list[tuple[Key, str | None]] = [(("default_upstream",), entries.default_upstream)]
+    named += [(("models", name, "upstream"), alias.upstream) for name, alias in entries.models.items()]
+    named += [
+        (("callers", c, "routes", to), to) for c, entry in entries.callers.items() for to in entry.routes
+    ]
+    for key, name in named:
+        if name is not None and name not in upstreams:
+            said = shown(name, upstreams)
+            yield (
+                (*key[:-1], said) if key[-1] == name else key,
+                f"there is no upstream {said}; {suggestion(name, upstreams)}",
+            )
+    yield from _ladder_faults(entries)
+
+    owners: dict[str, str] = {}
+    for name, caller in entries.callers.items():
+        if owners.setdefault(caller.key, name) != name:
+            yield ("callers", name, "key"), f"{owners[caller.key]} has the same key; give each caller its own"
+
+
+def _ladder_faults(entries: PolicyFile) -> Iterator[tuple[Key, str]]:
+    aliases = entries.models
+    for name, alias in aliases.items():
+        key, step, seen = ("models", name, "promote_to"), alias.promote_to, {name}
+        for field, other in (("promote_to", step), ("reasoning", alias.reasoning)):
+            if other is not None and other not in aliases:
+                yield (
+                    ("models", name, field),
+                    f"there is no alias {shown(other, aliases)}; {suggestion(other, aliases)}",
+                )
+        while step in aliases and step not in seen:
+            seen.add(step)
+            step = aliases[step].promote_to
+        if step == name:
+            yield key, "these promotions lead back to this alias; remove one"

@@ -1,0 +1,71 @@
+"""MCP sessions: which caller each belongs to, and the requests that were made in it."""
+
+from collections.abc import Mapping
+
+from interceptors.dialects.base import ToolCall
+from interceptors.mcp import replies
+from interceptors.policy.ownership import Ownership, Resource
+from interceptors.wire.errors import DenialError
+from interceptors.wire.keys import key
+from interceptors.wire.rpc import SESSION_HEADER, Rpc
+from proxy.core.call import Call
+from proxy.pipeline.services import Services
+from proxy.transport.upstream import UpstreamResponse
+from storage.recent import Recent
+
+_REMEMBERED_SESSIONS, _REMEMBERED_REQUEST_BYTES = 4096, 4 * 2**20
+_REMEMBERED_ARGUMENTS = 4000
+
+
+class Sessions:
+    """What outlasts one call."""
+
+    def __init__(self) -> None:
+        self.owners: Recent[tuple[str, str], str] = Recent(_REMEMBERED_SESSIONS)
+        self.requests: Recent[bytes, ToolCall] = Recent(
+            _REMEMBERED_REQUEST_BYTES, lambda call: 500 + len(call.arguments)
+        )
+
+
+class CallSession:
+    """The session that one call names, or that its reply opens."""
+
+    def __init__(self, call: Call, services: Services, sessions: Sessions) -> None:
+        self._call = call
+        self._caller, self._upstream = call.caller_name, call.upstream_name
+        self._named = call.request.headers.get(SESSION_HEADER)
+        self._sessions = sessions
+        self._threads = services.pools.calls
+        self._ownership = Ownership(services.store.pins, self._caller, self._upstream)
+
+    async def check_owner(self) -> None:
+        call, owners = self._call, self._sessions.owners
+        for session in call.request.headers.getall(SESSION_HEADER, ()) if call.policy.callers else ():
+            if owners.get((self._upstream, session)) == self._caller:
+                continue
+            if not await self._threads.run(self._ownership.owns, Resource.SESSION, session):
+                # As for an expired one, so that a client starts over and a stranger learns nothing.
+                reason = f"Session not found among those of {self._caller}. Initialise a new one."
+                raise DenialError("unknown_session", reason, status=404)
+            owners.put((self._upstream, session), self._caller)
+
+    async def note_owner(self, upstream: UpstreamResponse) -> None:
+        """Before the caller learns of it. A relay that has restarted may hand an id out again."""
+        session = upstream.headers.get(SESSION_HEADER)
+        if session and upstream.status < 300 and session != self._named:
+            await self._threads.run(self._ownership.assign, Resource.SESSION, session)
+            self._sessions.owners.put((self._upstream, session), self._caller)
+
+    def remember(self, requests: Mapping[str, Rpc]) -> None:
+        """A result can come on a resumed stream, which says nothing of its request."""
+        for request_id, request in requests.items():
+            if request.name and self._named is not None:
+                made = replies.call_of(request)
+                arguments = made.arguments if len(made.arguments) <= _REMEMBERED_ARGUMENTS else ""
+                self._sessions.requests.put(self._key(request_id), ToolCall("", made.name[:200], arguments))
+
+    def recall(self, request_id: str) -> ToolCall | None:
+        return self._sessions.requests.get(self._key(request_id))
+
+    def _key(self, request_id: str) -> bytes:
+        return key(self._caller, self._upstream, self._named or "", request_id)

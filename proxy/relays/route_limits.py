@@ -1,0 +1,121 @@
+"""A call's place within its route's limits.
+
+Each process counts its own calls. Where there are several, the ledger counts them all, and while it fails
+each goes by its own count.
+"""
+
+import asyncio
+import contextlib
+import secrets
+from types import TracebackType
+from typing import Self
+
+from interceptors.policy.brakes import Brakes, check
+from interceptors.policy.model import RouteLimits
+from interceptors.wire.errors import DenialError
+from proxy.core.call import Call
+from proxy.core.threads import ThreadPool
+from storage.errors import LedgerError
+from storage.store import Store
+from storage.tables.holds import LEASE_SECONDS, Edge, Use
+
+# A client can have a whole reply, and call again, just before another process gives its place up.
+_HANDOVER_SECONDS = 0.05
+
+
+class RouteCounts:
+    def __init__(self, store: Store, threads: ThreadPool, *, shared: bool) -> None:
+        self.brakes = Brakes()
+        self._store = store
+        self._threads = threads
+        self._shared = shared
+        self._holds: set[str] = set()
+
+    async def take(self, edge: Edge, limits: RouteLimits, calls: int) -> str | None:
+        """Names the hold in the ledger, if one was made. Raises DenialError."""
+        if not self._shared or limits == RouteLimits() or self._store.ledger.problem:
+            return None
+        try:
+            return await self._take(edge, limits, calls)
+        except DenialError as refusal:
+            if refusal.code != "concurrent_calls":
+                raise
+        await asyncio.sleep(_HANDOVER_SECONDS)
+        return await self._take(edge, limits, calls)
+
+    async def end(self, hold: str, edge: Edge, tokens: int, *, keep_start: bool) -> None:
+        def end() -> None:
+            with contextlib.suppress(LedgerError):  # its lease will run out
+                self._store.holds.end(hold, edge, tokens, keep_start=keep_start)
+
+        self._holds.discard(hold)
+        if not self._store.ledger.problem:
+            await asyncio.shield(self._threads.run(end))
+
+    async def keep_leases(self) -> None:
+        while self._shared:
+            await asyncio.sleep(LEASE_SECONDS / 4)
+            if self._holds:
+                with contextlib.suppress(LedgerError):
+                    await self._threads.run(self._store.holds.renew, sorted(self._holds))
+
+    async def _take(self, edge: Edge, limits: RouteLimits, calls: int) -> str | None:
+        hold, tokens = secrets.token_hex(12), 0
+
+        def allow(use: Use, now: float) -> None:
+            nonlocal tokens
+            tokens = use.tokens_today
+            check(edge, limits, calls, use, now)
+
+        taking = asyncio.ensure_future(self._threads.run(self._store.holds.take, hold, edge, calls, allow))
+        try:
+            await asyncio.shield(taking)
+        except asyncio.CancelledError:  # the client has left, and its place must not stay taken
+            with contextlib.suppress(LedgerError, DenialError):
+                await taking
+                await self.end(hold, edge, 0, keep_start=False)
+            raise
+        except LedgerError:
+            return None
+        finally:
+            self.brakes.resume({edge: tokens})
+        self._holds.add(hold)
+        return hold
+
+
+class Place:
+    def __init__(self, counts: RouteCounts, call: Call) -> None:
+        self._counts = counts
+        self._call = call
+        self._own = contextlib.ExitStack()
+        self._held: tuple[str, Edge, RouteLimits] | None = None
+
+    @property
+    def is_in_the_ledger(self) -> bool:
+        return self._held is not None
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._own.__exit__(kind, error, trace)
+        await self.leave(began_work=not isinstance(error, DenialError))
+
+    async def take(self) -> None:
+        """On the route that the call has now, giving up any place that it had on another."""
+        await self.leave()
+        call = self._call
+        if call.ask and call.grant and call.ask.starts_work:
+            edge, limits = (call.caller_name, call.ask.upstream), call.grant.route.limits
+            self._own.enter_context(self._counts.brakes.hold(edge, limits, call.ask.jobs))
+            if hold := await self._counts.take(edge, limits, call.ask.jobs):
+                self._held = hold, edge, limits
+
+    async def leave(self, *, began_work: bool = True) -> None:
+        self._own.close()
+        if self._held:
+            (hold, edge, limits), self._held, usage = self._held, None, self._call.usage
+            keep_start = began_work and bool(limits.calls_per_minute)
+            await self._counts.end(hold, edge, usage.input + usage.output, keep_start=keep_start)

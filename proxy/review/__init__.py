@@ -1,1 +1,0 @@
-"""The review: evals and telemetry go to an improvement upstream, and a report comes back."""

@@ -1,0 +1,1 @@
+"""The running process: wiring, listening, upkeep, signals and workers."""

@@ -1,0 +1,237 @@
+"""The server's life: wiring, listening, upkeep and draining."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from urllib.parse import urlsplit
+
+from aiohttp import web
+
+from interceptors.policy.model import Policy
+from interceptors.policy.upstreams import is_loopback
+from proxy.config.findings import PolicyError
+from proxy.config.live import LivePolicy
+from proxy.config.settings import Settings
+from proxy.core.threads import Pools
+from proxy.pipeline.admission import Admission
+from proxy.pipeline.pipeline import Pipeline
+from proxy.pipeline.services import Services
+from proxy.relays import tunnel
+from proxy.relays.route_limits import RouteCounts
+from proxy.routes.admin import AdminRoutes
+from proxy.routes.artifacts import ArtifactRoutes
+from proxy.routes.console import ConsoleRoutes
+from proxy.routes.insight import InsightRoutes
+from proxy.routes.mcp import McpRoutes
+from proxy.routes.operations import OperationRoutes
+from proxy.routes.plugin import PluginRoutes
+from proxy.routes.status import StatusTaker
+from proxy.server.workers.board import Request
+from proxy.server.workers.crew import Alone, Crew, Membership
+from proxy.telemetry.conversations import Conversations
+from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.recorder import Recorder
+from proxy.telemetry.tracing import Tracing
+from proxy.transport import cors
+from proxy.transport.bodies import Bodies
+from proxy.transport.headers import MAX_HEADER_BYTES
+from proxy.transport.listening import BACKLOG, StartError, bind
+from proxy.transport.stalls import StalledReaders
+from proxy.transport.upstream import UpstreamClient
+from storage.errors import LedgerError, StoreError
+from storage.store import Store
+
+log = logging.getLogger(__name__)
+
+_UPKEEP_SECONDS = 1
+_SWEEP_SECONDS = 600
+# Another process may get a conversation's next turn, and finds the last one in the ledger.
+_SHARED_FLUSH_SECONDS = 0.05
+
+
+class Server:
+    def __init__(self, settings: Settings, membership: Membership | None = None) -> None:
+        """Raises StartError. One of several workers has a `membership`."""
+        self.url = ""
+        self._settings = settings
+        self._membership = membership
+        self.is_successor = bool(membership and membership.restarts)
+        """Whether it takes the place of a worker that died."""
+        self.metrics = Metrics()
+        inherited = membership.last_good_policy if membership else None
+        try:
+            self.policy = LivePolicy(settings.policy, self.metrics, partial(_objection, settings), inherited)
+            if objection := _objection(settings, policy := self.policy.current):
+                raise StartError(objection)
+            self.store = Store(settings.data, policy.retention, servers=policy.servers)
+        except (PolicyError, LedgerError, StoreError) as error:
+            raise StartError(str(error)) from error
+        self.admission = Admission(settings.limits.max_calls)
+        self.bodies = Bodies(settings.limits)
+        self._pools = Pools()
+        self._shares_ledger = bool(membership or policy.servers.ledger)
+        self._route_counts = RouteCounts(self.store, self._pools.calls, shared=self._shares_ledger)
+        self._tracing = Tracing(self.metrics)
+        self._recorder = Recorder(self.metrics, self._tracing, self.store.calls, self._route_counts.brakes)
+        status = StatusTaker(self.store, self.admission, self.policy, self._tracing, self.metrics).take
+        duties = {Request.FLUSH: self._flush, Request.RELOAD: self.policy.reload}
+        self._crew = Crew(status, duties, membership) if membership else Alone(status, duties)
+        self.metrics.worker_restarts.inc(self.is_successor)
+        self.policy.on_change.append(self._adopt)
+        self._adopt(policy)
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator["Server"]:
+        """Leaving the block cuts any call that is still open. Call `drain` first to let them end."""
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(self._close_storage)
+            client = UpstreamClient(self._settings.limits)
+            stack.push_async_callback(client.close)
+            await self._pools.upkeep.run(self._open_storage)
+            if self.is_successor:
+                await self.policy.reload_if_changed()
+            runner = web.AppRunner(
+                self._application(client),
+                access_log=None,
+                auto_decompress=False,
+                handler_cancellation=True,
+                max_line_size=MAX_HEADER_BYTES,
+                max_field_size=MAX_HEADER_BYTES,
+                shutdown_timeout=0.25,
+            )
+            await runner.setup()
+            stack.push_async_callback(runner.cleanup)
+            stack.push_async_callback(tunnel.close_all, self.admission.open_calls)
+            await self._listen(runner)
+            for work in (
+                self._keep_up(),
+                self._flush_often(),
+                self._cut_stalled(runner),
+                self._route_counts.keep_leases(),
+                self._crew.attend(),
+                self.policy.follow(),
+            ):
+                stack.callback(asyncio.create_task(work).cancel)
+            yield self
+
+    async def drain(self) -> None:
+        """Free the port for a successor, and wait for the open calls."""
+        for site in self._sites:
+            await site.stop()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self.admission.drain(), self._settings.limits.drain_seconds)
+
+    def _application(self, client: UpstreamClient) -> web.Application:
+        services = Services(
+            self._settings.limits,
+            self.policy,
+            self.admission,
+            self.bodies,
+            self._route_counts,
+            self.store,
+            self._shares_ledger,
+            client,
+            self._pools,
+            self.metrics,
+            self._tracing,
+            Conversations(self.store.calls),
+            self._recorder,
+            self._crew,
+        )
+        app = web.Application()
+        for routes in (OperationRoutes, ArtifactRoutes, McpRoutes, ConsoleRoutes, InsightRoutes, AdminRoutes):
+            app.add_routes(routes(services).table())
+        app.add_routes(PluginRoutes(services).table())
+        app.router.add_route("*", "/{path:(?s:.*)}", Pipeline(services).handle)
+        app.on_response_prepare.append(self._add_cors_headers)
+        return app
+
+    async def _add_cors_headers(self, request: web.Request, response: web.StreamResponse) -> None:
+        cors.add_headers(self.policy.current, request, response)
+
+    def _adopt(self, policy: Policy) -> None:
+        self.store.artifacts.retention = policy.retention
+        if self._membership and self.policy.content:
+            self._membership.seat.policy.post(self.policy.content)
+
+    def _open_storage(self) -> None:
+        store = self.store
+        try:
+            if not self.is_successor:  # which serves through an outage
+                store.check_servers()
+            store.start()
+            with contextlib.suppress(LedgerError):
+                store.check_where_files_are()
+        except (LedgerError, StoreError) as error:
+            raise StartError(str(error)) from error
+        with contextlib.suppress(LedgerError):
+            store.note_where_files_are()
+            today = store.reports.traffic(time.time())
+            self._route_counts.brakes.resume(
+                {(e["caller"], e["upstream"]): e["charged_tokens"] for e in today}
+            )
+
+    async def _listen(self, runner: web.AppRunner) -> None:
+        host = self._settings.host
+        sockets = self._membership.sockets if self._membership else bind(host, self._settings.port)
+        self._sites = [web.SockSite(runner, listener, backlog=BACKLOG) for listener in sockets]
+        for site in self._sites:
+            await site.start()
+        self.url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
+
+    async def _keep_up(self) -> None:
+        last_sweep = -math.inf
+        while True:
+            try:
+                interval = min(_SWEEP_SECONDS, self.policy.current.retention.seconds or _SWEEP_SECONDS)
+                if time.monotonic() >= last_sweep + interval:
+                    last_sweep = time.monotonic()
+                    await self._pools.upkeep.run(self.store.sweep)
+                await self._pools.upkeep.run(self.store.recover)
+            except Exception:
+                log.exception("upkeep failed")
+            await asyncio.sleep(_UPKEEP_SECONDS)
+
+    async def _flush(self) -> None:
+        await self._pools.retrieval.run(self._recorder.flush)
+
+    async def _flush_often(self) -> None:
+        while True:
+            await asyncio.sleep(_SHARED_FLUSH_SECONDS if self._shares_ledger else _UPKEEP_SECONDS)
+            try:
+                if self._recorder.has_waiting:
+                    await self._pools.upkeep.run(self._recorder.flush)
+            except Exception:
+                log.exception("writing call records failed")
+
+    async def _cut_stalled(self, runner: web.AppRunner) -> None:
+        """Apart from upkeep, which can wait on storage."""
+        readers = StalledReaders(self._settings.limits.download_seconds)
+        while runner.server:
+            readers.cut(runner.server.connections)
+            await asyncio.sleep(_UPKEEP_SECONDS)
+
+    async def _close_storage(self) -> None:
+        await self._pools.close()
+        await asyncio.to_thread(self._recorder.flush)
+        await asyncio.to_thread(self.store.close)
+        await asyncio.to_thread(self._tracing.close)
+
+
+def _objection(settings: Settings, policy: Policy) -> str | None:
+    if not (policy.callers or is_loopback(settings.host)):
+        return (
+            f"--host {settings.host} is not a loopback address, and anyone who reached it would be trusted; "
+            "use a --policy with callers"
+        )
+    for upstream in policy.upstreams.values():
+        target = urlsplit(upstream.origin)
+        if target.port == settings.port and (
+            is_loopback(target.hostname or "") or target.hostname == settings.host
+        ):
+            return f"the upstream {upstream.label} is Toolweir's own address; name the server behind it"
+    return None

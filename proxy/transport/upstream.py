@@ -1,0 +1,309 @@
+"""The HTTP client. It adds nothing to a call, follows nothing, and names the upstream when it fails."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+
+import aiohttp
+from aiohttp import hdrs
+from aiohttp.http import HttpProcessingError
+from multidict import CIMultiDict
+from yarl import URL
+
+from interceptors.policy.model import hash_key
+from interceptors.policy.upstreams import Kind, Upstream
+from interceptors.wire import sse
+from interceptors.wire.errors import ProxyError
+from proxy.config.settings import Limits
+from proxy.core import credentials
+from proxy.core.call import Call
+from proxy.telemetry import durations
+from proxy.transport import headers as header_rules
+
+# Many model servers close an idle connection after 5 s. A POST that met that close could not be retried.
+_IDLE_CONNECTION_SECONDS = 4
+_REDIRECTS = frozenset([301, 302, 303, 307, 308])
+_FETCH_SECONDS = 10
+_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
+
+
+@dataclass(frozen=True, slots=True)
+class UpstreamResponse:
+    status: int
+    reason: str | None
+    headers: CIMultiDict[str]
+    """As they should reach the client."""
+    content_type: str
+    chunks: AsyncIterator[bytes]
+    """Raises ProxyError if the body is cut."""
+    has_begun: bool = False
+    """Some of the body came with the headers."""
+    is_read: Callable[[], bool] = lambda: False
+    """True once it is certain that `chunks` has no more."""
+
+    def with_chunks(self, chunks: AsyncIterator[bytes]) -> "UpstreamResponse":
+        return UpstreamResponse(self.status, self.reason, self.headers, self.content_type, chunks)
+
+
+Send = Callable[[Call], contextlib.AbstractAsyncContextManager[UpstreamResponse]]
+
+
+async def read_whole(chunks: AsyncIterator[bytes], limit: int) -> bytes:
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+        if len(body) > limit:
+            raise ProxyError(
+                502, "upstream_reply_too_large", f"The upstream's reply is over {limit:,} bytes."
+            )
+    return bytes(body)
+
+
+async def only(body: bytes) -> AsyncIterator[bytes]:
+    yield body
+
+
+class _Response(aiohttp.ClientResponse):
+    async def start(self, connection: aiohttp.connector.Connection) -> aiohttp.ClientResponse:
+        """llama.cpp offers keep-alive, yet hangs up after each stream, just as a hidden round would begin."""
+        protocol = connection.protocol
+        await super().start(connection)
+        hangs_up = self.content_type == "text/event-stream" and self.headers.get(hdrs.SERVER) == "llama.cpp"
+        if hangs_up and protocol is not None:
+            protocol.force_close()
+            if self.connection is None:  # the whole stream came with its headers, so it is pooled already
+                protocol.close()
+        return self
+
+
+class UpstreamClient:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS),
+            response_class=_Response,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.USER_AGENT, hdrs.CONTENT_TYPE),
+            max_line_size=header_rules.MAX_HEADER_BYTES,
+            max_field_size=header_rules.MAX_HEADER_BYTES,
+        )
+
+    @contextlib.asynccontextmanager
+    async def send(self, call: Call) -> AsyncIterator[UpstreamResponse]:
+        """One round. Leaving the block before the body's end closes the upstream's connection."""
+        assert call.grant is not None
+        assert call.ask is not None
+        upstream, key, request = call.grant.upstream, call.grant.api_key, call.request
+        secrets = call.grant.secrets
+        reads_reply = call.turn is not None or bool(secrets) or upstream.kind is not Kind.MODEL
+        query = credentials.query_without(request.rel_url.raw_query_string, call.key)
+        body = call.body.sent if call.edited_body is None else call.edited_body
+        stall = None if call.ask.is_endless else self._stall_seconds(upstream)
+        this = call.new_round(len(body))
+        try:
+            response = await self._session.request(
+                request.method,
+                URL(upstream.url_for(call.ask.raw_path, query), encoded=True),
+                headers=_headers_for(call, key, reads_reply),
+                data=body or None,
+                allow_redirects=False,
+                auto_decompress=reads_reply,
+                timeout=aiohttp.ClientTimeout(connect=self._limits.connect_seconds or None, sock_read=stall),
+            )
+        except _FAILURES as error:
+            this.reached = not isinstance(
+                error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+            )
+            raise self._failure(upstream, error) from error
+        this.status = response.status
+
+        async with response, contextlib.aclosing(self._chunks(call, upstream, response, stall)) as chunks:
+            if response.status in _REDIRECTS:
+                raise _redirect_refused(upstream, response)
+            inflated = reads_reply and hdrs.CONTENT_ENCODING in response.headers
+            headers = header_rules.end_to_end(
+                response.headers, *(header_rules.OF_THE_EXACT_BYTES if inflated else ())
+            )
+            relayed: AsyncIterator[bytes] = chunks
+            if secrets and response.status >= 400:  # servers quote the key that they refuse
+                relayed = only(_masked(await read_whole(chunks, self._limits.max_body), secrets))
+                headers = CIMultiDict(
+                    (name, credentials.masked(value, *secrets)) for name, value in headers.items()
+                )
+            begun, is_read = response.content.total_bytes > 0, response.content.at_eof
+            yield UpstreamResponse(
+                response.status, response.reason, headers, response.content_type, relayed, begun, is_read
+            )
+
+    @contextlib.asynccontextmanager
+    async def open_socket(self, call: Call) -> AsyncIterator[aiohttp.ClientWebSocketResponse[bool]]:
+        assert call.grant is not None
+        assert call.ask is not None
+        upstream, request = call.grant.upstream, call.request
+
+        async def unredirected(
+            outgoing: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            response = await send(outgoing)
+            if response.status in _REDIRECTS:
+                response.close()
+                raise _redirect_refused(upstream, response)
+            return response
+
+        this = call.new_round(0)
+        headers = _headers_for(call, call.grant.api_key, reads_reply=False)
+        offered = ",".join(headers.getall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()))
+        query = credentials.query_without(request.rel_url.raw_query_string, call.key)
+        # A session of its own, since only a session can keep a handshake from following a redirect.
+        async with aiohttp.ClientSession(
+            middlewares=[unredirected], skip_auto_headers=[hdrs.USER_AGENT]
+        ) as session:
+            try:
+                async with asyncio.timeout(self._limits.connect_seconds or None):
+                    socket = await session.ws_connect(
+                        URL(upstream.url_for(call.ask.raw_path, query), encoded=True),
+                        headers=[
+                            pair
+                            for pair in headers.items()
+                            if not pair[0].lower().startswith("sec-websocket-")
+                        ],
+                        protocols=[name.strip() for name in offered.split(",") if name.strip()],
+                        autoping=False,
+                        autoclose=False,
+                        max_msg_size=self._limits.max_body,
+                    )
+            except aiohttp.WSServerHandshakeError as error:
+                this.status = error.status
+                message = f"The upstream {upstream.label} answered {error.status} to the WebSocket handshake."
+                raise ProxyError(
+                    error.status if error.status >= 400 else 502, "upstream_bad_reply", message
+                ) from error
+            except _FAILURES as error:
+                this.reached = not isinstance(error, aiohttp.ClientConnectorError)
+                raise self._failure(upstream, error) from error
+            this.status = 101
+            yield socket
+
+    async def fetch(self, upstream: Upstream, path: str, key: str) -> bytes:
+        """A small document that Toolweir itself needs."""
+        try:
+            async with self._session.get(
+                URL(upstream.url_for(path), encoded=True),
+                headers={hdrs.AUTHORIZATION: f"Bearer {key}"} if key else {},
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(total=_FETCH_SECONDS),
+            ) as response:
+                if response.status != 200:
+                    message = f"The upstream {upstream.label} answered {response.status} to GET {path}."
+                    raise ProxyError(502, "upstream_bad_reply", message)
+                return await read_whole(response.content.iter_any(), self._limits.max_body)
+        except TimeoutError as error:
+            message = f"The upstream {upstream.label} did not answer GET {path} in {_FETCH_SECONDS} s."
+            raise ProxyError(504, "upstream_timeout", message) from error
+        except _FAILURES as error:
+            raise self._failure(upstream, error) from error
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _stall_seconds(self, upstream: Upstream) -> float | None:
+        return (
+            self._limits.idle_seconds if upstream.stall_seconds is None else upstream.stall_seconds
+        ) or None
+
+    async def _chunks(
+        self, call: Call, upstream: Upstream, response: aiohttp.ClientResponse, stall: float | None
+    ) -> AsyncGenerator[bytes]:
+        """The socket's timer sees silence. Here we time a stream that has only keepalives to send."""
+        activity = sse.Activity() if stall and response.content_type == "text/event-stream" else None
+        quiet, secrets = 0.0, call.grant.secrets if call.grant else ()
+        try:
+            while True:
+                began = time.monotonic()  # a slow client's delays are not the upstream's
+                if stall and quiet:
+                    chunk = await asyncio.wait_for(response.content.readany(), max(stall - quiet, 0.001))
+                else:
+                    chunk = await response.content.readany()
+                if not chunk:
+                    return
+                quiet = quiet + time.monotonic() - began if activity and not activity.shows_in(chunk) else 0
+                call.reply_bytes += len(chunk)
+                yield _masked(chunk, secrets) if secrets and b'"error"' in chunk else chunk
+        except TimeoutError as error:
+            raise self._stalled(upstream) from error
+        except _FAILURES as error:
+            message = f"The upstream {upstream.label} broke off in the middle of its reply. See its log."
+            raise ProxyError(502, "upstream_cut_stream", message) from error
+
+    def _stalled(self, upstream: Upstream) -> ProxyError:
+        setting = (
+            "--idle-timeout" if upstream.stall_seconds is None else f"upstreams.{upstream.name}.stall_timeout"
+        )
+        return ProxyError(
+            504,
+            "upstream_timeout",
+            f"The upstream {upstream.label} sent nothing, or only keepalives, for "
+            f"{self._stall_seconds(upstream) or 0:g} s. If it needs longer, raise Toolweir's {setting}.",
+        )
+
+    def _failure(self, upstream: Upstream, error: Exception) -> ProxyError:
+        """aiohttp's own messages stay out, since they can quote the URL's query and the headers."""
+        if isinstance(error, aiohttp.SocketTimeoutError):
+            return self._stalled(upstream)
+        if isinstance(error, TimeoutError):
+            cause = f"no connection within {self._limits.connect_seconds:g} s"
+        elif isinstance(error, aiohttp.ClientSSLError):
+            cause = f"TLS failed ({getattr(error.__cause__, 'reason', None) or 'handshake'})"
+        elif isinstance(error, aiohttp.ClientConnectorDNSError):
+            cause = "its host name does not resolve"
+        elif isinstance(error, aiohttp.ClientConnectorError):
+            cause = os.strerror(error.errno).lower() if error.errno else "the connection failed"
+        else:
+            message = (
+                f"The upstream {upstream.label} closed the connection without an HTTP reply. See its log."
+            )
+            return ProxyError(502, "upstream_no_reply", message)
+        return ProxyError(
+            502,
+            "upstream_unreachable",
+            f"Toolweir can't reach the upstream {upstream.label}: {cause}. "
+            "Check that it is running at that URL.",
+        )
+
+
+def _masked(data: bytes, secrets: Sequence[str]) -> bytes:
+    return credentials.masked(data.decode("latin-1"), *secrets).encode("latin-1")
+
+
+def _headers_for(call: Call, key: str | None, reads_reply: bool) -> CIMultiDict[str]:
+    dropped = [*header_rules.OF_THE_CLIENT_CONNECTION, durations.HEADER.lower()]
+    dropped += header_rules.OF_THE_EXACT_BYTES if call.edited_body is not None else ()
+    dropped += header_rules.METHOD_OVERRIDES if call.policy.callers else ()
+    dropped += (
+        ["idempotency-key"] if len(call.rounds) > 1 else ()
+    )  # it names the client's request, not this one
+    headers = header_rules.end_to_end(call.request.headers, *dropped)
+    credentials.swap(headers, call.key, key, call.request.path)
+    if call.key and (given := headers.get("Idempotency-Key")):
+        # Callers share our key at the upstream, which would hand one the reply that it kept for another.
+        headers["Idempotency-Key"] = hash_key(f"{call.caller_name} {given}").hex()
+    call.trace.pass_on(headers, call.rounds[-1].span_id)
+    if reads_reply:
+        headers[hdrs.ACCEPT_ENCODING] = "identity"
+    return headers
+
+
+def _redirect_refused(upstream: Upstream, response: aiohttp.ClientResponse) -> ProxyError:
+    """Passed on, a redirect would send the client's whole conversation past the proxy."""
+    target = response.headers.get(hdrs.LOCATION, "").partition("?")[0].rpartition("@")[2]
+    target = credentials.masked(target, *upstream.base_path.split("/"))
+    return ProxyError(
+        502,
+        "upstream_redirect",
+        f"The upstream {upstream.label} answered {response.status}, a redirect to {target[:200]!a}. "
+        "Toolweir follows none: give it the final URL.",
+        retryable=False,
+    )
