@@ -1,5 +1,6 @@
 """Text as stored bytes and back. JSON can carry half a surrogate pair, which plain UTF-8 refuses."""
 
+import codecs
 import re
 from collections.abc import Iterator
 from typing import AnyStr
@@ -7,6 +8,7 @@ from typing import AnyStr
 # A call into C keeps every other thread waiting. On this much text the slowest take about 20 ms.
 PIECE_SIZE = 256 * 1024
 LINE_BREAK = re.compile("\n")
+_SURROGATE = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
 
 
 def to_bytes(text: str) -> bytes:
@@ -17,10 +19,18 @@ def to_bytes(text: str) -> bytes:
 
 def to_text(data: bytes | bytearray) -> str:
     """The inverse of `to_bytes`. Bytes that are not text at all read as U+FFFD."""
-    try:
-        return data.decode("utf-8", "surrogatepass")
-    except UnicodeDecodeError:
-        return data.decode("utf-8", "replace")
+    return data.decode("utf-8", "surrogatepass_or_replace")
+
+
+def _pass_or_replace(error: UnicodeError) -> tuple[str | bytes, int]:
+    """Python has a handler for surrogates and one for stray bytes, but none for a text with both."""
+    if not isinstance(error, UnicodeDecodeError):
+        raise error
+    is_surrogate = _SURROGATE.match(error.object, error.start)
+    return codecs.lookup_error("surrogatepass" if is_surrogate else "replace")(error)
+
+
+codecs.register_error("surrogatepass_or_replace", _pass_or_replace)
 
 
 def in_pieces(text: AnyStr, boundary: re.Pattern[AnyStr]) -> Iterator[AnyStr]:

@@ -3,7 +3,6 @@
 Every scalar stays text, and the schema says what it means. So `no`, `3.10` and `0123` are what was typed.
 """
 
-import codecs
 import contextlib
 import json
 import re
@@ -17,12 +16,6 @@ from proxy.config.findings import Finding, Key, PolicyError, shown
 MAX_BYTES = 4 * 2**20
 _MAX_VALUES, _MAX_DEPTH = 500_000, 30
 _STANDARD_TAG = "tag:yaml.org,2002:"
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _JSON_LITERAL = re.compile(r"true|false|-?\d{1,18}(?:\.\d+)?")
 _QUOTATION = re.compile(r""" ?(?:'[^']*\w[^']*'|"[^"]*\w[^"]*")""")
 # Pasted from a web page or a word processor, these look right and would become part of a name or a key.
@@ -44,11 +37,12 @@ class PolicyDocument:
         self.file = file
         self._lines: dict[Key, int] = {}
         self._count = 0
-        text = self._decode(data)
+        if len(data) > MAX_BYTES:
+            self._fail(None, f"it is larger than {MAX_BYTES // 2**20} MiB")
         try:
-            root = yaml.compose(text, yaml.SafeLoader)
+            root = yaml.compose(data, yaml.SafeLoader)
         except (yaml.YAMLError, RecursionError) as error:
-            self._fail(*_explain(error, text))
+            self._fail(*_explain(error, data))
         if root is None:
             self._fail(None, "it is empty. `toolweir policy init` writes one to start from")
         self.value = self._convert(root, ())
@@ -62,19 +56,6 @@ class PolicyDocument:
 
     def _fail(self, line: int | None, message: str, key: Key = ()) -> NoReturn:
         raise PolicyError([Finding(self.file, line, key, message)]) from None
-
-    def _decode(self, data: bytes) -> str:
-        if len(data) > MAX_BYTES:
-            self._fail(None, f"it is larger than {MAX_BYTES // 2**20} MiB")
-        encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
-        if encoding == "utf-8-sig" and b"\0" in data[:2]:
-            encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-        try:
-            return data.decode(encoding)
-        except UnicodeDecodeError as error:
-            self._fail(
-                data.count(b"\n", 0, error.start) + 1, "this line is not UTF-8 or UTF-16; save it as UTF-8"
-            )
 
     def _convert(self, node: yaml.Node, key: Key) -> Any:
         line = node.start_mark.line + 1
@@ -121,13 +102,17 @@ class PolicyDocument:
         return merged | own
 
 
-def _explain(error: Exception, text: str) -> tuple[int | None, str]:
+def _explain(error: Exception, data: bytes) -> tuple[int | None, str]:
     """PyYAML's own message quotes the line, secrets and all."""
     if isinstance(error, yaml.reader.ReaderError):
-        return text.count("\n", 0, error.position) + 1, "this line has a control character; remove it"
+        if error.encoding != "unicode":
+            return data.count(b"\n", 0, error.position) + 1, "this line is not UTF-8; save the file as UTF-8"
+        line_breaks = data.decode(errors="replace").count("\n", 0, error.position)
+        return line_breaks + 1, "this line has a control character; remove it, and save the file as UTF-8"
     if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
         return None, "it nests too deeply to be read"
     mark = error.problem_mark
+    text = mark.buffer or ""
     line = [*text.splitlines(), "", ""][mark.line]
     if "\t" in line[: mark.column + 1]:
         return mark.line + 1, "this line has a tab; YAML needs spaces"

@@ -2,8 +2,6 @@
 
 import copy
 import io
-import itertools
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,14 +10,13 @@ import yaml
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import YAMLError
-from ruamel.yaml.representer import RoundTripRepresenter
+from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
+from ruamel.yaml.util import load_yaml_guess_indent
 
 Edits = Mapping[str, Any]
 """New values by dotted key. None removes a key, and its section if nothing else is in it."""
 
 _SECTIONS = ("tool_output", "plugins")
-# A mapping's indent, a list item's, and its dash's.
-_INDENTS = ((2, 2, 0), (2, 4, 2), (4, 2, 0), (4, 4, 2), (4, 6, 4))
 
 
 class ConfigError(Exception):
@@ -115,29 +112,21 @@ def _become(items: list[Any], wanted: list[Any]) -> None:
             items.insert(at, item)
 
 
+class _Representer(RoundTripRepresenter):
+    """Hermes writes `null` where ruamel would write nothing."""
+
+
+_Representer.add_representer(type(None), SafeRepresenter.represent_none)
+
+
 def _style_of(source: str) -> YAML:
-    """The layout that writes the most lines back as they were."""
-    lines, best, fewest = Counter(source.splitlines()), YAML(), None
-    for (mapping, sequence, offset), null in itertools.product(_INDENTS, ("null", "")):
-        style = YAML()
-        style.preserve_quotes, style.width = True, 2**20
-        style.explicit_start = "---" in lines
-        style.indent(mapping=mapping, sequence=sequence, offset=offset)
-        style.Representer = _writing_null_as(null)
-        changed = (lines - Counter(_dump(style, style.load(source) or {}).splitlines())).total()
-        if fewest is None or changed < fewest:
-            best, fewest = style, changed
-        if not changed:
-            break
-    return best
-
-
-def _writing_null_as(word: str) -> type[RoundTripRepresenter]:
-    class Representer(RoundTripRepresenter):
-        pass
-
-    Representer.add_representer(type(None), lambda r, _: r.represent_scalar("tag:yaml.org,2002:null", word))
-    return Representer
+    style = YAML()
+    _, indent, dash_offset = load_yaml_guess_indent(source)
+    indent, dash_offset = indent or 2, dash_offset or 0
+    style.indent(mapping=dash_offset or indent, sequence=indent, offset=dash_offset)
+    style.preserve_quotes, style.width, style.Representer = True, 2**20, _Representer
+    style.explicit_start = "---" in source.splitlines()
+    return style
 
 
 def _dump(style: YAML, document: object) -> str:

@@ -44,7 +44,7 @@ def any_variable(name):
     return f"{name}-0123456789abcdef"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_any_usual_encoding_loads_the_same(encoding, ending):
     result = loaded(GOOD.replace("\n", ending).encode(encoding))
