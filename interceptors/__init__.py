@@ -1,4 +1,5 @@
-"""Toolweir's decisions: wire dialects, digests and retrieval.
+"""Toolweir's decisions: what a caller may do, and what a model is shown.
 
-Plain objects go in and come out, and nothing here touches the network. `turn.Turn` is the way in.
+Plain objects go in and come out, and nothing here touches the network. For a model call,
+start at `conversation/conversation.py`.
 """

@@ -32,6 +32,10 @@ class Recent(Generic[K, V]):
                 if self._values.getsizeof(value) <= self._values.maxsize:
                     self._values[key] = value
 
+    def update(self, key: K, change: Callable[[V | None], V]) -> None:
+        with self._lock:
+            self._values[key] = change(self._values.get(key))
+
     def drop(self, key: K) -> None:
         with self._lock:
             self._values.pop(key, None)

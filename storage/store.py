@@ -18,8 +18,12 @@ from storage.tables import facts
 from storage.tables.calls import Calls
 from storage.tables.evals import Evals
 from storage.tables.holds import Holds
-from storage.tables.pins import Pins
+from storage.tables.keyed import KeyedTable
+from storage.tables.pins import Pins, Receipt, UntrustedMark
+from storage.tables.released import Released
 from storage.tables.reports import Reports
+from storage.tables.turns import RoundsTable, Turns
+from storage.tables.upstream_facts import Owner, ToolHint
 
 LEDGER_FILE = "ledger.sqlite"
 _SAMPLED_ARTIFACTS = 5
@@ -44,12 +48,19 @@ class Store:
         self.pruner = Pruner(self.ledger, self.catalogue, files, clock)
         self.artifacts = Artifacts(files, self.catalogue, self.pruner, retention or Retention(), clock)
         self.pins = Pins(self.ledger)
+        self.receipts = KeyedTable(self.ledger, "receipts", Receipt)
+        self.untrusted_marks = KeyedTable(self.ledger, "untrusted_marks", UntrustedMark)
+        self.owners = KeyedTable(self.ledger, "owners", Owner)
+        self.tool_hints = KeyedTable(self.ledger, "tool_hints", ToolHint)
+        self.turns = Turns(self.ledger)
+        self.rounds = RoundsTable(self.ledger)
+        self.released = Released(self.ledger)
         self.calls = Calls(self.ledger)
         self.evals = Evals(self.ledger)
         self.reports = Reports(self.ledger)
         self.holds = Holds(self.ledger, clock)
         self.damaged_artifacts = 0
-        self.ledger.on_replaced += [lambda: self.catalogue.write_back(files.size), self.pins.write_back]
+        self.ledger.on_replaced.append(self._write_back)
 
     @property
     def problems(self) -> dict[str, str]:
@@ -109,7 +120,6 @@ class Store:
         self.count_damage()
         self.ledger.repair()
         self.ledger.catch_up()
-        self.pins.flush()
         if self.artifacts.problem:
             self.artifacts.probe()
 
@@ -127,10 +137,16 @@ class Store:
         if retention.seconds is not None:
             with contextlib.suppress(LedgerError):
                 self.calls.prune(self._clock() - retention.seconds)
+                self.released.prune(self._clock() - retention.seconds)
 
     def close(self) -> None:
-        self.pins.flush()
         self.ledger.close()
+
+    def _write_back(self) -> None:
+        self.catalogue.write_back(self.files.size)
+        of_results = self.pins, self.receipts, self.untrusted_marks
+        for table in (*of_results, self.owners, self.tool_hints, self.rounds, self.turns):
+            table.write_back()
 
 
 def _postgres(url: str) -> Ledger:

@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from storage.artifacts.catalogue import Artifact
 from storage.artifacts.files import Files
 from storage.errors import CorruptArtifactError, LedgerError, StoreError
-from storage.ledger.base import TOTALS_LOCK, Row
+from storage.ledger.base import TOTALS_LOCK
+from storage.ledger.connection import Row, slots
 from storage.store import Store
 from storage.tables import facts
 from storage.tables.calls import CALL_COLUMNS, RESULT_COLUMNS, merge
@@ -22,11 +23,13 @@ Advance = Callable[[int], None]
 
 _BATCH_ROWS = 100
 _UPLOADS_AT_ONCE = 8
+_DECISIONS = ("pins", "receipts", "untrusted_marks", "owners", "tool_hints")
 _KEYED = {
     "artifacts": ("id",),
     "grants": ("artifact", "caller"),
-    "pins": ("key",),
-    "pin_sources": ("artifact", "pin"),
+    **dict.fromkeys((*_DECISIONS, "offers", "rounds", "released_pins"), ("key",)),
+    "quotes": ("artifact", "key"),
+    "turns": ("prompt", "created", "id"),
     "evals": ("id",),
     "conversations": ("id",),
     "offered_tools": ("caller", "tool"),
@@ -84,7 +87,7 @@ class Transfer:
         if (identity := facts.read(self._source.ledger, "identity")) is None:
             with self._source.ledger.transaction(durable=True) as ledger:
                 ledger.execute(*facts.setting("identity", identity := secrets.token_hex(8)))
-        # A pin can be replaced on either side. The source's is the later one only if it has served since.
+        # A decision can be replaced on either side. The source's is later only if it has served since.
         mark = f"copied from {identity} pins"
         last_call = str(self._source.ledger.query("SELECT max(started) FROM calls")[0][0])
         self._has_served = facts.read(self._target.ledger, mark) != last_call
@@ -129,7 +132,7 @@ class Transfer:
         select = f"SELECT {', '.join(columns)} FROM {table} WHERE ({', '.join(key)}) IN "
         for rows in self._batches(table, key, columns):
             sql, keys = (
-                f"{select}({_slots(len(rows), width)})",
+                f"{select}({slots(len(rows), width)})",
                 [value for row in rows for value in row[:width]],
             )
             there = {row[:width]: row for row in self._target.ledger.query(sql, keys)}
@@ -140,20 +143,21 @@ class Transfer:
                 self.outcome.rows_copied += len(written)
                 there = {row[:width]: row for row in self._target.ledger.query(sql, keys)}
                 _require(len(there) == len(rows), table)
-            if table == "pins":
+            if table in _DECISIONS:
                 for row in rows:
-                    self._settle_pin(row, there[row[:1]])
+                    self._settle(table, columns, row, there[row[:1]])
             advance(len(rows))
 
-    def _settle_pin(self, own: Row, theirs: Row) -> None:
+    def _settle(self, table: str, columns: Sequence[str], own: Row, theirs: Row) -> None:
         """Equal times of creation show that the target's began as a copy of the source's."""
-        key, value, created = own
-        if value == theirs[1]:
+        key, values, created = own[0], own[1:-1], own[-1]
+        if values == theirs[1:-1]:
             return
-        if created == theirs[2] and self._has_served:
+        if created == theirs[-1] and self._has_served:
+            names = columns[1:-1]
+            sql = f"UPDATE {table} SET {' = ?, '.join(names)} = ? WHERE key = ? RETURNING {', '.join(names)}"
             with self._target.ledger.transaction() as ledger:
-                sql = "UPDATE pins SET value = ? WHERE key = ? RETURNING value"
-                _require(ledger.execute(sql, (value, key)).fetchall() == [(value,)], "pins")
+                _require(ledger.execute(sql, (*values, key)).fetchall() == [values], table)
             self.outcome.rows_copied += 1
         else:
             self.outcome.pins_that_differ += 1
@@ -204,7 +208,7 @@ class Transfer:
     ) -> Iterator[list[Row]]:
         order = ", ".join(key)
         while True:
-            where = f"WHERE ({order}) > {_slots(1, len(key))}" if after else ""
+            where = f"WHERE ({order}) > {slots(1, len(key))}" if after else ""
             sql = f"SELECT {', '.join(columns)} FROM {table} {where} ORDER BY {order} LIMIT {_BATCH_ROWS}"
             if not (rows := self._source.ledger.query(sql, after)):
                 return
@@ -224,13 +228,9 @@ def _holds(files: Files, name: str, content: bytes) -> bool:
         return False
 
 
-def _slots(rows: int, width: int) -> str:
-    return ", ".join([f"({', '.join('?' * width)})"] * rows)
-
-
 def _inserting(table: str, columns: Sequence[str], rows: Sequence[Row]) -> tuple[str, list[object]]:
     names = ", ".join(columns)
-    sql = f"INSERT INTO {table} ({names}) VALUES {_slots(len(rows), len(columns))} ON CONFLICT DO NOTHING"
+    sql = f"INSERT INTO {table} ({names}) VALUES {slots(len(rows), len(columns))} ON CONFLICT DO NOTHING"
     return f"{sql} RETURNING {names}", [value for row in rows for value in row]
 
 

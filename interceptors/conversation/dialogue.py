@@ -1,58 +1,63 @@
-"""Keys that recognise a conversation when it is sent again.
+"""Hashes that recognise a conversation when it is sent again. Stored turns hold them, so they never change.
 
-They ignore what clients change from turn to turn without editing the conversation: system text,
-reasoning, cache markers and space around a message. Stored pins depend on them, so they never change.
+They ignore what clients change from turn to turn without editing the conversation: system text, reasoning,
+cache markers and the space around a message.
 """
 
-import re
+import hashlib
+import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from interceptors.dialects.base import Message, Role
-from interceptors.wire.keys import key, key_of_keys
-
-# Hermes drops inline reasoning, and stray tags of it, before it stores a reply.
-_REASONING_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning|thought|reasoning_scratchpad)>", re.IGNORECASE)
+from interceptors.wire.keys import key
+from storage.tables.turns import KEY_BYTES, Turn
 
 
-def reply_key(before: bytes, reply: Message) -> bytes:
-    """Names a reply by the chain before it and its call ids, else its text."""
-    if any(call.id for call in reply.calls):
-        return key(before, "calls", *(call.id for call in reply.calls))
-    return key(before, "text", _spoken(reply.text))
-
-
-def _spoken(text: str) -> str:
-    """A reply without its inline reasoning, and without the space that clients tidy in their own ways."""
-    first, *rest = _REASONING_TAG.split(text)
-    outside = [first, *(part for closing, part in zip(rest[::2], rest[1::2], strict=True) if closing)]
-    return "".join("".join(outside).split())
-
-
-def _keys_of(message: Message, chain: bytes) -> tuple[bytes, bytes]:
-    """Its key as a reply, and the chain after it."""
-    if message.role is Role.SYSTEM:
-        return b"", chain
-    if message.role is Role.ASSISTANT:
-        reply = reply_key(chain, message)
-        # Edits count from here on, though they don't keep this reply from being recognised.
-        return reply, key(reply, _spoken(message.text), *(call.name for call in message.calls))
-    results = (part for result in message.results for part in (result.call_id, result.sha256))
-    return b"", key(chain, message.role, message.text.strip(), *results, *message.attachments)
+@dataclass(frozen=True, slots=True)
+class PastReply:
+    index: int
+    """Among the request's messages."""
+    prompt: bytes
+    """The hash of the dialogue before it."""
+    message: Message
 
 
 class Dialogue:
     def __init__(self, caller: str, messages: Sequence[Message]) -> None:
-        self.replies: dict[int, bytes] = {}
-        """The key of each assistant message, by its index."""
-        self.prompts: list[bytes] = []
-        """The chain before each assistant message."""
-        chain = key_of_keys("history", caller)
+        self.replies: list[PastReply] = []
+        self.length = len(messages)
+        so_far, system = hashlib.sha256(key("dialogue", caller)), hashlib.sha256()
         for index, message in enumerate(messages):
-            if (known := message.keys.get(chain)) is None:
-                known = message.keys[chain] = _keys_of(message, chain)
             if message.role is Role.ASSISTANT:
-                self.prompts.append(chain)
-                self.replies[index] = known[0]
-            chain = known[1]
-        self.tip = chain
-        """The chain before the reply that this request asks for."""
+                self.replies.append(PastReply(index, so_far.digest()[:KEY_BYTES], message))
+            if message.role is not Role.SYSTEM:
+                so_far.update(message.fingerprint)
+            elif message.text:
+                system.update(message.fingerprint)
+        self.system = system.digest()[:KEY_BYTES]
+        self.prompt = so_far.digest()[:KEY_BYTES]
+        """The hash of all of it, which the next reply answers."""
+
+
+def reply_hashes(reply: Message) -> tuple[bytes, bytes]:
+    """A turn's `reply` and `outline`. Only calls with ids tell that a changed reply is still the same one."""
+    exact = reply.fingerprint[:KEY_BYTES]
+    return exact, reply.outline[:KEY_BYTES] if any(call.id for call in reply.calls) else exact
+
+
+@dataclass(frozen=True, slots=True)
+class Origin:
+    caller: str
+    session: str = ""
+    """The client's own name for the conversation, if it gives one."""
+
+    def draft(self, dialogue: Dialogue) -> Turn:
+        """The part of a turn by which it is found."""
+        session = key(self.caller, self.session)[:KEY_BYTES] if self.session else b""
+        return Turn(prompt=dialogue.prompt, session=session, system=dialogue.system)
+
+    def conversation_id(self, parent: Turn | None) -> str:
+        if self.session:
+            return "conv_" + key(self.caller, self.session).hex()[:16]
+        return parent.conversation if parent else "conv_" + os.urandom(8).hex()

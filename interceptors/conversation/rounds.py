@@ -1,18 +1,19 @@
 """Hidden rounds: answering our tools' calls unseen by the client, and putting them back later."""
 
 import time
-from collections.abc import Mapping
 
+from interceptors.conversation.ancestry import Ancestry
 from interceptors.conversation.dialogue import Dialogue
 from interceptors.conversation.lazy_tools import LazyTools
 from interceptors.dialects.base import ModelRequest, Reply, ToolCall
-from interceptors.outputs.tally import Interval, Retrieval, Tally
+from interceptors.outputs.tally import Interval, PrefixBreak, Retrieval, Tally
 from interceptors.retrieval.tools import REPLY_CHARACTERS, Answer, Retriever
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
-from interceptors.wire.keys import key, key_of_keys
+from interceptors.wire.keys import key
 from interceptors.wire.tool_names import READ, SEARCH
-from storage.tables.pins import Pin, Pins
+from storage.store import Store
+from storage.tables.turns import KEY_BYTES, Rounds, Turn
 from storage.text import to_bytes
 
 MAX_ROUNDS = 8
@@ -28,48 +29,65 @@ _NO_MORE_READS = (
 )
 
 
-class HiddenRounds:
-    def __init__(
-        self, request: ModelRequest, history: Dialogue, pins: Pins, retriever: Retriever, tally: Tally
-    ) -> None:
-        self.regenerating = False
-        """An earlier reply to this very history had hidden rounds, which the new one must not inherit."""
-        self._lazy: LazyTools | None = None
+class PastRounds:
+    """Those behind the history's replies. They need the tools that they call, and their own dialect."""
+
+    def __init__(self, request: ModelRequest, dialogue: Dialogue, tally: Tally) -> None:
         self._request = request
-        self._history = history
-        self._pins = pins
+        self._replies = dialogue.replies
+        self._tally = tally
+        self._all: dict[bytes, Rounds] = {}
+        self._usable: list[Rounds] = []
+
+    @property
+    def keys(self) -> bytes:
+        return b"".join(self._all)
+
+    def load(self, ancestry: Ancestry, store: Store, dialect: str, lazy: LazyTools | None) -> None:
+        found = store.rounds.get(ancestry.round_keys) | dict(ancestry.unsaved_rounds)
+        self._all = {key: found[key] for key in ancestry.round_keys if key in found}
+        if len(self._all) < len(ancestry.round_keys):
+            self._tally.note_break(
+                PrefixBreak.LEDGER_FAILED if store.ledger.has_gaps else PrefixBreak.ROUNDS_LOST
+            )
+        self._usable = self._usable_in(dialect, has_tools=bool(self._request.tool_names))
+        for rounds in self._usable:
+            delivered = self._replies[rounds.depth].message.text
+            self._tally.prompt.tool_output += max(len(rounds.entries) - len(to_bytes(delivered)), 0)
+            if lazy:  # A tool stays loaded for as long as the round that loaded it is in the history.
+                lazy.admit(exact_json.load(rounds.loaded_tools))
+
+    def put_back(self, upstream: str) -> None:
+        for rounds in self._usable:
+            entries = exact_json.items(rounds.entries)
+            if entries := entries if rounds.upstream == upstream else self._request.portable(entries):
+                self._request.restore(self._replies[rounds.depth].index, entries)
+
+    def differ_from(self, parent: Turn | None, now: Turn) -> bool:
+        """Whether the same upstream had other rounds in its last prompt."""
+        if parent is None or parent.upstream != now.upstream:
+            return False
+        return self._usable != self._usable_in(parent.dialect, has_tools=parent.had_tools)
+
+    def _usable_in(self, dialect: str, *, has_tools: bool) -> list[Rounds]:
+        return [rounds for rounds in self._all.values() if has_tools and rounds.dialect == dialect]
+
+
+class NewRounds:
+    """Those of the reply that is being made."""
+
+    def __init__(self, request: ModelRequest, retriever: Retriever, tally: Tally) -> None:
+        self.count = 0
+        self._request = request
         self._retriever = retriever
         self._tally = tally
         self._entries: list[bytes] = []
-        self._sources: set[str] = set()
-        self._rounds = 0
         self._calls = 0
         self._seconds = 0.0
         self._room = MAX_CHARACTERS
         self._refused = False
 
-    @property
-    def must_commit(self) -> bool:
-        return bool(self._rounds) or self.regenerating
-
-    @property
-    def keys(self) -> list[bytes]:
-        rounds = [key_of_keys("rounds", reply) for reply in self._history.replies.values()]
-        return [*rounds, self._marker()] if rounds else []
-
-    def put_back(self, lazy: LazyTools | None, found: Mapping[bytes, bytes]) -> None:
-        self._lazy = lazy
-        if lazy:  # a tool stays loaded for as long as the round that loaded it is in the history
-            loads = self._pins.get([key_of_keys("loaded", reply) for reply in self._history.replies.values()])
-            lazy.admit(name for names in loads.values() for name in exact_json.load(names))
-        self.regenerating = bool(found) and self._marker() in found
-        for index, rounds in zip(self._history.replies, self.keys, strict=False):
-            if rounds in found and (entries := exact_json.items(found[rounds])):
-                self._request.restore(index, entries)
-                delivered = len(to_bytes(self._request.messages[index].text))
-                self._tally.prompt.tool_output += max(sum(map(len, entries)) - delivered, 0)
-
-    def answer(self, reply: Reply) -> bool:
+    def answer(self, reply: Reply, lazy: LazyTools | None) -> bool:
         """True if the model only called us, so that the request now holds the next round."""
         another_round = bool(reply.hidden_calls) and not reply.client_calls
         if another_round and self._refused:
@@ -80,45 +98,44 @@ class HiddenRounds:
                 "one reply. Ask a narrower question.",
                 retryable=False,
             )
-        if reply.hidden_calls or self._rounds:
-            entries = self._request.encode_round(reply, [self._answer(call) for call in reply.hidden_calls])
-            self._entries += entries
-            self._rounds += 1
-            if another_round:
-                self._request.append(entries)
-            if another_round and self._lazy:
-                self._lazy.admit(self._lazy.newly_loaded)
+        if reply.hidden_calls or self.count:
+            answers = [self._answer(call, lazy) for call in reply.hidden_calls]
+            self._entries = [*self._entries, *self._request.encode_round(reply, answers)]
+            self.count += 1
+        if another_round:
+            self._request.continue_with(self._entries)
+            if lazy:
+                lazy.admit(lazy.newly_loaded)
         return another_round
 
-    def commit(self, reply: bytes) -> None:
-        """Keep the rounds under the key of the reply that the client is about to get."""
-        if self.must_commit:
-            rounds = Pin(key("rounds", reply), exact_json.join_items(self._entries), sorted(self._sources))
-            loaded = (
-                [Pin(key("loaded", reply), exact_json.dump(sorted(self._lazy.newly_loaded)))]
-                if self._lazy
-                else []
-            )
-            self._pins.replace([rounds, *loaded, Pin(self._marker(), b"")])
+    def make_portable(self) -> None:
+        """For when the reply is finished by another upstream."""
+        self._entries = self._request.portable(self._entries)
+        self._request.continue_with(self._entries)
 
-    def _marker(self) -> bytes:
-        return key_of_keys("had rounds", self._history.tip)
+    def stored(self, turn: Turn, depth: int, lazy: LazyTools | None) -> dict[bytes, Rounds]:
+        """Keyed by content, so that twins whose model did the same need not be told apart."""
+        if not self._entries:
+            return {}
+        entries = exact_json.join_items(self._entries)
+        loaded = exact_json.dump(sorted(lazy.newly_loaded) if lazy else [])
+        rounds = Rounds(turn.conversation, depth, turn.upstream, turn.dialect, entries, loaded)
+        return {key(turn.prompt, turn.upstream, turn.dialect, entries)[:KEY_BYTES]: rounds}
 
-    def _answer(self, call: ToolCall) -> str:
+    def _answer(self, call: ToolCall, lazy: LazyTools | None) -> str:
         self._calls += 1
-        if self._lazy and call.name not in (READ, SEARCH):
-            self._refused = self._refused or self._calls > MAX_CALLS or self._rounds >= MAX_ROUNDS
-            return self._lazy.answer(call)
+        if lazy and call.name not in (READ, SEARCH):
+            self._refused = self._refused or self._calls > MAX_CALLS or self.count >= MAX_ROUNDS
+            return lazy.answer(call)
         spent = self._calls > MAX_CALLS or self._room < _SMALLEST_REPLY or self._seconds > MAX_SECONDS
         started = time.time()
-        if spent or self._rounds >= MAX_ROUNDS:
+        if spent or self.count >= MAX_ROUNDS:
             self._refused = True
             answer = Answer(_NO_MORE_READS, "capped")
         else:
             answer = self._retriever.answer(call, min(self._room, REPLY_CHARACTERS))
         interval = Interval(started, time.time())
         self._seconds += max(interval.ended - started, 0)
-        self._sources.update(filter(None, [answer.artifact_id]))
         self._room -= len(answer.text)
         self._tally.retrievals.append(
             Retrieval(call.name, call.id, answer.outcome, answer.artifact_id, interval)

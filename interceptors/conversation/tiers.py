@@ -1,14 +1,20 @@
 """Context tiers: which rung of an alias's ladder a conversation is on. It only ever climbs."""
 
+import os
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, replace
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
-from interceptors.conversation.dialogue import Dialogue
+from interceptors.conversation.ancestry import Ancestry
+from interceptors.conversation.commands import Command, Verb, command_in, past_exchanges
+from interceptors.conversation.dialogue import Dialogue, Origin
+from interceptors.conversation.released import released_session_tier
+from interceptors.dialects.base import Message
+from interceptors.outputs.tally import Tally
 from interceptors.policy.model import Alias
-from interceptors.wire import exact_json
-from interceptors.wire.keys import key
-from storage.tables.pins import Pin, Pins
+from storage.store import Store
+from storage.tables.turns import Turn
 
 PROMOTE_AT = 0.95
 
@@ -21,27 +27,23 @@ _OVERFLOW = re.compile(
 
 @dataclass(frozen=True, slots=True)
 class Tier:
-    """Stored pins hold these fields."""
-
     rung: str
     reasoning: bool = False
 
 
 class Ladder:
-    def __init__(self, aliases: Mapping[str, Alias], bottom: Alias, allows: Callable[[Alias], bool]) -> None:
-        """It ends below the first rung that `allows` refuses."""
-        self.rungs = [bottom.name]
+    def __init__(self, aliases: Mapping[str, Alias], bottom: str) -> None:
+        """`aliases` are those that the caller may use, so the ladder ends below the first that it may not."""
+        self.rungs = [bottom]
         self._aliases = aliases
-        self._allows = allows
-        while (larger := aliases[self.rungs[-1]].promote_to) and allows(aliases[larger]):
+        while (larger := aliases[self.rungs[-1]].promote_to) and larger in aliases:
             self.rungs.append(larger)
 
     def alias_of(self, tier: Tier) -> Alias:
         return (tier.reasoning and self.reasoning_variant(tier)) or self._aliases[tier.rung]
 
     def reasoning_variant(self, tier: Tier) -> Alias | None:
-        variant = self._aliases.get(self._aliases[tier.rung].reasoning or "")
-        return variant if variant and self._allows(variant) else None
+        return self._aliases.get(self._aliases[tier.rung].reasoning or "")
 
     def window(self, tier: Tier) -> int | None:
         return self.alias_of(tier).context or self._aliases[tier.rung].context
@@ -59,36 +61,103 @@ class Ladder:
             tier = larger
         return tier
 
-    def placed(self, tier: Tier | None) -> Tier:
+    def placed(self, turn: Turn) -> Tier:
         """A reload may have taken a conversation's rung away."""
-        return (
-            tier if tier and tier.rung in self.rungs else Tier(self.rungs[0], bool(tier and tier.reasoning))
-        )
+        return Tier(turn.rung if turn.rung in self.rungs else self.rungs[0], bool(turn.reasoning))
+
+    def after(self, tier: Tier, command: Command) -> tuple[Tier, str]:
+        """Where a command leads, and why not, if it can't be obeyed."""
+        if command.verb is Verb.LONG:
+            larger = self.above(tier)
+            return (larger, "") if larger else (tier, "There is no larger tier that you may use. ")
+        if command.verb is not Verb.REASON:
+            return tier, ""
+        if command.argument == "off" or self.reasoning_variant(tier):
+            return replace(tier, reasoning=command.argument != "off"), ""
+        return tier, f"{tier.rung} has no `reasoning` variant in the policy that you may use. "
 
 
-class TierMemory:
-    """A move is pinned under the history that made it, and under the session, which outlasts a compaction.
+class Tiers:
+    """One conversation's place on a ladder. This uses the ledger, so it blocks.
 
-    These methods use the ledger, so they block.
+    A session is on the tier that it last moved to, since it outlasts a compaction. Without one, the tier is
+    that of the nearest turn, changed by the commands that the history shows after it.
     """
 
-    def __init__(self, pins: Pins, history: Dialogue, *, caller: str, alias: str, session: str) -> None:
-        self._pins = pins
-        chains = [history.tip, *reversed(history.prompts)]
-        self._keys = [key("tier", alias, session, chain) for chain in chains]
-        self._of_session = [key("tier of session", caller, alias, session)] if session else []
-        self.repeats_a_move = False
-        """This very request has been here before, and moved the conversation then."""
+    def __init__(
+        self,
+        ladder: Ladder,
+        store: Store,
+        origin: Origin,
+        draft: Turn,
+        ancestry: Ancestry,
+        sent: Sequence[Message],
+    ) -> None:
+        self._ladder, self._store, self._draft = ladder, store, draft
+        self._origin, self._sent = origin, sent
+        self._has_moved = False
+        if origin.session and (
+            move := store.turns.last_move(draft.session, draft.alias)
+            or released_session_tier(store.released, origin, draft.alias)
+        ):
+            self._tier = ladder.placed(move)
+            return
+        known, reach, attempt = ancestry.nearest, ancestry.reach, ancestry.attempt
+        if attempt and attempt.moved and attempt.session == draft.session:
+            known, reach = attempt, len(sent)
+        if not (known and known.alias == draft.alias):
+            known, reach = Turn(), 0
+        self._tier = ladder.placed(known)
+        for index in sorted(past_exchanges(sent)):
+            if index >= reach and (command := command_in(sent[index])):
+                self._tier, _ = ladder.after(self._tier, command)
 
-    def recall(self) -> Tier | None:
-        keys = [*self._keys, *self._of_session]
-        found = self._pins.get(keys)
-        self.repeats_a_move = keys[0] in found
-        return next((Tier(**exact_json.load(found[each])) for each in keys if each in found), None)
+    @property
+    def alias(self) -> Alias:
+        return self._ladder.alias_of(self._tier)
 
-    def keep(self, tier: Tier) -> None:
-        value = exact_json.dump(asdict(tier))
-        self._pins.replace([Pin(each, value) for each in (self._keys[0], *self._of_session)])
+    def fit(self, tokens: int, tally: Tally) -> None:
+        self._move(self._ladder.fitting(self._tier, tokens), "size", tally)
+
+    def climb(self, tally: Tally) -> bool:
+        if larger := self._ladder.above(self._tier):
+            self._move(larger, "overflow", tally)
+        return bool(larger)
+
+    def noted_in(self, turn: Turn) -> Turn:
+        return turn._replace(rung=self._tier.rung, reasoning=self._tier.reasoning, moved=self._has_moved)
+
+    def obey(self, command: Command, conversation: str, parent: Turn | None, tally: Tally) -> str:
+        """Returns the answer. A move is a turn of its own, so that a client's retry doesn't make it twice."""
+        asked = self._draft._replace(prompt=Dialogue(self._origin.caller, self._sent).prompt)
+        tried = (turn for turn in self._store.turns.latest(asked.prompt) if turn.session == asked.session)
+        if before := next((turn for turn in tried if turn.alias == asked.alias), None):
+            self._tier, refusal = self._ladder.placed(before), ""
+        else:
+            tier, refusal = self._ladder.after(self._tier, command)
+            self._move(tier, "command", tally)
+        if self._has_moved:
+            turn = asked._replace(id=os.urandom(8), created=time.time(), conversation=conversation)
+            self._store.turns.add(self.noted_in(turn))
+        return refusal + self._described(parent.prompt_tokens if parent else 0)
+
+    def _move(self, tier: Tier, reason: str, tally: Tally) -> None:
+        if tier.rung != self._tier.rung:
+            tally.promotions.append((tier.rung, reason))
+        self._has_moved |= tier != self._tier
+        self._tier = tier
+
+    def _described(self, last_tokens: int) -> str:
+        tier, ladder = self._tier, self._ladder
+        window, larger = ladder.window(tier), ladder.above(tier)
+        place = f"tier {ladder.rungs.index(tier.rung) + 1} of {len(ladder.rungs)}"
+        said = [f"This conversation is on {self.alias.name}, {place}."]
+        said += [f"Its window is {window:,} tokens."] if window else []
+        if last_tokens:
+            share = f" ({last_tokens / window:.0%})" if window else ""
+            said.append(f"The last prompt had {last_tokens:,} tokens{share}.")
+        said += [f"At {PROMOTE_AT:.0%} it moves to {larger.rung}."] if larger and window else []
+        return " ".join(said)
 
 
 def is_overflow(error: str) -> bool:
@@ -102,16 +171,3 @@ def blames_output_cap(error: str, max_tokens: int | None) -> bool:
         rf"{cap} (?:\w+ )?(?:in|for) the (?:completion|output)|{cap} output tokens|too large: {cap}|\+ {cap}"
     )
     return max_tokens is not None and bool(re.search(said, error))
-
-
-def fields_for(alias: Alias, sent: Mapping[str, bytes]) -> dict[str, bytes]:
-    """The members of a body that an alias replaces. An object of its own is laid over the client's."""
-    fields = {} if exact_json.peek(sent["model"]) == alias.model else {"model": exact_json.dump(alias.model)}
-    for name, value in alias.fields.items():
-        both_objects = value.startswith(b"{") and sent.get(name, b"").startswith(b"{")
-        fields[name] = (
-            exact_json.join_members(exact_json.members(sent[name]) | exact_json.members(value))
-            if both_objects
-            else value
-        )
-    return fields

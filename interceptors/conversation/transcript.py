@@ -5,10 +5,10 @@ from typing import Any
 
 from interceptors.dialects.base import Message, Role, ToolResult
 from interceptors.formats.envelope import digest_in
-from interceptors.outputs.pinning import digests_of
 from interceptors.outputs.recognition import artifacts_named
 from storage.artifacts.originals import shortest_id
 from storage.store import Store
+from storage.text import to_text
 
 _MESSAGES = 24
 _CALLS = 16
@@ -56,8 +56,8 @@ class Transcript:
         """The text is what the model was shown, which is what a reviewer must judge it by."""
         own = shortest_id(result.sha256.hex())
         stored = self._store.artifacts.use(self._caller, [own, *artifacts_named(result.text)])
-        digests = digests_of(self._store, own) if own in stored else []
-        shown = digest_in(digests[0].shown) if digests and digests[0].shown else result.text
+        digests = self._store.pins.digests_of(own, 1) if own in stored else []
+        shown = digest_in(to_text(digests[0].value)) if digests else result.text
         return {
             "tool": self._clipped(tool, 200),
             "size": result.size,

@@ -2,17 +2,22 @@
 
 import enum
 import hashlib
+import json
 import re
+from bisect import bisect_right
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
+from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
 from interceptors.wire.keys import key
 from storage.text import to_bytes
 
 _NOT_IN_A_NAME = re.compile(r"[\W_]+")
+# Hermes drops inline reasoning, and stray tags of it, before it stores a reply.
+_REASONING_TAG = re.compile(r"<(/?)(?:think|thinking|reasoning|thought|reasoning_scratchpad)>", re.IGNORECASE)
 
 
 class Role(enum.StrEnum):
@@ -43,6 +48,12 @@ class ToolCall:
     @cached_property
     def key(self) -> bytes:
         return key(self.id, self.name, self.arguments)
+
+    @property
+    def meaning(self) -> str:
+        """The arguments in one spelling. Clients parse them, and write them back in their own way."""
+        parsed = exact_json.load_object(to_bytes(self.arguments or "{}"))
+        return json.dumps(parsed, sort_keys=True) if parsed else self.arguments.strip("{} \n")
 
 
 @dataclass(frozen=True)
@@ -77,15 +88,59 @@ class Message:
     results: Sequence[ToolResult] = ()
     attachments: Sequence[bytes] = ()
     """Images and other parts that are not text, less their cache markers."""
-    keys: dict[bytes, tuple[bytes, bytes]] = field(
-        default_factory=dict, init=False, compare=False, repr=False
-    )
-    """What `Dialogue` made of it, by the chain before it. A resent message is the same object."""
 
     @cached_property
     def size(self) -> int:
         """The bytes of its text and its calls."""
         return len(to_bytes(self.text)) + sum(len(call.name) + len(call.arguments) for call in self.calls)
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """The same for two copies of a message, whatever a client does to one that is no edit."""
+        if self.role is Role.ASSISTANT:
+            return key(self.outline, *(part for call in self.calls for part in (call.name, call.meaning)))
+        results = (part for result in self.results for part in (result.call_id, result.sha256))
+        return key(self.role, self.text.strip(), *results, *self.attachments)
+
+    @property
+    def outline(self) -> bytes:
+        """What is left of a reply's fingerprint after a client has mended its calls' names and arguments."""
+        return key(self.spoken, *(call.id for call in self.calls))
+
+    @property
+    def spoken(self) -> str:
+        """A reply without its inline reasoning, and without the space that clients tidy in their own ways."""
+        first, *rest = _REASONING_TAG.split(self.text)
+        outside = [first, *(part for closing, part in zip(rest[::2], rest[1::2], strict=True) if closing)]
+        return "".join("".join(outside).split())
+
+
+@dataclass(frozen=True, slots=True)
+class Replacement:
+    """A history's entry with another text in place of one result."""
+
+    path: Sequence[int | str]
+    text: str
+    entry: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class History:
+    """A request's entries, and what has been worked out from the first of them. It is never changed."""
+
+    entries: Sequence[bytes] = ()
+    messages: Sequence[Message] = ()
+    spans: Sequence[range] = ()
+    """The entries that make up each message."""
+    replacements: Mapping[int, Replacement] = field(default_factory=dict)
+    """By the index of the entry."""
+
+    def first(self, count: int) -> "History":
+        """A reply at the end must be read again, since the entries after it may be part of it."""
+        read = bisect_right(self.spans, count, key=lambda span: span.stop)
+        read -= bool(read) and self.messages[read - 1].role is Role.ASSISTANT
+        replacements = {index: made for index, made in self.replacements.items() if index < count}
+        return History(self.entries[:count], self.messages[:read], self.spans[:read], replacements)
 
 
 @dataclass(frozen=True, slots=True)
@@ -132,8 +187,6 @@ class ReplyOptions:
     """The most that a reader may hold of one event or one reply."""
     hidden_tools: frozenset[str] = frozenset()
     client_tools: Collection[str] = frozenset()
-    hold_ending: bool = False
-    """Keep the reply's finish back until `close`, even if no hidden tool is called."""
     hide_others: bool = False
     """A call to anything but `client_tools` is ours to answer, under the name that it has."""
 
@@ -168,6 +221,10 @@ class ModelRequest(Protocol):
         """The history as the client sent it. Edits don't show here."""
 
     @property
+    def history(self) -> History:
+        """For the next request of the conversation to start from."""
+
+    @property
     def tool_names(self) -> Sequence[str] | None:
         """The client's tools, or None if the request has none at all."""
 
@@ -197,11 +254,11 @@ class ModelRequest(Protocol):
     def set_fields(self, fields: Mapping[str, bytes | None]) -> None:
         """Members of the body. None removes one."""
 
-    def lift_output_cap(self) -> None:
-        """Leave the reply's length to the server."""
+    def lift_output_cap(self) -> Mapping[str, bytes | None]:
+        """Leave the reply's length to the server. Returns the members that would put the cap back."""
 
-    def without(self, indices: Collection[int]) -> "ModelRequest":
-        """The request as if these messages had never been in it. Call it before any edit."""
+    def drop_messages(self, indices: Collection[int]) -> None:
+        """An empty system message stands in for each in `messages`, so that the others keep their indices."""
 
     def own_reply(self, text: str) -> OwnReply:
         """Streamed if the request asks for that."""
@@ -209,8 +266,11 @@ class ModelRequest(Protocol):
     def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
         """The history entries for a reply, and for the answers to its hidden calls."""
 
-    def append(self, entries: Sequence[bytes]) -> None:
-        """Continue the history with entries from `encode_round`."""
+    def portable(self, entries: Sequence[bytes]) -> list[bytes]:
+        """Entries from `encode_round`, less what only the server that wrote them accepts: its reasoning."""
+
+    def continue_with(self, entries: Sequence[bytes]) -> None:
+        """Set the entries from `encode_round` that follow the client's history."""
 
     def restore(self, index: int, entries: Sequence[bytes]) -> None:
         """Put entries from `encode_round` in place of the message that the client made of them."""
@@ -242,9 +302,6 @@ class ReplyReader(Protocol):
     def withholding(self) -> bool:
         """The client may be hearing nothing because of us."""
 
-    def ends_plainly(self, data: bytes) -> bool:
-        """True if `data` is sure to end the reply and pass unchanged, so it can be sent before it is fed."""
-
     def feed(self, data: bytes) -> bytes: ...
 
     def end_round(self) -> Reply:
@@ -263,12 +320,13 @@ class ErrorShape(Protocol):
 
 class Dialect(ErrorShape, Protocol):
     name: str
+    history_field: str
     keepalive: bytes
     """What keeps a silent stream open without meaning anything."""
 
     def handles(self, method: str, path: str) -> bool: ...
 
-    def parse_request(self, fields: Mapping[str, bytes]) -> ModelRequest:
-        """From a body's members. Raises ValueError if they are not a request of this dialect."""
+    def parse_request(self, fields: Mapping[str, bytes], history: History | None = None) -> ModelRequest:
+        """From a body's members, whose `history` may be known. Raises ValueError if they are no request."""
 
     def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader: ...

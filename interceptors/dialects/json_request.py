@@ -1,11 +1,10 @@
 """What the dialects' requests share: a JSON object with a list of history entries, and a list of tools."""
 
 import abc
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
-from interceptors.dialects.base import Message, Role, ToolDefinition, ToolResult
-from interceptors.dialects.entries import Entry, entries_in
+from interceptors.dialects.base import History, Message, Replacement, Role, ToolDefinition, ToolResult
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_list, as_object, as_text
 
@@ -15,16 +14,21 @@ CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 class JsonRequest(abc.ABC):
     history_field = "messages"
 
-    def __init__(self, fields: Mapping[str, bytes]) -> None:
+    def __init__(self, fields: Mapping[str, bytes], history: History | None) -> None:
         self._fields = dict(fields)
-        self._sent_entries = self._split_history()
-        self._entries: list[bytes] = list(self._sent_entries)
+        history = history or History(self._split_history())
+        self._sent_entries = history.entries
+        self._sent_messages, self._spans = list(history.messages), list(history.spans)
+        for span, message in self._read_from(self._spans[-1].stop if self._spans else 0):
+            self._spans.append(span)
+            self._sent_messages.append(message)
+        self._replacements = dict(history.replacements)
+        self._entries = list(self._sent_entries)
         self._restored: dict[int, Sequence[bytes]] = {}
+        self._continuation: Sequence[bytes] = ()
         self._edited = False
 
-        self.messages: list[Message] = []
-        self._spans: list[range] = []
-        """The entries that make up each message."""
+        self.messages = list(self._sent_messages)
         self.model = as_text(self._field("model"))
         self.streamed = self._field("stream") is True
         self._sent_tools = listed = [as_object(tool) for tool in as_list(self._field("tools"))]
@@ -35,16 +39,19 @@ class JsonRequest(abc.ABC):
     def tools(self) -> list[ToolDefinition]:
         return [definition for tool in self._sent_tools if (definition := self._read_tool(tool))]
 
+    @property
+    def history(self) -> History:
+        return History(self._sent_entries, self._sent_messages, self._spans, dict(self._replacements))
+
     def replace_result(self, result: ToolResult, text: str) -> None:
-        index, *path = result.position
-        sent, current = self._sent_entries[int(index)], self._entries[int(index)]
-        asked, outcome = sent.edit
-        if current is not sent or asked != (path, text):
-            outcome = _replaced(current, path, exact_json.dump(text))
-        if current is sent:
-            sent.edit = (path, text), outcome
-        self._entries[int(index)] = outcome
-        self._edited = True
+        index, path = int(result.position[0]), result.position[1:]
+        is_first_edit = self._entries[index] is self._sent_entries[index]
+        made = self._replacements.get(index) if is_first_edit else None
+        if made is None or (made.path, made.text) != (path, text):
+            made = Replacement(path, text, _replaced(self._entries[index], path, exact_json.dump(text)))
+        if is_first_edit:
+            self._replacements[index] = made
+        self._entries[index], self._edited = made.entry, True
 
     def drop_results(self, parts: Sequence[ToolResult], instead: str) -> None:
         if not parts:
@@ -69,9 +76,7 @@ class JsonRequest(abc.ABC):
         listed = exact_json.items(self._fields["tools"])
         for index, name in enumerate(self.tool_names or ()):
             if name in tools:
-                markers = {
-                    k: v for k, v in exact_json.load_object(listed[index]).items() if k in CACHE_MARKERS
-                }
+                markers = only(exact_json.load_object(listed[index]), *CACHE_MARKERS)
                 listed[index] = exact_json.dump(self._write_tool(tools[name]) | markers)
         self.set_fields({"tools": exact_json.join_items(listed)})
 
@@ -79,18 +84,26 @@ class JsonRequest(abc.ABC):
         self._fields = {
             name: value for name, value in {**self._fields, **fields}.items() if value is not None
         }
-        self._edited = True
+        self._edited |= bool(fields)
 
-    def without(self, indices: Collection[int]) -> Self:
-        dropped = {entry for index in indices for entry in self._spans[index]}
-        kept = [entry for index, entry in enumerate(self._entries) if index not in dropped]
-        request = type(self)(self._fields | {self.history_field: exact_json.join_items(kept)})
-        request._edited = True
-        return request
+    def lift_output_cap(self) -> dict[str, bytes | None]:
+        lifted = self._uncapped()
+        capped = {name: self._fields.get(name) for name in lifted}
+        self.set_fields(lifted)
+        return capped
 
-    def append(self, entries: Sequence[bytes]) -> None:
-        self._entries += entries
-        self._edited = True
+    def drop_messages(self, indices: Collection[int]) -> None:
+        for index in indices:
+            self.messages[index], self._edited = Message(Role.SYSTEM), True
+            for entry in self._spans[index]:
+                self._entries[entry] = b""
+
+    def portable(self, entries: Sequence[bytes]) -> list[bytes]:
+        kept = (self._portable(exact_json.load_object(entry)) for entry in entries)
+        return [exact_json.dump(entry) for entry in kept if entry]
+
+    def continue_with(self, entries: Sequence[bytes]) -> None:
+        self._continuation, self._edited = entries, True
 
     def restore(self, index: int, entries: Sequence[bytes]) -> None:
         self._restored[index] = entries
@@ -108,36 +121,33 @@ class JsonRequest(abc.ABC):
             entries[reply.start : end] = self._merge(
                 self._restored[index], entries[reply.start : reply.stop], entries[reply.stop : end]
             )
-        history = (
-            {} if entries == self._sent_entries else {self.history_field: exact_json.join_items(entries)}
-        )
-        return exact_json.join_members(self._fields | history)
+        entries = [*filter(None, entries), *self._continuation]
+        if entries == self._sent_entries:
+            return exact_json.join_members(self._fields)
+        return exact_json.join_members(self._fields | {self.history_field: exact_json.join_items(entries)})
 
     def _field(self, name: str) -> Any:
         return exact_json.peek(self._fields.get(name, b"null"))
 
-    def _split_history(self) -> list[Entry]:
-        return entries_in(self._fields.get(self.history_field, b""))
+    def _split_history(self) -> list[bytes]:
+        return exact_json.items(self._fields.get(self.history_field, b""))
 
-    def _history(self) -> list[dict[str, Any]]:
-        return [entry.fields for entry in self._sent_entries]
-
-    def _read_once(self, index: int, read: Callable[[int, dict[str, Any]], Message]) -> Message:
-        """For a message that depends on no later entry. A known one has its results' hashes already."""
-        entry = self._sent_entries[index]
-        known = entry.read
-        if known is None or known[0] is not type(self):
-            entry.read = known = type(self), read(index, entry.fields)
-        return known[1]
-
-    def _read_each(self, read: Callable[[int, dict[str, Any]], Message]) -> None:
-        self._one_entry_each([self._read_once(index, read) for index in range(len(self._entries))])
-
-    def _one_entry_each(self, messages: list[Message]) -> None:
-        self.messages, self._spans = messages, [range(n, n + 1) for n in range(len(messages))]
+    def _entries_from(self, start: int) -> Iterator[tuple[int, dict[str, Any]]]:
+        for index in range(start, len(self._sent_entries)):
+            yield index, as_object(exact_json.peek(self._sent_entries[index]))
 
     def _name_of(self, tool: dict[str, Any]) -> str:
         return as_text(tool.get("name"))
+
+    @abc.abstractmethod
+    def _read_from(self, start: int) -> Iterator[tuple[range, Message]]:
+        """The messages from that entry on, each with the entries that make it up."""
+
+    @abc.abstractmethod
+    def _uncapped(self) -> dict[str, bytes | None]: ...
+
+    @abc.abstractmethod
+    def _portable(self, entry: dict[str, Any]) -> dict[str, Any] | None: ...
 
     @abc.abstractmethod
     def _read_tool(self, tool: dict[str, Any]) -> ToolDefinition | None: ...
@@ -156,6 +166,10 @@ def definition_in(fields: dict[str, Any], schema_key: str = "parameters") -> Too
     return ToolDefinition(
         as_text(fields.get("name")), as_text(fields.get("description")), as_object(fields.get(schema_key))
     )
+
+
+def only(fields: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if name in names}
 
 
 def unmarked(part: dict[str, Any]) -> bytes:

@@ -12,14 +12,7 @@ from storage.text import to_text
 Part = dict[str, Any]
 
 
-class Cautious:
-    """The base of a reader that must read a reply's end before the client gets it."""
-
-    def ends_plainly(self, data: bytes) -> bool:
-        return False
-
-
-class Buffering(Cautious):
+class Buffering:
     """The base of a reader whose reply comes as one JSON body."""
 
     done = False

@@ -2,27 +2,30 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 
-from interceptors.dialects.entries import Entries, Entry, entries_in
+from interceptors.dialects.base import Dialect, History
 from interceptors.wire import exact_json
 from interceptors.wire.payload import Payload, read_payload
 from storage.recent import Recent
 
 # About fifteen conversations of a megabyte each. One that has dropped out is only parsed again.
 _MEMORY_BYTES = 32 * 2**20
-_LARGEST_HISTORY = _MEMORY_BYTES // 4
+_HEAVIEST_HISTORY = _MEMORY_BYTES * 3 // 4
 _SMALLEST_HISTORY = 8192
-_ENTRY_BYTES = 2000
+_ENTRY_BYTES = 1200
 _SAMPLE_BYTES = 1024
-_OPENING = re.compile(rb'"(messages|input)"[ \t\r\n]*:[ \t\r\n]*(\[)[ \t\r\n]*')
+_OPENING = rb'"%b"[ \t\r\n]*:[ \t\r\n]*(\[)[ \t\r\n]*'
 _SEPARATOR = re.compile(rb"[ \t\r\n]*,[ \t\r\n]*")
 # Hermes's tools may come first. Looking further would hold up the event loop.
 _OPENING_WITHIN = 256 * 1024
 # It stands in for the known entries while the rest of a body is parsed. No client can guess it.
 _STAND_IN = b'"%b"' % os.urandom(16).hex().encode()
 
-_Key = tuple[str, int, bytes]
+_Key = tuple[str, str, int, bytes]
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,80 +33,79 @@ class Recognised:
     """A body, and the run of entries in it that needs no parsing."""
 
     caller: str
+    dialect: Dialect
     body: bytes
-    field: str = ""
-    """The member that seems to hold a history."""
     bracket: int = 0
+    """Where the history seems to open."""
     start: int = 0
     end: int = 0
-    entries: tuple[Entry, ...] = ()
-    key: _Key | None = None
+    known: History = field(default_factory=History)
+    outgrown: _Key | None = None
+    """Where the history is filed that this one repeats in full."""
 
     @property
     def unknown_bytes(self) -> int:
         return len(self.body) - (self.end - self.start)
+
+    def read(self, content_type: str) -> tuple[Payload, History | None]:
+        """What `read_payload` makes of the whole body, and its history if some of that was known."""
+        return self._read_around(content_type) or (read_payload(self.body, content_type), None)
+
+    def key(self, depth: int) -> _Key:
+        end = self.start + depth
+        return self.caller, self.dialect.name, depth, self.body[end - _SAMPLE_BYTES : end]
+
+    def _read_around(self, content_type: str) -> tuple[Payload, History] | None:
+        """None unless the known entries prove to open the body's own history, and not some other array."""
+        if not self.known.entries:
+            return None
+        body, name = memoryview(self.body), self.dialect.history_field
+        payload = read_payload(b"".join([body[: self.start], _STAND_IN, body[self.end :]]), content_type)
+        stub, ahead = payload.fields.get(name, b""), bytes(body[self.bracket : self.start]) + _STAND_IN
+        if not stub.startswith(ahead):
+            return None
+        try:
+            added = exact_json.items(stub)[1:]
+        except ValueError:
+            return None
+        whole = self.body[self.bracket : self.end + len(stub) - len(ahead)]
+        history = replace(self.known, entries=[*self.known.entries, *added])
+        return replace(payload, fields=payload.fields | {name: whole}), history
 
 
 class ResentHistories:
     """A history is filed under a sample of its bytes, taken deep enough to lie past the system prompt."""
 
     def __init__(self) -> None:
-        self._known: Recent[_Key, list[Entry]] = Recent(_MEMORY_BYTES, _weight)
+        self._known: Recent[_Key, History] = Recent(_MEMORY_BYTES, lambda kept: sum(_weights(kept.entries)))
 
-    def recognise(self, caller: str, body: bytes) -> Recognised:
-        opening = _OPENING.search(body, 0, _OPENING_WITHIN) if len(body) >= _SMALLEST_HISTORY else None
+    def recognise(self, caller: str, dialect: Dialect, body: bytes) -> Recognised:
+        pattern = re.compile(_OPENING % dialect.history_field.encode())
+        opening = pattern.search(body, 0, _OPENING_WITHIN) if len(body) >= _SMALLEST_HISTORY else None
         if opening is None:
-            return Recognised(caller, body)
+            return Recognised(caller, dialect, body)
         start = opening.end()
-        found = Recognised(caller, body, opening[1].decode(), opening.start(2), start, start)
+        found = Recognised(caller, dialect, body, opening.start(1), start, start)
         depth = _sample_depth(len(body) - start)
         while depth >= _sample_depth(_SMALLEST_HISTORY):
-            if earlier := self._known.get(key := _key(found, depth)):
-                count, end = _common_run(earlier, body, start)
-                return replace(found, end=end, entries=tuple(earlier[:count]), key=key)
+            if earlier := self._known.get(key := found.key(depth)):
+                count, end = _common_run(earlier.entries, body, start)
+                outgrown = key if count == len(earlier.entries) else None
+                return replace(found, end=end, known=earlier.first(count), outgrown=outgrown)
             depth //= 2
         return found
 
-    def read(self, found: Recognised, content_type: str) -> Payload:
-        """What `read_payload` makes of the whole body."""
-        payload = _read_around(found, content_type) or read_payload(found.body, content_type)
-        array = payload.fields.get(found.field, b"")
-        if _SMALLEST_HISTORY <= len(array) <= _LARGEST_HISTORY and array.startswith(b"["):
-            if not isinstance(array, Entries):
-                payload.fields[found.field] = array = _split_as(array, entries_in(array))
-            if found.key and len(found.entries) == len(self._known.get(found.key) or ()):
-                self._known.drop(found.key)  # the conversation has grown
-            if _weight(array.items) <= _MEMORY_BYTES // 2:
-                self._known.put(_key(found, _sample_depth(len(array))), array.items)
-        return payload
+    def keep(self, found: Recognised, history: History) -> None:
+        """Of a history that is too heavy, the start is kept, so that only the rest is parsed again."""
+        history = history.first(bisect_right([*accumulate(_weights(history.entries))], _HEAVIEST_HISTORY))
+        size = sum(map(len, history.entries))
+        if found.start and size >= _SMALLEST_HISTORY:
+            self._known.put(key := found.key(_sample_depth(size)), history)
+            if found.outgrown and found.outgrown != key:
+                self._known.drop(found.outgrown)
 
 
-def _read_around(found: Recognised, content_type: str) -> Payload | None:
-    """None unless the known entries prove to open the body's own history, and not some other array."""
-    if not found.entries:
-        return None
-    body = memoryview(found.body)
-    payload = read_payload(b"".join([body[: found.start], _STAND_IN, body[found.end :]]), content_type)
-    stub = payload.fields.get(found.field, b"")
-    ahead = bytes(body[found.bracket : found.start]) + _STAND_IN
-    if not stub.startswith(ahead):
-        return None
-    try:
-        added = [*map(Entry, exact_json.items(stub)[1:])]
-    except ValueError:
-        return None
-    array = body[found.bracket : found.end + len(stub) - len(ahead)]
-    payload.fields[found.field] = _split_as(array, [*found.entries, *added])
-    return payload
-
-
-def _split_as(array: bytes | memoryview, items: list[Entry]) -> Entries:
-    split = Entries(array)
-    split.items = items
-    return split
-
-
-def _common_run(entries: list[Entry], body: bytes, start: int) -> tuple[int, int]:
+def _common_run(entries: Sequence[bytes], body: bytes, start: int) -> tuple[int, int]:
     """How many of `entries` the body repeats, and where they end. Only an object's bytes show its end."""
     count, end = 0, start
     for entry in entries:
@@ -121,11 +123,6 @@ def _sample_depth(size: int) -> int:
     return 1 << max(size.bit_length() - 2, 0)
 
 
-def _key(found: Recognised, depth: int) -> _Key:
-    end = found.start + depth
-    return found.caller, depth, found.body[end - _SAMPLE_BYTES : end]
-
-
-def _weight(entries: list[Entry]) -> int:
-    """Each is held as it came, and decoded."""
-    return 2 * sum(map(len, entries)) + _ENTRY_BYTES * len(entries)
+def _weights(entries: Sequence[bytes]) -> list[int]:
+    """Each is held twice: as it came, and as a message."""
+    return [2 * len(entry) + _ENTRY_BYTES for entry in entries]

@@ -9,27 +9,24 @@ from interceptors.wire import exact_json, rpc
 from interceptors.wire.exact_json import as_object
 from interceptors.wire.keys import key
 from interceptors.wire.tool_names import READ, SEARCH
-from storage.tables.pins import Pin, Pins
-
-_YES, _NO = b"1", b""
+from storage.store import Store
+from storage.tables.upstream_facts import ToolHint
 
 
 class ReadOnlyHints:
     """Kept in the ledger, since a client does not list the tools again when we restart. This blocks."""
 
-    def __init__(self, pins: Pins, caller: str, upstream: str) -> None:
-        self._pins = pins
+    def __init__(self, store: Store, caller: str, upstream: str) -> None:
+        self._hints = store.tool_hints
         self._scope = (caller, upstream)
 
     def allows(self, tool: str) -> bool:
-        return _YES in self._pins.get([self._key(tool)]).values()
+        return self._hints.one(self._key(tool)) == ToolHint(True)
 
-    def learn(self, hints: Mapping[str, bool]) -> None:
-        values = {self._key(tool): _YES if read_only else _NO for tool, read_only in hints.items()}
-        known = self._pins.get(list(values))
-        self._pins.replace(
-            [Pin(name, value) for name, value in values.items() if known.get(name, _NO) != value]
-        )
+    def learn(self, read_only: Mapping[str, bool]) -> None:
+        hints = {self._key(tool): ToolHint(hint) for tool, hint in read_only.items()}
+        known = self._hints.get([*hints])
+        self._hints.replace({key: hint for key, hint in hints.items() if known.get(key, (False,)) != hint})
 
     def _key(self, tool: str) -> bytes:
         return key("read-only", *self._scope, tool)

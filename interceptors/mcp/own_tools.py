@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from interceptors.dialects.base import ToolCall, ToolDefinition
-from interceptors.outputs.pinning import digests_of
+from interceptors.outputs.shortener import handlers_of
 from interceptors.outputs.tally import Interval, Retrieval, Tally
 from interceptors.retrieval.tools import Retriever
 from interceptors.wire import exact_json
@@ -38,8 +38,7 @@ def retrieve(request: Rpc, store: Store, grantee: str | None, tally: Tally, *, f
     tally.retrievals.append(Retrieval(request.name, "", answer.outcome, answer.artifact_id, interval))
     tally.retrieved_bytes += len(to_bytes(request.arguments + answer.text))
     if answer.artifact_id and not store.ledger.problem:
-        for digest in digests_of(store, answer.artifact_id)[:1]:
-            tally.handlers[answer.artifact_id] = digest.handler or "none"
+        tally.handlers |= handlers_of(store, answer.artifact_id)
     return _text_reply(request, answer.text, failed=flag_errors and answer.outcome != "ok")
 
 

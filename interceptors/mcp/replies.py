@@ -9,14 +9,13 @@ from collections.abc import Callable
 
 from interceptors.dialects.base import ToolCall
 from interceptors.mcp import listing
-from interceptors.mcp.results import ResultShortener
+from interceptors.mcp.results import RelayedResult
+from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.tally import Tally
 from interceptors.policy.authorise import Grant
-from interceptors.policy.outputs import OutputSettings
 from interceptors.wire import exact_json, rpc
 from interceptors.wire.errors import ProxyError
 from interceptors.wire.rpc import Rpc, Unanswered
-from storage.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -26,20 +25,16 @@ _RESULT_KEYS = frozenset(["content", "contents", "structuredContent"])
 class Replies:
     def __init__(
         self,
-        caller: str,
         grant: Grant,
-        settings: OutputSettings,
-        store: Store,
+        shortener: Shortener,
         tally: Tally,
         unanswered: Unanswered,
         earlier: Callable[[str], ToolCall | None],
     ) -> None:
         """`earlier` finds a request of this session that another call carried, by its id."""
-        self._caller = caller
         self._grant = grant
-        self._settings = settings
-        self._untouched = min(each.largest_untouched for each in settings.for_each_tool)
-        self._store = store
+        self._shortener = shortener
+        self._untouched = min(each.largest_untouched for each in shortener.settings.for_each_tool)
         self._tally = tally
         self._unanswered = unanswered
         self._earlier = earlier
@@ -70,8 +65,9 @@ class Replies:
         result = {} if message.get("result", b"null") == b"null" else exact_json.members(message["result"])
         edited = result
         if "tools" in result:
-            hints = listing.ReadOnlyHints(self._store.pins, self._caller, self._grant.upstream.name)
-            edited = listing.edit_list(result, self._grant, hints, digesting=self._settings.mode.digests)
+            shortener = self._shortener
+            hints = listing.ReadOnlyHints(shortener.store, shortener.caller, self._grant.upstream.name)
+            edited = listing.edit_list(result, self._grant, hints, digesting=shortener.settings.mode.digests)
         elif len(raw) > self._untouched and not _RESULT_KEYS.isdisjoint(result):
             edited = self._shortened(result, call_of(request) if request else self._earlier(request_id))
         self._unanswered.requests.pop(request_id, None)
@@ -87,8 +83,7 @@ class Replies:
             return result
         call = call or ToolCall("", self._grant.upstream.name, "")
         try:
-            shortener = ResultShortener(call, self._caller, self._settings, self._store, self._tally)
-            shortened = shortener.shorten(result)
+            shortened = RelayedResult(call, self._shortener, self._tally).shorten(result)
         except Exception as error:
             log.warning("a relayed result goes whole, since shortening it failed (%s)", type(error).__name__)
             return result

@@ -1,22 +1,18 @@
 """Digests in place of a relayed result's oversized text. This uses storage, so it blocks."""
 
 import contextlib
-import time
 from dataclasses import dataclass, replace
-from functools import partial
 
 from interceptors.dialects.base import ToolCall
 from interceptors.formats.envelope import digest_in
 from interceptors.mcp.structured import shrunk
 from interceptors.outputs import parts
-from interceptors.outputs.pinning import new_result, pin_of
-from interceptors.outputs.shortening import Output, Verdict, judge
-from interceptors.outputs.tally import Decision, Interval, Tally
+from interceptors.outputs.shortener import Shortener
+from interceptors.outputs.tally import Decision, Tally
+from interceptors.outputs.verdicts import Output, Verdict
 from interceptors.policy.outputs import MIN_BUDGET, OutputSettings
 from interceptors.wire import exact_json
-from interceptors.wire.keys import key
 from interceptors.wire.tool_names import READ, ToolNames
-from storage.store import Store
 from storage.text import to_bytes, to_text
 
 # Of the budget, where the text is in `structuredContent` too. Hermes shows the model both.
@@ -45,14 +41,11 @@ class _Block:
         return exact_json.join_members(self.fields | said)
 
 
-class ResultShortener:
-    def __init__(
-        self, call: ToolCall, caller: str, settings: OutputSettings, store: Store, tally: Tally
-    ) -> None:
+class RelayedResult:
+    def __init__(self, call: ToolCall, shortener: Shortener, tally: Tally) -> None:
         self._call = call
-        self._caller = caller
-        self._settings = replace(settings.for_tool(call.name), tools=())
-        self._store = store
+        self._shortener = shortener
+        self._settings = replace(shortener.settings.for_tool(call.name), tools=())
         self._tally = tally
 
     def shorten(self, result: dict[str, bytes]) -> dict[str, bytes]:
@@ -103,17 +96,13 @@ class ResultShortener:
         return {number: blocks[number] for number in parts.bulk_of(texts)}
 
     def _judge(self, text: str, settings: OutputSettings, *, counts: bool = True) -> Verdict:
-        started, store = time.time(), self._store
-        verdict = judge(
-            Output(text, self._call), settings, ToolNames(), partial(store.artifacts.put, self._caller)
-        )
-        if counts and verdict.shown:  # what goes whole is counted when it reaches a model
-            judged = Interval(started, time.time())
-            self._tally.results.append(new_result(self._call.name, "", len(to_bytes(text)), verdict, judged))
-            store.pins.replace(
-                [pin_of(key("relayed", self._caller, verdict.shown), verdict)]
-            )  # for the console
-        return verdict
+        shortener, output = replace(self._shortener, settings=settings), Output(text, self._call)
+        if not counts:
+            return shortener.shorten(output, ToolNames()).verdict
+        shortened = shortener.shorten_for_client(output)
+        if shortened.verdict.shown:  # What goes whole is counted when it reaches a model.
+            self._tally.results.append(shortened.counted(self._call.name, "", len(to_bytes(text))))
+        return shortened.verdict
 
 
 def _exceeds(value: bytes, characters: int) -> bool:

@@ -17,6 +17,20 @@ class Decision(enum.StrEnum):
     DIGEST_FAILED = "digest_failed"
 
 
+class PrefixBreak(enum.StrEnum):
+    """Why we changed, or may have changed, what the model had seen. docs/conversations.md explains each."""
+
+    AMBIGUOUS = "ambiguous"
+    ARTIFACT_LOST = "artifact_lost"
+    LEDGER_FAILED = "ledger_failed"
+    REPLY_CHANGED = "reply_changed"
+    RESULT_CHANGED = "result_changed"
+    REWRITE_FAILED = "rewrite_failed"
+    ROUNDS_LOST = "rounds_lost"
+    ROUNDS_WITHHELD = "rounds_withheld"
+    TOOLS_WITHDRAWN = "tools_withdrawn"
+
+
 @dataclass(frozen=True, slots=True)
 class Interval:
     started: float
@@ -78,10 +92,17 @@ class Tally:
     """Which made the digest of each artifact in the conversation."""
     retrieved_bytes: int = 0
     injected_bytes: int = 0
-    prefix_breaks: list[str] = field(default_factory=list)
-    """The reason for each time that we changed, or may have changed, what the model had seen."""
+    prefix_breaks: list[PrefixBreak] = field(default_factory=list)
+    promotions: list[tuple[str, str]] = field(default_factory=list)
+    """Each tier that the conversation moved to, and why."""
+    command: str = ""
+    """The ;; command that we answered."""
     rpc_failure: str = ""
     """A relayed JSON-RPC error's number, or tool_error."""
+
+    def note_break(self, reason: PrefixBreak) -> None:
+        if reason not in self.prefix_breaks:
+            self.prefix_breaks.append(reason)
 
     @property
     def net_saved_bytes(self) -> int:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from urllib.parse import parse_qsl, unquote
 
 from interceptors.policy.lineage import Lineage, read_lineage
@@ -39,6 +39,10 @@ class Ask:
     rpcs: Sequence[Rpc] = ()
     flaw: str | None = None
     """Why the body can't be trusted to mean to the upstream what it means to us."""
+
+    def at(self, alias: Alias) -> "Ask":
+        """The same, on another tier."""
+        return replace(self, upstream=alias.upstream, alias=alias)
 
     @property
     def model(self) -> str:

@@ -1,5 +1,6 @@
 """The one function that says whether a caller may do what it asks. It needs no network and no storage."""
 
+import contextlib
 from dataclasses import dataclass
 
 from interceptors.policy.ask import Ask
@@ -74,6 +75,20 @@ def authorise(policy: Policy, caller: Caller, ask: Ask) -> Grant:
     check.approval()
     check.hops()
     return Grant(upstream, route)
+
+
+def authorise_tiers(policy: Policy, caller: Caller, ask: Ask) -> dict[str, Grant]:
+    """A grant for each alias that the call may be moved to, its own included. Empty if it has no tiers."""
+    grants: dict[str, Grant] = {}
+    waiting = [ask.alias] if ask.alias and (ask.alias.promote_to or ask.alias.reasoning) else []
+    while waiting:
+        alias = waiting.pop()
+        with contextlib.suppress(DenialError):
+            grant = authorise(policy, caller, ask.at(alias))
+            if grant.upstream.kind is Kind.MODEL and alias.name not in grants:
+                grants[alias.name] = grant
+                waiting += [policy.aliases[name] for name in (alias.promote_to, alias.reasoning) if name]
+    return grants
 
 
 def means_default(upstream: Upstream, model: str) -> bool:

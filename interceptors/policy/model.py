@@ -10,6 +10,7 @@ from functools import cached_property
 from interceptors.policy.outputs import OutputSettings
 from interceptors.policy.patterns import Patterns
 from interceptors.policy.upstreams import Lane, Upstream
+from interceptors.wire import exact_json
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
 from storage.text import to_bytes
@@ -83,6 +84,18 @@ class Alias:
     promote_to: str | None = None
     reasoning: str | None = None
     fields: Mapping[str, bytes] = field(default_factory=dict)
+
+    def edits(self, sent: Mapping[str, bytes]) -> dict[str, bytes]:
+        """The members of a body that it replaces. An object of its own is laid over the client's."""
+        is_named = exact_json.peek(sent["model"]) == self.model
+        edits = {} if is_named else {"model": exact_json.dump(self.model)}
+        for name, value in self.fields.items():
+            edits[name] = value
+            if value.startswith(b"{") and sent.get(name, b"").startswith(b"{"):
+                edits[name] = exact_json.join_members(
+                    exact_json.members(sent[name]) | exact_json.members(value)
+                )
+        return edits
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from interceptors.wire.errors import DenialError, ProxyError, quoted
 from interceptors.wire.exact_json import as_list, as_object, as_text
 from interceptors.wire.keys import key
 from interceptors.wire.payload import Payload, text_of
-from storage.tables.pins import Pin, Pins
+from storage.store import Store
+from storage.tables.upstream_facts import Owner
 
 _HERMES_TEXT_LIMIT = 65_536
 
@@ -28,8 +29,8 @@ class Resource(enum.StrEnum):
 
 
 class Ownership:
-    def __init__(self, pins: Pins, caller: str, upstream: str) -> None:
-        self._pins = pins
+    def __init__(self, store: Store, caller: str, upstream: str) -> None:
+        self._store = store
         self._caller = caller
         self._upstream = upstream
 
@@ -49,26 +50,25 @@ class Ownership:
 
     def claim(self, resource: Resource, name: str) -> bool:
         """True if it is this caller's, now or from before."""
-        pin = Pin(self._key(resource, name), self._caller.encode())
-        return self._pins.claim([pin]).get(pin.key, pin.value) == pin.value
+        earlier = self._store.owners.claim({self._key(resource, name): Owner(self._caller)})
+        return all(owner.caller == self._caller for owner in earlier.values())
 
     def assign(self, resource: Resource, name: str) -> None:
         """Whoever had it before."""
-        self._pins.replace([Pin(self._key(resource, name), self._caller.encode())])
+        self._store.owners.replace({self._key(resource, name): Owner(self._caller)})
 
     def owns(self, resource: Resource, name: str) -> bool:
-        pin = self._key(resource, name)
-        owner = self._pins.get([pin]).get(pin)
-        if owner is None and not self._pins.reachable:
+        owner = self._store.owners.one(self._key(resource, name))
+        if owner is None and self._store.ledger.problem:
             message = (
                 f"Toolweir's ledger is failing, so it can't tell whose {resource} this is. Try again later."
             )
             raise ProxyError(503, "storage_failed", message)
-        return owner == self._caller.encode()
+        return owner == Owner(self._caller)
 
     def first_report_of_usage(self, run: str) -> bool:
         """A run's usage shows in its last event and in every later status, and must count once."""
-        return not self._pins.claim([Pin(self._key(Resource.RUN_USAGE, run), b"")])
+        return not self._store.owners.claim({self._key(Resource.RUN_USAGE, run): Owner(self._caller)})
 
     def messages_kept_apart(self, payload: Payload) -> bytes | None:
         """Other messages for a chat without a session id, if another caller has opened with the same words.

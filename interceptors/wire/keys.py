@@ -1,6 +1,5 @@
 """The hash under which decisions are pinned. Stored pins depend on it, so it never changes."""
 
-import functools
 import hashlib
 
 from storage.text import to_bytes
@@ -13,9 +12,3 @@ def key(*parts: str | bytes) -> bytes:
         digest.update(len(data).to_bytes(8))
         digest.update(data)
     return digest.digest()
-
-
-@functools.lru_cache(16_384)
-def key_of_keys(*parts: str | bytes) -> bytes:
-    """The same, for the short parts that every turn of a conversation asks about again."""
-    return key(*parts)

@@ -18,9 +18,7 @@ BETWEEN_CHARACTERS = re.compile(rb"(?<!\\)\\(?!u[dD][c-fC-F])|(?<=[^\\]{6})[^\x8
 """Where a string can be cut: not inside an escape, a surrogate pair or a character's bytes."""
 
 _STRING = rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
-_NAME = re.compile(rb"\s*+%b\s*+:" % _STRING)
-_TRAILING = re.compile(r"trailing characters \(byte (\d+)\)")
-# An entry that is nested deeper makes a batch by itself.
+# An entry that is nested deeper counts as a large one.
 _ENTRY_DEPTH = 8
 _SKIPPER = msgspec.json.Decoder(msgspec.Raw)
 
@@ -60,27 +58,12 @@ def text_of(raw: bytes) -> str:
 
 
 def _batches(raw: bytes, closing: bytes, read: Callable[[bytes], Batch]) -> Iterator[Batch]:
-    """Each is a run of small entries, which are slow to build, or one large one, which is quickly skipped."""
+    """Runs of small entries, which are slow to build. From the first large one on, the rest is one batch."""
     start = 1
-    while len(raw) - start > PIECE_SIZE and (comma := _next_cut(raw, start)):
-        yield _not_empty(read(raw[:1] + raw[start:comma] + closing))
-        start = comma + 1
+    while len(raw) - start > PIECE_SIZE and (run := _ENTRIES.match(raw, start, start + PIECE_SIZE)):
+        yield _not_empty(read(raw[:1] + raw[start : run.end() - 1] + closing))
+        start = run.end()
     yield read(raw) if start == 1 else _not_empty(read(raw[:1] + raw[start:]))
-
-
-def _next_cut(raw: bytes, start: int) -> int | None:
-    """A comma between entries. It is only a guess until the entries before it have been read."""
-    if run := _ENTRIES.match(raw, start, start + PIECE_SIZE):
-        return run.end() - 1
-    if name := _NAME.match(raw, start, start + PIECE_SIZE):
-        start = name.end()
-    try:
-        _SKIPPER.decode(memoryview(raw)[start:])
-    except (ValueError, RecursionError) as error:
-        # msgspec tells where a value ends in no other way.
-        if (trailing := _TRAILING.search(str(error))) and raw.startswith(b",", start + int(trailing[1]) - 1):
-            return start + int(trailing[1]) - 1
-    return None
 
 
 def _not_empty(batch: Batch) -> Batch:

@@ -55,10 +55,6 @@ class Splitter:
         self._buffer = bytearray()
         self._scanned = 0
 
-    @property
-    def is_empty(self) -> bool:
-        return not self._buffer
-
     def feed(self, data: bytes) -> list[Event]:
         buffer = self._buffer
         buffer += data

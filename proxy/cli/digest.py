@@ -18,7 +18,7 @@ from storage.text import to_bytes, to_text
 def digest(file: BinaryIO, tool: str, command: str, request: str, **given: Any) -> None:
     """Print what the model would see of a tool result. FILE may be -. Nothing is stored."""
     from interceptors.dialects.base import ToolCall
-    from interceptors.outputs.shortening import Output, Unstored, judge
+    from interceptors.outputs.verdicts import Output, Unstored, judge
     from interceptors.wire.tool_names import ToolNames
 
     raw = file.read()

@@ -9,7 +9,8 @@ from click.core import ParameterSource
 from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
 from proxy.cli.options import DURATION, SIZE, setting
-from proxy.config.settings import DEFAULT_PORT, Limits, PolicyOptions, Settings
+from proxy.config.settings import DEFAULT_PORT, PolicyOptions, Settings
+from proxy.core.limits import Limits
 from proxy.core.units import show_size
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers

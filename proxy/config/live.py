@@ -48,8 +48,12 @@ class LivePolicy:
         self._warnings: list[Finding] = []
         self._loaded_at = time.time()
         metrics.policy_valid.set(1)
-        if options.file is None:
-            assert options.upstream is not None
+        if options.file is not None:
+            self._judged = inherited or _read(options.file)
+            loaded = self._load(self._judged)
+            self._warnings = list(loaded.warnings) if inherited else []  # those have been logged
+            self._adopt(loaded)
+        elif options.upstream is not None:
             name, upstream = options.upstream.name, options.upstream
             self.current = Policy(
                 {name: upstream},
@@ -59,10 +63,7 @@ class LivePolicy:
                 servers=options.servers,
             )
         else:
-            self._judged = inherited or _read(options.file)
-            loaded = self._load(self._judged)
-            self._warnings = list(loaded.warnings) if inherited else []  # those have been logged
-            self._adopt(loaded)
+            raise ValueError("a policy needs a file or an upstream")
 
     def status(self) -> dict[str, Any]:
         return {

@@ -1,140 +1,137 @@
-"""What the phases of one call share."""
+"""A call, as each phase hands it to the next. Each value extends the one before, and none is ever changed."""
 
-import enum
+import re
 import time
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from aiohttp import hdrs, web
 
 from interceptors import dialects
-from interceptors.conversation.turn import Turn
-from interceptors.dialects.base import Dialect, ErrorShape, Reply, Usage
-from interceptors.outputs.tally import Tally
+from interceptors.dialects.base import Dialect, History
+from interceptors.dialects.resent import Recognised
 from interceptors.policy.ask import Ask
 from interceptors.policy.authorise import Grant
-from interceptors.policy.model import Caller, Policy
+from interceptors.policy.model import Alias, Caller, Policy
 from interceptors.policy.upstreams import Kind
-from interceptors.wire.errors import ProxyError
+from interceptors.wire import exact_json
 from interceptors.wire.payload import Payload
-from interceptors.wire.rpc import Unanswered
-from proxy.core.trace_context import TraceContext, new_span_id
-from proxy.transport.bodies import Body
-from storage.tables.records import Thread
+from proxy.core import credentials
+from proxy.core.trace_context import Sampler, TraceContext
 
-SESSION_HEADER = "X-Hermes-Session-Id"
-
-
-class Outcome(enum.StrEnum):
-    """How a call ended, where no ProxyError gives a code of its own."""
-
-    OK = "ok"
-    UPSTREAM_ERROR = "upstream_error"
-    CANCELLED = "cancelled"
+HERMES_SESSION = "X-Hermes-Session-Id"
+# Each client has its own name for it, such as X-Claude-Code-Session-Id or session_id. MCP's is a credential.
+_SESSION_HEADER = re.compile(r"(?!mcp-)(?:.*[-_])?session[-_](?:id|affinity)", re.IGNORECASE)
 
 
-@dataclass(slots=True)
-class Round:
-    """One request to the upstream. Times are seconds into the call."""
-
-    started: float
-    sent_bytes: int
-    span_id: str
-    reached: bool = True
-    """False if no connection was made."""
-    status: int = 0
-    first_output: float | None = None
-    ended: float | None = None
-    reply: Reply | None = None
+@dataclass(frozen=True, slots=True)
+class Body:
+    sent: bytes = b""
+    plain: bytes | None = b""
+    """None under a content coding that we don't know."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Call:
+    """A request whose head has arrived."""
+
     request: web.Request
     policy: Policy
+    trace: TraceContext
+    presented_key: str = field(repr=False)
+    is_mcp: bool
+    dialect: Dialect | None
     started: float = field(default_factory=time.time)
     clock_start: float = field(default_factory=time.perf_counter)
 
-    caller: Caller | None = None
-    key: str = field(default="", repr=False)
-    """What it presented as a Toolweir key. The trusted user needs none, so that one's is the upstream's."""
-    dialect: Dialect | None = None
-    errors: ErrorShape = dialects.FALLBACK
-    body: Body = field(default_factory=Body)
-    payload: Payload = field(default_factory=Payload)
-    ask: Ask | None = None
-    grant: Grant | None = None
-    resolved_model: str = ""
-    edits: dict[str, bytes] = field(default_factory=dict)
-    """Members of the body that policy replaces."""
-    turn: Turn | None = None
-    tally: Tally = field(default_factory=Tally)
-    edited_body: bytes | None = None
-
-    response: web.StreamResponse | None = None
-    """Set once the client has been sent a status."""
-    framed: bool = False
-    """The response is a stream of events, so it can end with an error event."""
-    status: int = 0
-    outcome: str = Outcome.CANCELLED
-    error: ProxyError | None = None
-    rounds: list[Round] = field(default_factory=list)
-    reply_bytes: int = 0
-    run: str = ""
-    session: str = ""
-    usage: Usage = field(default_factory=Usage)
-    first_chunk_seconds: float | None = None
-    received: float = 0
-    """When the request's last byte had come."""
-
-    trace: TraceContext = field(default_factory=TraceContext)
-    first_round_span: str = field(default_factory=new_span_id)
-    """Known beforehand, since MCP carries it in the body."""
-    conversation: str = ""
-    previous: Thread | None = None
-    thread: Thread | None = None
-
     @classmethod
-    def begin(cls, request: web.Request, policy: Policy) -> "Call":
-        call = cls(request, policy, trace=TraceContext.taken_from(request.headers))
+    def begin(cls, request: web.Request, policy: Policy, sampler: Sampler | None) -> "Call":
         first, name, *_ = [*request.path.split("/", 3)[1:], "", ""]
         named = policy.upstreams.get(name) if first == "to" else None
-        if (first, name) == ("mcp", "") or (named and named.kind is Kind.MCP):
-            call.errors = Unanswered()
+        is_mcp = (first, name) == ("mcp", "") or bool(named and named.kind is Kind.MCP)
+        if opens_a_socket(request):
+            key = credentials.presented_for_a_socket(request.headers, request.query)
         else:
-            call.dialect = dialects.dialect_for(request.method, request.path)
-            call.errors = call.dialect or dialects.FALLBACK
-        return call
-
-    def new_round(self, sent_bytes: int) -> Round:
-        self.rounds.append(
-            Round(self.elapsed, sent_bytes, new_span_id() if self.rounds else self.first_round_span)
+            key = credentials.presented(request.headers)
+        return cls(
+            request=request,
+            policy=policy,
+            trace=TraceContext.taken_from(request.headers, sampler),
+            presented_key=key,
+            is_mcp=is_mcp,
+            dialect=None if is_mcp else dialects.dialect_for(request.method, request.path),
         )
-        return self.rounds[-1]
 
     @property
-    def sent_bytes(self) -> int:
-        return sum(each.sent_bytes for each in self.rounds if each.reached)
+    def key(self) -> str:
+        """Its Toolweir key. The trusted user needs none, so what that one presents is the upstream's."""
+        return self.presented_key if self.policy.callers else ""
 
     @property
-    def proxy_seconds(self) -> float:
-        """The time before and between rounds, in which nothing but Toolweir kept the client waiting."""
-        ends = [self.received, *(each.ended or each.started for each in self.rounds)]
-        return sum(max(each.started - free, 0) for each, free in zip(self.rounds, ends, strict=False))
-
-    @property
-    def is_upgrade(self) -> bool:
-        upgrade = self.request.headers.get(hdrs.UPGRADE, "")
-        return self.request.method == hdrs.METH_GET and upgrade.strip().lower() == "websocket"
-
-    @property
-    def caller_name(self) -> str:
-        return self.caller.name if self.caller else ""
-
-    @property
-    def upstream_name(self) -> str:
-        """Empty unless the policy has it, so that it is safe as a label."""
-        return self.ask.upstream if self.ask and self.ask.upstream in self.policy.upstreams else ""
+    def session(self) -> str:
+        """The client's own name for its conversation, if it gives one."""
+        headers = self.request.headers
+        named = (value for name, value in headers.items() if _SESSION_HEADER.fullmatch(name))
+        return headers.get(HERMES_SESSION) or next(filter(None, named), "")
 
     @property
     def elapsed(self) -> float:
         return time.perf_counter() - self.clock_start
+
+    def keyless(self, text: str) -> str:
+        """For any text that the client chose, on its way to a record."""
+        return credentials.masked(text, self.key)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Identified(Call):
+    caller: Caller
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Received(Identified):
+    body: Body
+    received: float
+    """Seconds into the call when the body's last byte had come."""
+    payload: Payload = field(default_factory=Payload)
+    recognised: Recognised | None = None
+    history: History | None = None
+    """The payload's, where an earlier request held some of it."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Routed(Received):
+    ask: Ask
+
+    @property
+    def model(self) -> str:
+        """By the name that the upstream knows."""
+        return self.ask.alias.model if self.ask.alias else self.ask.model
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Authorised(Routed):
+    grant: Grant
+    tiers: Mapping[str, Grant]
+    """For each alias that the call may be moved to."""
+
+    @property
+    def edits(self) -> dict[str, bytes]:
+        """The members of the body that its alias replaces."""
+        alias, payload = self.ask.alias, self.payload
+        return alias.edits(payload.fields) if alias and payload.text("model") == self.ask.model else {}
+
+    def body_with(self, edits: Mapping[str, bytes]) -> bytes | None:
+        """None without any, so that the body goes as it came."""
+        return exact_json.join_members({**self.payload.fields, **edits}) if edits else None
+
+    def on_tier(self, alias: Alias) -> "Authorised":
+        return replace(self, ask=self.ask.at(alias), grant=self.tiers[alias.name])
+
+    def keyless(self, text: str) -> str:
+        return credentials.masked(text, self.key, *self.grant.secrets)
+
+
+def opens_a_socket(request: web.BaseRequest) -> bool:
+    upgrade = request.headers.get(hdrs.UPGRADE, "")
+    return request.method == hdrs.METH_GET and upgrade.strip().lower() == "websocket"

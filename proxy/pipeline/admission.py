@@ -1,66 +1,18 @@
-"""Who gets in, and how many at once. It also knows when the last call has left."""
+"""How many calls get in at once. It also knows when the last one has left."""
 
 import asyncio
 import contextlib
 from collections.abc import Iterator
 
-from aiohttp import hdrs, web
+from aiohttp import web
 
-from interceptors.policy.discovery import is_probe
-from interceptors.policy.model import Caller
-from interceptors.policy.pages import check_host_and_origin
-from interceptors.policy.upstreams import is_loopback
-from interceptors.wire.errors import DenialError, ProxyError
-from proxy.core import credentials
-from proxy.core.call import Call
-
-_FORWARDING_HEADERS = ("Forwarded", "X-Forwarded-For", "X-Real-IP")
-_ANYONE_HERE = Caller("")
-
-
-def check_page(call: Call) -> None:
-    headers = call.request.headers
-    check_host_and_origin(call.policy, headers.get(hdrs.HOST), headers.get(hdrs.ORIGIN))
-
-
-def identify(call: Call, *, keyless_on_loopback: bool = False) -> Caller:
-    """Every route begins with this."""
-    check_page(call)
-    request = call.request
-    if call.is_upgrade:
-        key = credentials.presented_for_a_socket(request.headers, request.query)
-    else:
-        key = credentials.presented(request.headers)
-    call.key = key if call.policy.callers else ""
-    call.caller = call.policy.caller_with(key)
-    if call.caller:
-        return call.caller
-    if keyless_on_loopback and _is_local(request):
-        return _ANYONE_HERE
-    if key:
-        message = "Toolweir knows no caller with this API key. Send the caller's own key, not the upstream's."
-        error: ProxyError = DenialError("unknown_key", message, status=401)
-    else:
-        message = "Toolweir needs a caller's API key. Send it as Authorization: Bearer KEY."
-        # Hermes sends its first probes without a key. They are no attempt at anything.
-        probe = is_probe(request.method, request.path)
-        error = (
-            ProxyError(401, "keyless_probe", message) if probe else DenialError("no_key", message, status=401)
-        )
-    error.headers[hdrs.WWW_AUTHENTICATE] = 'Bearer realm="toolweir"'
-    raise error
-
-
-def _is_local(request: web.BaseRequest) -> bool:
-    """Behind Caddy or Tailscale every call comes from loopback, and says for whom."""
-    return is_loopback(request.remote or "") and not any(
-        name in request.headers for name in _FORWARDING_HEADERS
-    )
+from interceptors.wire.errors import ProxyError
+from proxy.pipeline.open_call import OpenCall
 
 
 class Admission:
     def __init__(self, max_calls: int) -> None:
-        self.open_calls: set[Call] = set()
+        self.open_calls: set[OpenCall] = set()
         self.draining = False
         self._max_calls = max_calls
         self._one_left = asyncio.Event()
@@ -70,7 +22,7 @@ class Admission:
         return len(self.open_calls)
 
     @contextlib.contextmanager
-    def place(self, call: Call) -> Iterator[None]:
+    def place(self, call: OpenCall) -> Iterator[None]:
         if self.draining:
             raise ProxyError(503, "shutting_down", "Toolweir is shutting down. Try again when it is back.")
         if self.in_flight >= self._max_calls:
@@ -85,6 +37,16 @@ class Admission:
 
     async def drain(self) -> None:
         self.draining = True
-        while any(not (call.ask and call.ask.is_endless) for call in self.open_calls):
+        while not all(call.is_endless for call in self.open_calls):
             self._one_left.clear()
             await self._one_left.wait()
+
+    async def close_tunnels(self) -> None:
+        """Ends them with 1001. aiohttp's shutdown would cut them without a close frame."""
+        tunnels = [
+            each for each in self.open_calls if isinstance(each.downstream.response, web.WebSocketResponse)
+        ]
+        tasks = [each.call.request.task for each in tunnels]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -5,113 +5,106 @@ import codecs
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from aiohttp import hdrs, web
+from aiohttp import hdrs
 
 from interceptors.mcp import own_tools, replies
 from interceptors.mcp.listing import ReadOnlyHints
+from interceptors.outputs.shortener import Shortener
 from interceptors.wire import exact_json, rpc, sse
 from interceptors.wire.errors import DenialError, ProxyError, quoted
-from interceptors.wire.rpc import SESSION_HEADER, Rpc, Unanswered
-from proxy.core.call import Call, Outcome
-from proxy.pipeline.services import Services
+from interceptors.wire.rpc import SESSION_HEADER, Rpc
+from proxy.core.account import Round
+from proxy.core.call import Authorised
+from proxy.relays.base import Outbound, Relay
 from proxy.relays.mcp_sessions import CallSession, Sessions
-from proxy.transport import downstream
+from proxy.transport.downstream import Downstream, rpc_response
 from proxy.transport.upstream import UpstreamResponse, read_whole
+from storage.store import Store
 
 # A server of the old transport names its endpoint at once. One of the new may have nothing to say for hours.
 _ENDPOINT_SECONDS = 0.5
 
 
-class McpRelay:
-    def __init__(self, call: Call, services: Services, sessions: Sessions) -> None:
-        assert call.ask is not None
-        assert call.grant is not None
-        assert isinstance(call.errors, Unanswered)
-        self._call, self._ask, self._grant, self._unanswered = call, call.ask, call.grant, call.errors
-        self._services = services
-        self._threads = services.pools.calls
-        self._session = CallSession(call, services, sessions)
+class McpRelay(Relay):
+    def __init__(
+        self, call: Authorised, downstream: Downstream, outbound: Outbound, store: Store, sessions: Sessions
+    ) -> None:
+        super().__init__(call, downstream, outbound)
+        self._ask, self._grant, self._unanswered = call.ask, call.grant, downstream.unanswered
+        self._store = store
+        self._session = CallSession(call, store, self._pools.calls, sessions)
+        shortener = Shortener(store, call.caller.name, call.policy.outputs)
         self._replies = replies.Replies(
-            call.caller_name,
-            call.grant,
-            call.policy.outputs,
-            services.store,
-            call.tally,
-            call.errors,
-            self._session.recall,
+            call.grant, shortener, self._tally, self._unanswered, self._session.recall
         )
 
-    async def check(self) -> None:
-        call = self._call
+    async def _relay(self) -> None:
+        call, downstream = self.call, self._downstream
         await self._session.check_owner()
-        hints = ReadOnlyHints(self._services.store.pins, call.caller_name, self._ask.upstream)
-        for message in self._ask.rpcs if self._grant.route.read_only else ():
-            if (
-                message.tool is not None
-                and not message.is_retrieval
-                and not await self._threads.run(hints.allows, message.tool)
-            ):
-                rule = ("callers", call.caller_name, "routes", self._ask.upstream, "read_only")
-                raise DenialError(
-                    "not_read_only",
-                    f"Toolweir refused a call from {call.caller_name} to '{self._ask.upstream}': "
-                    f"tools/list has not shown {quoted(message.tool)} with readOnlyHint. "
-                    f"See {'.'.join(rule)} in the policy.",
-                    rule=rule,
-                )
-
-    async def relay(self) -> None:
-        call = self._call
-        ours = [
-            await self._retrieve(message) for message in self._ask.rpcs if message.is_retrieval and message.id
-        ]
+        await self._check_read_only()
+        await self._hold.take(call)
+        ours = [await self._retrieve(each) for each in self._ask.rpcs if each.is_retrieval and each.id]
         theirs = [message for message in self._ask.rpcs if not message.is_retrieval]
         if self._ask.rpcs and not theirs:
-            call.response = downstream.answer(call, reply_with(ours, is_batch=self._unanswered.is_batch))
+            downstream.answer(rpc_response(ours, is_batch=self._unanswered.is_batch))
             return
-        self._prepare(theirs)
+        self._unanswered.expect(theirs, is_batch=self._unanswered.is_batch)
         self._unanswered.ours = ours
-        async with self._services.client.send(call) as upstream:
+        self._session.remember(self._unanswered.requests)
+        this = self._new_round()
+        async with self._client.send(call, this, self._body_of(theirs, this), reads_reply=True) as upstream:
             await self._session.note_owner(upstream)
             if call.request.method == hdrs.METH_HEAD:
-                await downstream.relay_untouched(call, upstream)
+                await downstream.relay_untouched(upstream)
             elif upstream.content_type == "text/event-stream":
                 await self._relay_stream(upstream, ours)
             else:
                 await self._relay_whole(upstream, ours)
 
+    async def _check_read_only(self) -> None:
+        caller, upstream = self.call.caller.name, self._ask.upstream
+        hints = ReadOnlyHints(self._store, caller, upstream)
+        called = (each.tool for each in self._ask.rpcs if each.tool is not None and not each.is_retrieval)
+        for tool in called if self._grant.route.read_only else ():
+            if not await self._pools.calls.run(hints.allows, tool):
+                rule = ("callers", caller, "routes", upstream, "read_only")
+                raise DenialError(
+                    "not_read_only",
+                    f"Toolweir refused a call from {caller} to '{upstream}': "
+                    f"tools/list has not shown {quoted(tool)} with readOnlyHint. "
+                    f"See {'.'.join(rule)} in the policy.",
+                    rule=rule,
+                )
+
     async def _retrieve(self, request: Rpc) -> bytes:
         """Never as an error: after three, Hermes would shut out the relay's own tools for a minute."""
-        call, store = self._call, self._services.store
-        return await self._services.pools.retrieval.run(
-            lambda: own_tools.retrieve(request, store, call.caller_name, call.tally, flag_errors=False)
+        return await self._pools.retrieval.run(
+            lambda: own_tools.retrieve(
+                request, self._store, self.call.caller.name, self._tally, flag_errors=False
+            )
         )
 
-    def _prepare(self, messages: Sequence[Rpc]) -> None:
-        call = self._call
-        self._unanswered.expect(messages, is_batch=self._unanswered.is_batch)
-        self._session.remember(self._unanswered.requests)
-        parent = call.trace.traceparent(call.first_round_span)
-        if messages and (parent or len(messages) < len(self._ask.rpcs)):
-            encoded = [
-                each.with_meta({"traceparent": parent})
-                if parent and each.method
-                else exact_json.join_members(each.fields)
-                for each in messages
-            ]
-            call.edited_body = exact_json.join_items(encoded) if self._unanswered.is_batch else encoded[0]
+    def _body_of(self, messages: Sequence[Rpc], this: Round) -> bytes | None:
+        """None where the client's own will do."""
+        parent = self.call.trace.traceparent(this.span_id)
+        if not (messages and (parent or len(messages) < len(self._ask.rpcs))):
+            return None
+        encoded = [
+            each.with_meta({"traceparent": parent})
+            if parent and each.method
+            else exact_json.join_members(each.fields)
+            for each in messages
+        ]
+        return exact_json.join_items(encoded) if self._unanswered.is_batch else encoded[0]
 
     async def _edit(self, data: bytes) -> bytes:
-        return (
-            await self._threads.run(self._replies.edit, data)
-            if self._replies.may_block(data)
-            else self._replies.edit(data)
-        )
+        if self._replies.may_block(data):
+            return await self._pools.calls.run(self._replies.edit, data)
+        return self._replies.edit(data)
 
     async def _relay_whole(self, upstream: UpstreamResponse, ours: list[bytes]) -> None:
-        call = self._call
-        body = sent = await read_whole(upstream.chunks, self._services.limits.max_body)
-        call.rounds[-1].ended = call.elapsed
+        body = sent = await read_whole(upstream.chunks, self._limits.max_body)
+        upstream.round.ended = self.call.elapsed
         if body.strip():
             try:
                 sent = await self._edit(body)
@@ -119,18 +112,13 @@ class McpRelay:
                 if upstream.status < 400:  # a client takes no tools from an error page
                     raise
         if ours and upstream.status < 300:
-            call.response = downstream.answer(call, reply_with([*ours, *self._split(sent)], is_batch=True))
+            self._downstream.answer(rpc_response([*ours, *self._split(sent)], is_batch=True))
             return
         if sent is not body:
             upstream.headers.popall(hdrs.ETAG, None)
-        upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
-        call.response = web.Response(
-            status=upstream.status, reason=upstream.reason, headers=upstream.headers, body=sent
-        )
-        call.status, call.outcome = (
-            upstream.status,
-            Outcome.OK if upstream.status < 400 else Outcome.UPSTREAM_ERROR,
-        )
+        await self._hold.leave()
+        await self._downstream.relay_whole(upstream, sent)
+        self._downstream.succeed(upstream_failed=upstream.status >= 400)
 
     def _split(self, body: bytes) -> list[bytes]:
         if not body.strip():
@@ -141,7 +129,7 @@ class McpRelay:
             raise replies.unreadable(self._grant) from None
 
     async def _relay_stream(self, upstream: UpstreamResponse, ours: list[bytes]) -> None:
-        call, events = self._call, self._events(upstream)
+        call, downstream, events = self.call, self._downstream, self._events(upstream)
         first = asyncio.ensure_future(anext(events, None))
         try:
             if call.request.method == hdrs.METH_GET and SESSION_HEADER not in call.request.headers:
@@ -149,43 +137,42 @@ class McpRelay:
                 if first.done():
                     first.result()  # raises while a status can still be sent
             upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
-            response = await downstream.begin(call, upstream)
-            call.framed = bool(self._unanswered.requests)
-            await response.write(b"".join(map(rpc.as_event, ours)))
+            await downstream.begin(upstream, framed=bool(self._unanswered.requests))
+            await downstream.write(b"".join(map(rpc.as_event, ours)))
             event = await first
             while event is not None:
-                await self._relay_event(response, event)
+                await self._relay_event(event, upstream.round)
                 event = await anext(events, None)
         finally:
             first.cancel()
             # The upstream's body can't be closed while this still reads it.
             await asyncio.gather(first, return_exceptions=True)
-        if self._unanswered.requests and call.framed:
+        if self._unanswered.requests and downstream.framed:
             message = (
                 f"The upstream {self._grant.upstream.label} ended its stream without a reply. See its log."
             )
             raise ProxyError(502, "upstream_cut_stream", message)
-        call.outcome = Outcome.OK
+        downstream.succeed()
 
-    async def _relay_event(self, response: web.StreamResponse, event: sse.Event) -> None:
-        call, data = self._call, event.data
+    async def _relay_event(self, event: sse.Event, this: Round) -> None:
+        downstream, data = self._downstream, event.data
         if event.has_id:
-            call.framed = False  # the client can resume, so a broken stream must not become an error reply
+            downstream.framed = False  # The client can resume, so a break must not become an error reply.
         try:
             edited = await self._edit(data) if data and data.strip() else data
         except ProxyError:
             if event.name not in (b"", b"message"):  # clients skip these, such as a server's own pings
-                await response.write(sse.KEEPALIVE)
+                await downstream.write(sse.KEEPALIVE)
                 return
-            call.framed = bool(self._unanswered.requests)
+            downstream.framed = bool(self._unanswered.requests)
             raise
         if self._ask.rpcs and not self._unanswered.requests:
-            call.outcome = Outcome.OK  # set now, because clients hang up as soon as they have their reply
-            call.rounds[-1].ended = call.rounds[-1].ended or call.elapsed
-        await response.write(event.raw if edited is data or edited is None else event.with_data(edited))
+            downstream.succeed()  # Now, since clients hang up as soon as they have their reply
+            this.ended = this.ended or self.call.elapsed
+        await downstream.write(event.raw if edited is data or edited is None else event.with_data(edited))
 
     async def _events(self, upstream: UpstreamResponse) -> AsyncIterator[sse.Event]:
-        splitter = sse.Splitter(self._services.limits.max_body)
+        splitter = sse.Splitter(self._limits.max_body)
         async for chunk in upstream.chunks:
             for each in splitter.feed(chunk):
                 yield self._checked(each)
@@ -204,11 +191,3 @@ class McpRelay:
                 retryable=False,
             )
         return event
-
-
-def reply_with(messages: Sequence[bytes], *, is_batch: bool) -> web.Response:
-    if not messages:
-        return web.Response(status=202)
-    return web.Response(
-        body=exact_json.join_items(messages) if is_batch else messages[0], content_type="application/json"
-    )

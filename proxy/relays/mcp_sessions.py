@@ -8,10 +8,11 @@ from interceptors.policy.ownership import Ownership, Resource
 from interceptors.wire.errors import DenialError
 from interceptors.wire.keys import key
 from interceptors.wire.rpc import SESSION_HEADER, Rpc
-from proxy.core.call import Call
-from proxy.pipeline.services import Services
+from proxy.core.call import Authorised
+from proxy.core.threads import ThreadPool
 from proxy.transport.upstream import UpstreamResponse
 from storage.recent import Recent
+from storage.store import Store
 
 _REMEMBERED_SESSIONS, _REMEMBERED_REQUEST_BYTES = 4096, 4 * 2**20
 _REMEMBERED_ARGUMENTS = 4000
@@ -30,13 +31,13 @@ class Sessions:
 class CallSession:
     """The session that one call names, or that its reply opens."""
 
-    def __init__(self, call: Call, services: Services, sessions: Sessions) -> None:
+    def __init__(self, call: Authorised, store: Store, threads: ThreadPool, sessions: Sessions) -> None:
         self._call = call
-        self._caller, self._upstream = call.caller_name, call.upstream_name
+        self._caller, self._upstream = call.caller.name, call.ask.upstream
         self._named = call.request.headers.get(SESSION_HEADER)
         self._sessions = sessions
-        self._threads = services.pools.calls
-        self._ownership = Ownership(services.store.pins, self._caller, self._upstream)
+        self._threads = threads
+        self._ownership = Ownership(store, self._caller, self._upstream)
 
     async def check_owner(self) -> None:
         call, owners = self._call, self._sessions.owners

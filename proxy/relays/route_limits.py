@@ -1,4 +1,4 @@
-"""A call's place within its route's limits.
+"""Counts calls against their routes' limits.
 
 Each process counts its own calls. Where there are several, the ledger counts them all, and while it fails
 each goes by its own count.
@@ -7,13 +7,15 @@ each goes by its own count.
 import asyncio
 import contextlib
 import secrets
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Self
 
 from interceptors.policy.brakes import Brakes, check
 from interceptors.policy.model import RouteLimits
 from interceptors.wire.errors import DenialError
-from proxy.core.call import Call
+from proxy.core.account import Round
+from proxy.core.call import Authorised
 from proxy.core.threads import ThreadPool
 from storage.errors import LedgerError
 from storage.store import Store
@@ -83,16 +85,16 @@ class RouteCounts:
         return hold
 
 
-class Place:
-    def __init__(self, counts: RouteCounts, call: Call) -> None:
-        self._counts = counts
-        self._call = call
-        self._own = contextlib.ExitStack()
-        self._held: tuple[str, Edge, RouteLimits] | None = None
+class RouteHold:
+    """One call's share of its route's limits, from `take` until `leave` or the end of the block."""
 
-    @property
-    def is_in_the_ledger(self) -> bool:
-        return self._held is not None
+    def __init__(self, counts: RouteCounts, rounds: Sequence[Round]) -> None:
+        """`rounds` is the call's growing list, whose tokens are spent on leaving."""
+        self._counts = counts
+        self._rounds = rounds
+        self._edge: Edge | None = None
+        self._own = contextlib.ExitStack()
+        self._in_the_ledger: tuple[str, Edge, RouteLimits] | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -103,19 +105,22 @@ class Place:
         self._own.__exit__(kind, error, trace)
         await self.leave(began_work=not isinstance(error, DenialError))
 
-    async def take(self) -> None:
-        """On the route that the call has now, giving up any place that it had on another."""
+    async def take(self, call: Authorised) -> None:
+        """If the call has moved to another route, its share of the old one is given up."""
+        edge, limits = (call.caller.name, call.ask.upstream), call.grant.route.limits
+        if edge == self._edge or not call.ask.starts_work:
+            return
         await self.leave()
-        call = self._call
-        if call.ask and call.grant and call.ask.starts_work:
-            edge, limits = (call.caller_name, call.ask.upstream), call.grant.route.limits
-            self._own.enter_context(self._counts.brakes.hold(edge, limits, call.ask.jobs))
-            if hold := await self._counts.take(edge, limits, call.ask.jobs):
-                self._held = hold, edge, limits
+        self._edge = edge
+        self._own.enter_context(self._counts.brakes.hold(edge, limits, call.ask.jobs))
+        if hold := await self._counts.take(edge, limits, call.ask.jobs):
+            self._in_the_ledger = hold, edge, limits
 
     async def leave(self, *, began_work: bool = True) -> None:
         self._own.close()
-        if self._held:
-            (hold, edge, limits), self._held, usage = self._held, None, self._call.usage
-            keep_start = began_work and bool(limits.calls_per_minute)
-            await self._counts.end(hold, edge, usage.input + usage.output, keep_start=keep_start)
+        if self._in_the_ledger:
+            (hold, edge, limits), self._in_the_ledger = self._in_the_ledger, None
+            tokens = sum(each.usage.input + each.usage.output for each in self._rounds)
+            await self._counts.end(
+                hold, edge, tokens, keep_start=began_work and bool(limits.calls_per_minute)
+            )

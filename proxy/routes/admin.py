@@ -3,14 +3,16 @@
 from aiohttp import web
 
 from interceptors.wire.errors import ProxyError, quoted
-from proxy.core.call import Call
+from proxy.config.live import LivePolicy
+from proxy.core.call import Identified
 from proxy.core.descriptions import with_timestamps
-from proxy.pipeline.services import Services
-from proxy.routes.guard import Access, guarded, no_such_route
+from proxy.core.threads import ThreadPool
+from proxy.routes.guard import Access, Guard, no_such_route
 from proxy.routes.paging import ANY_COUNT, listing, moment_parameter, number_parameter, page_size
-from proxy.server.workers.board import Request
+from proxy.routes.status import Duty, SettledReads, Workers
 from proxy.telemetry import topology
 from proxy.transport.downstream import json_response
+from storage.store import Store
 
 _TEXT_FILTERS = (
     "caller", "upstream", "operation", "model", "outcome", "run", "session", "lineage_trace", "parent_edge",
@@ -23,12 +25,14 @@ _NO_SUCH_ROUTE = no_such_route("There is no such admin route. The call log is at
 
 
 class AdminRoutes:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self, store: Store, policy: LivePolicy, workers: Workers, threads: ThreadPool) -> None:
+        self._store = store
+        self._live_policy = policy
+        self._workers = workers
+        self._settled = SettledReads(workers, threads)
 
-    def table(self) -> list[web.RouteDef]:
-        return guarded(
-            self._services,
+    def table(self, guard: Guard) -> list[web.RouteDef]:
+        return guard.routes(
             Access.ADMIN,
             get={
                 "/admin/calls": self._calls,
@@ -41,46 +45,42 @@ class AdminRoutes:
             any={"/admin": _NO_SUCH_ROUTE, "/admin/{rest:.*}": _NO_SUCH_ROUTE},
         )
 
-    async def _calls(self, call: Call) -> web.Response:
-        request, reports = call.request, self._services.store.reports
+    async def _calls(self, call: Identified) -> web.Response:
+        request, reports = call.request, self._store.reports
         equal, limit = _filters(request), page_size(request)
         since, until = moment_parameter(request, "since"), moment_parameter(request, "until")
         before = number_parameter(request, "before", 0, ANY_COUNT) or None
-        page = await self._services.from_ledger(
+        page = await self._settled.read(
             lambda: reports.calls(limit + 1, equal, since=since, until=until, before=before)
         )
         following = {"before": page[limit - 1]["id"]} if page[limit:] else None
         return listing(request, [*map(with_timestamps, page[:limit])], following)
 
-    async def _evals(self, call: Call) -> web.Response:
-        request, evals = call.request, self._services.store.evals
+    async def _evals(self, call: Identified) -> web.Response:
+        request, evals = call.request, self._store.evals
         limit, skip = page_size(request), number_parameter(request, "offset", 0, ANY_COUNT)
         since, caller = moment_parameter(request, "since"), request.query.get("caller")
-        page = await self._services.from_ledger(
-            lambda: evals.newest(limit + 1, skip, since=since, caller=caller)
-        )
+        page = await self._settled.read(lambda: evals.newest(limit + 1, skip, since=since, caller=caller))
         following = {"offset": skip + limit} if page[limit:] else None
         return listing(request, [*map(with_timestamps, page[:limit])], following)
 
-    async def _eval(self, call: Call) -> web.Response:
-        record = await self._services.from_ledger(
-            lambda: self._services.store.evals.get(call.request.match_info["id"])
-        )
+    async def _eval(self, call: Identified) -> web.Response:
+        record = await self._settled.read(lambda: self._store.evals.get(call.request.match_info["id"]))
         if record is None:
             raise ProxyError(404, "unknown_eval", "There is no such eval. They are listed at /admin/evals.")
         return json_response(with_timestamps(record))
 
-    async def _topology(self, call: Call) -> web.Response:
+    async def _topology(self, call: Identified) -> web.Response:
         since = moment_parameter(call.request, "since") or 0
-        traffic = await self._services.from_ledger(lambda: self._services.store.reports.traffic(since))
+        traffic = await self._settled.read(lambda: self._store.reports.traffic(since))
         return json_response(topology.graph(call.policy, traffic))
 
-    async def _policy(self, _call: Call) -> web.Response:
-        return json_response(self._services.policy.status())
+    async def _policy(self, _call: Identified) -> web.Response:
+        return json_response(self._live_policy.status())
 
-    async def _reload(self, _call: Call) -> web.Response:
-        late = await self._services.crew.ask(Request.RELOAD)
-        policies = [status.policy for status in await self._services.crew.statuses()]
+    async def _reload(self, _call: Identified) -> web.Response:
+        late = await self._workers.ask(Duty.RELOAD)
+        policies = [status.policy for status in await self._workers.statuses()]
         status = next((policy for policy in policies if not policy["ok"]), policies[0])
         if late and status["ok"]:
             message = f"{late} of the workers did not answer in time. Each reloads when it can."

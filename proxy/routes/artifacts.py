@@ -8,19 +8,21 @@ from typing import TypeVar
 from aiohttp import hdrs, web
 
 from interceptors.dialects.base import ToolCall
-from interceptors.outputs.shortening import original_of_bytes
+from interceptors.outputs.verdicts import original_of_bytes
 from interceptors.retrieval.pages import require_line
 from interceptors.wire.errors import ProxyError
 from proxy.core import ranges
-from proxy.core.call import Call
+from proxy.core.call import Identified
 from proxy.core.descriptions import describe_artifact, describe_hit
-from proxy.pipeline.services import Services
-from proxy.routes.guard import Access, grantee, guarded, no_such_route
+from proxy.core.threads import ThreadPool
+from proxy.routes.guard import Access, Guard, grantee, no_such_route
 from proxy.routes.paging import ANY_COUNT, listing, number_parameter, page_size
+from proxy.transport.bodies import Bodies
 from proxy.transport.downstream import abort, error_response, json_response
 from storage import errors
 from storage.artifacts import search
 from storage.artifacts.catalogue import Artifact
+from storage.store import Store
 
 T = TypeVar("T")
 
@@ -57,14 +59,13 @@ class _Choice:
 
 
 class ArtifactRoutes:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._store = services.store
-        self._threads = services.pools.retrieval
+    def __init__(self, store: Store, bodies: Bodies, threads: ThreadPool) -> None:
+        self._store = store
+        self._bodies = bodies
+        self._threads = threads
 
-    def table(self) -> list[web.RouteDef]:
-        return guarded(
-            self._services,
+    def table(self, guard: Guard) -> list[web.RouteDef]:
+        return guard.routes(
             Access.CALLER,
             get={
                 "/artifacts": self._list,
@@ -77,7 +78,7 @@ class ArtifactRoutes:
             any={"/artifacts/{rest:.*}": _NO_SUCH_ROUTE},
         )
 
-    async def _list(self, call: Call) -> web.Response:
+    async def _list(self, call: Identified) -> web.Response:
         request, caller = call.request, grantee(call)
         limit = page_size(request)
         skip = number_parameter(request, "offset", 0, ANY_COUNT)
@@ -85,23 +86,22 @@ class ArtifactRoutes:
         following = {"offset": skip + limit} if page[limit:] else None
         return listing(request, [*map(describe_artifact, page[:limit])], following)
 
-    async def _ingest(self, call: Call) -> web.Response:
-        with self._services.admission.place(call):
-            raw = (await self._services.bodies.read(call.request, self._threads)).plain
-            if raw is None:
-                raise ProxyError(415, "unknown_encoding", "Send the body plain, or as gzip, deflate or zstd.")
-            made = ToolCall("", call.request.query.get("tool", ""), "")
-            artifact = await self._stored(
-                lambda: self._store.artifacts.put(call.caller_name, original_of_bytes(raw, made))
-            )
+    async def _ingest(self, call: Identified) -> web.Response:
+        raw = (await self._bodies.read(call.request, self._threads)).plain
+        if raw is None:
+            raise ProxyError(415, "unknown_encoding", "Send the body plain, or as gzip, deflate or zstd.")
+        made = ToolCall("", call.request.query.get("tool", ""), "")
+        artifact = await self._stored(
+            lambda: self._store.artifacts.put(call.caller.name, original_of_bytes(raw, made))
+        )
         response = json_response(describe_artifact(artifact), 201)
         response.headers[hdrs.LOCATION] = f"/artifacts/{artifact.id}"
         return response
 
-    async def _meta(self, call: Call) -> web.Response:
+    async def _meta(self, call: Identified) -> web.Response:
         return json_response(describe_artifact(await self._find(call)))
 
-    async def _search(self, call: Call) -> web.Response:
+    async def _search(self, call: Identified) -> web.Response:
         request, artifact = call.request, await self._find(call)
         context = number_parameter(request, "context", 0, range(search.MAX_CONTEXT + 1))
         limit = page_size(request)
@@ -118,7 +118,7 @@ class ArtifactRoutes:
 
         return await self._stored(find)
 
-    async def _content(self, call: Call, *, raw: bool) -> web.StreamResponse:
+    async def _content(self, call: Identified, *, raw: bool) -> web.StreamResponse:
         request, artifact = call.request, await self._find(call)
         etag = artifact.sha256 if raw or not artifact.view else f"{artifact.sha256}.{artifact.view}"
         headers = _TEXT_HEADERS | {"ETag": f'"{etag}"'}
@@ -169,7 +169,7 @@ class ArtifactRoutes:
         with self._store.artifacts.open(artifact, raw=raw) as text:
             return text.read(span.start, span.stop)
 
-    async def _find(self, call: Call) -> Artifact:
+    async def _find(self, call: Identified) -> Artifact:
         return await self._stored(
             lambda: self._store.artifacts.find(grantee(call), call.request.match_info["id"])
         )

@@ -5,9 +5,8 @@ from importlib.resources import files
 from aiohttp import web
 
 from interceptors.wire.errors import ProxyError
-from proxy.core.call import Call
-from proxy.pipeline.services import Services
-from proxy.routes.guard import Access, guarded
+from proxy.core.call import Identified
+from proxy.routes.guard import Access, Guard
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -22,15 +21,14 @@ _HEADERS = {
 
 
 class ConsoleRoutes:
-    def __init__(self, services: Services) -> None:
-        self._services = services
+    def __init__(self) -> None:
         self._files = {file.name: file.read_bytes() for file in (files("dashboards") / "console").iterdir()}
 
-    def table(self) -> list[web.RouteDef]:
+    def table(self, guard: Guard) -> list[web.RouteDef]:
         handlers = {"/console": self._file, "/console/{name:.*}": self._file}
-        return guarded(self._services, Access.KEYLESS_OR_ADMIN, get=handlers)
+        return guard.routes(Access.KEYLESS_OR_ADMIN, get=handlers)
 
-    async def _file(self, call: Call) -> web.Response:
+    async def _file(self, call: Identified) -> web.Response:
         name = call.request.match_info.get("name") or "index.html"
         if name not in self._files:
             raise ProxyError(404, "no_such_route", "The console is at /console.")

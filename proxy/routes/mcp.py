@@ -1,55 +1,60 @@
 """/mcp: Toolweir's own MCP server."""
 
+from dataclasses import replace
+
 from aiohttp import hdrs, web
 
 from interceptors.mcp import server
+from interceptors.outputs.tally import Tally
 from interceptors.policy.ask import Ask
 from interceptors.policy.operations import Endpoint, Operation
 from interceptors.wire import rpc
 from interceptors.wire.payload import read_payload
-from interceptors.wire.rpc import Rpc, RpcError, Unanswered
-from proxy.core.call import Call
-from proxy.pipeline.services import Services
-from proxy.relays.mcp import reply_with
-from proxy.routes.guard import Access, grantee, guarded
-from proxy.transport import downstream
+from interceptors.wire.rpc import Rpc, RpcError
+from proxy.core.call import Identified, Routed
+from proxy.core.threads import ThreadPool
+from proxy.pipeline.open_call import OpenCall
+from proxy.routes.guard import Access, Guard, grantee
+from proxy.transport.bodies import Bodies
+from proxy.transport.downstream import rpc_response
+from storage.store import Store
 
 
 class McpRoutes:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._threads = services.pools.retrieval
+    def __init__(self, store: Store, bodies: Bodies, threads: ThreadPool) -> None:
+        self._store = store
+        self._bodies = bodies
+        self._threads = threads
 
-    def table(self) -> list[web.RouteDef]:
-        return guarded(self._services, Access.CALLER, post={"/mcp": self._post, "/mcp/": self._post})
+    def table(self, guard: Guard) -> list[web.RouteDef]:
+        return [guard.route(Access.CALLER, path, {"POST": self._post}) for path in ("/mcp", "/mcp/")]
 
-    async def _post(self, call: Call) -> web.Response:
-        request, unanswered = call.request, call.errors
-        assert isinstance(unanswered, Unanswered)
-        call.ask = ask = Ask("", request.method, request.path, endpoint=Endpoint(Operation.MCP))
-        with self._services.admission.place(call):
-            call.body = await self._services.bodies.read(request, self._threads)
-            payload = await self._threads.run(
-                read_payload, call.body.plain, request.headers.get(hdrs.CONTENT_TYPE, "")
-            )
-            ask.rpcs = rpc.read_messages(payload)
-            unanswered.expect(ask.rpcs, is_batch=payload.batch is not None)
-            call.trace.prefer_meta(ask.rpcs[0].meta)
-            rpc.check_headers(list(request.headers.items()), ask.rpcs)
-            names = frozenset(name.lower() for name in request.headers)
-            for message in ask.rpcs:
-                server.check(message, names, request.headers.get(rpc.VERSION_HEADER))
-            answers = [
-                await self._threads.run(self._answer, call, each, unanswered.is_batch)
-                for each in ask.rpcs
-                if each.id
-            ]
-        return downstream.answer(call, reply_with(answers, is_batch=unanswered.is_batch))
+    async def _post(self, identified: Identified, current: OpenCall) -> web.Response:
+        call = current.reach(await self._route(identified))
+        current.downstream.expect_replies_to(call)
+        headers, messages, is_batch = call.request.headers, call.ask.rpcs, call.payload.batch is not None
+        rpc.check_headers(list(headers.items()), messages)
+        for message in messages:
+            server.check(message, frozenset(map(str.lower, headers)), headers.get(rpc.VERSION_HEADER))
+        tally = current.own_work.tally
+        answers = [await self._threads.run(self._answer, call, each, tally) for each in messages if each.id]
+        return rpc_response(answers, is_batch=is_batch)
 
-    def _answer(self, call: Call, request: Rpc, in_batch: bool) -> bytes:
+    async def _route(self, call: Identified) -> Routed:
+        request = call.request
+        body = await self._bodies.read(request, self._threads)
+        payload = await self._threads.run(
+            read_payload, body.plain, request.headers.get(hdrs.CONTENT_TYPE, "")
+        )
+        rpcs = rpc.read_messages(payload)
+        ask = Ask("", request.method, request.path, endpoint=Endpoint(Operation.MCP), rpcs=rpcs)
+        routed = Routed(**vars(call), body=body, received=call.elapsed, payload=payload, ask=ask)
+        return replace(routed, trace=call.trace.preferring(rpcs[0].meta))
+
+    def _answer(self, call: Routed, request: Rpc, tally: Tally) -> bytes:
         try:
-            return server.answer(request, self._services.store, grantee(call), call.tally)
+            return server.answer(request, self._store, grantee(call), tally)
         except RpcError as error:
-            if not in_batch:
+            if call.payload.batch is None:
                 raise
             return rpc.error_message(request.id, error)

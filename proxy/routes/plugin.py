@@ -6,35 +6,36 @@ from aiohttp import web
 
 from interceptors.dialects.base import ToolCall
 from interceptors.outputs import handover
-from interceptors.outputs.shortening import Output
+from interceptors.outputs.shortener import Shortener
+from interceptors.outputs.verdicts import Output
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
 from interceptors.wire.tool_names import READ, SEARCH
-from proxy.core.call import Call
-from proxy.pipeline.services import Services
-from proxy.routes.guard import Access, grantee, guarded, no_such_route
+from proxy.core.call import Identified
+from proxy.core.threads import Pools
+from proxy.routes.guard import Access, Guard, grantee, no_such_route
+from proxy.transport.bodies import Bodies
 from proxy.transport.downstream import json_response
+from storage.store import Store
 
 _NO_SUCH_ROUTE = no_such_route("There is no such plugin route. Run toolweir setup hermes.")
 
 
 class PluginRoutes:
-    def __init__(self, services: Services) -> None:
-        self._services = services
-        self._store = services.store
-        self._pools = services.pools
+    def __init__(self, store: Store, bodies: Bodies, pools: Pools) -> None:
+        self._store = store
+        self._bodies = bodies
+        self._pools = pools
 
-    def table(self) -> list[web.RouteDef]:
-        return guarded(
-            self._services,
+    def table(self, guard: Guard) -> list[web.RouteDef]:
+        return guard.routes(
             Access.CALLER,
             get={"/plugin": self._greet},
             post={"/plugin/results": self._take, "/plugin/retrieve": self._retrieve},
             any={"/plugin/{rest:.*}": _NO_SUCH_ROUTE},  # a later plugin's output must not go upstream
         )
 
-    async def _greet(self, call: Call) -> web.Response:
-        assert call.caller is not None
+    async def _greet(self, call: Identified) -> web.Response:
         policy, outputs = call.policy, call.policy.outputs
         least = min(each.threshold for each in outputs.for_each_tool)
         names = call.caller.routes if policy.callers else policy.upstreams
@@ -47,29 +48,26 @@ class PluginRoutes:
             }
         )
 
-    async def _take(self, call: Call) -> web.Response:
-        with self._services.admission.place(call):
-            fields = await self._read(call, "tool", "result")
-            made = ToolCall(fields.get("call_id", ""), fields["tool"], fields.get("arguments", ""))
-            output = Output(fields["result"], made, fields.get("request", ""))
-            handled = await self._pools.calls.run(
-                handover.hand_over, output, call.caller_name, call.policy.outputs, self._store
-            )
+    async def _take(self, call: Identified) -> web.Response:
+        fields = await self._read(call, "tool", "result")
+        made = ToolCall(fields.get("call_id", ""), fields["tool"], fields.get("arguments", ""))
+        output = Output(fields["result"], made, fields.get("request", ""))
+        handled = await self._pools.calls.run(handover.hand_over, output, self._shortener(call))
         return json_response(asdict(handled))
 
-    async def _retrieve(self, call: Call) -> web.Response:
-        with self._services.admission.place(call):
-            fields = await self._read(call, "tool", "arguments")
-            if fields["tool"] not in (READ, SEARCH):
-                raise ProxyError(400, "bad_body", f"tool must be {READ} or {SEARCH}.")
-            made = ToolCall("", fields["tool"], fields["arguments"])
-            text = await self._pools.retrieval.run(
-                handover.retrieve, made, call.caller_name, grantee(call), self._store
-            )
+    async def _retrieve(self, call: Identified) -> web.Response:
+        fields = await self._read(call, "tool", "arguments")
+        if fields["tool"] not in (READ, SEARCH):
+            raise ProxyError(400, "bad_body", f"tool must be {READ} or {SEARCH}.")
+        made = ToolCall("", fields["tool"], fields["arguments"])
+        text = await self._pools.retrieval.run(handover.retrieve, made, self._shortener(call), grantee(call))
         return json_response({"text": text})
 
-    async def _read(self, call: Call, *required: str) -> dict[str, str]:
-        body = await self._services.bodies.read(call.request, self._pools.calls)
+    def _shortener(self, call: Identified) -> Shortener:
+        return Shortener(self._store, call.caller.name, call.policy.outputs)
+
+    async def _read(self, call: Identified, *required: str) -> dict[str, str]:
+        body = await self._bodies.read(call.request, self._pools.calls)
         given = await self._pools.calls.run(exact_json.load_object, body.plain or b"")
         fields = {name: value for name, value in given.items() if isinstance(value, str)}
         if not all(name in fields for name in required):

@@ -1,20 +1,24 @@
 """How one process is doing, for /readyz, /metrics and the console."""
 
 import asyncio
+import enum
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from prometheus_client import Metric
 
 from proxy.config.live import LivePolicy
-from proxy.core.call import Call
+from proxy.core.account import Account
 from proxy.core.descriptions import timestamp
+from proxy.core.threads import ThreadPool
 from proxy.pipeline.admission import Admission
-from proxy.telemetry.entries import keyless
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.tracing import Tracing
 from storage.store import Store
+
+T = TypeVar("T")
 
 MAX_OPEN_CALLS = 200
 
@@ -29,6 +33,35 @@ class Status:
     oldest_calls: list[tuple[float, dict[str, Any]]]
     """Each with its start."""
     metrics: list[Metric]
+
+
+class Duty(enum.IntEnum):
+    """What one worker can ask of all."""
+
+    STATUS = 0
+    FLUSH = 1
+    RELOAD = 2
+
+
+class Workers(Protocol):
+    """Whichever worker gets a request for metrics, health or a reload answers for all of them."""
+
+    async def ask(self, duty: Duty) -> int:
+        """Have every worker do it. Returns how many did not, in time."""
+
+    async def statuses(self) -> list[Status]:
+        """This worker's comes first."""
+
+
+@dataclass(frozen=True, slots=True)
+class SettledReads:
+    workers: Workers
+    threads: ThreadPool
+
+    async def read(self, query: Callable[[], T]) -> T:
+        """Runs a query that sees every call that has ended."""
+        await self.workers.ask(Duty.FLUSH)
+        return await self.threads.run(query)
 
 
 class StatusTaker:
@@ -48,13 +81,13 @@ class StatusTaker:
         store, admission, policy = self._store, self._admission, self._policy.status()
         self._set_gauges()
         warnings = {"collector": self._tracing.problem, "policy": next(iter(policy["errors"]), None)}
-        oldest = sorted(admission.open_calls, key=lambda call: call.started)[:MAX_OPEN_CALLS]
+        oldest = sorted(admission.open_calls, key=lambda each: each.call.started)[:MAX_OPEN_CALLS]
         return Status(
             store.problems | ({"server": "shutting down"} if admission.draining else {}),
             {part: warning for part, warning in warnings.items() if warning} | store.warnings,
             policy,
             admission.in_flight,
-            [(call.started, _describe_open(call)) for call in oldest],
+            [(each.call.started, _describe_open(each.account())) for each in oldest],
             await asyncio.to_thread(lambda: list(self._metrics.registry.collect())),
         )
 
@@ -78,17 +111,18 @@ def warnings_in(statuses: list[Status]) -> dict[str, str]:
     return {part: warning for status in statuses for part, warning in status.warnings.items()}
 
 
-def _describe_open(call: Call) -> dict[str, object]:
+def _describe_open(account: Account) -> dict[str, object]:
+    call = account.call
     return {
         "started": timestamp(call.started),
         "seconds": call.elapsed,
-        "caller": call.caller_name,
-        "upstream": call.upstream_name,
+        "caller": account.caller,
+        "upstream": account.upstream_name,
         "method": call.request.method,
-        "path": keyless(call, call.request.rel_url.raw_path),
-        "model": keyless(call, call.ask.model) if call.ask else "",
-        "rounds": len(call.rounds),
-        "first_chunk_seconds": call.first_chunk_seconds,
-        "conversation": call.conversation,
+        "path": call.keyless(call.request.rel_url.raw_path),
+        "model": call.keyless(account.ask.model),
+        "rounds": len(account.work.rounds),
+        "first_chunk_seconds": account.ending.first_chunk_seconds,
+        "conversation": account.conversation,
         "trace_id": call.trace.trace_id,
     }

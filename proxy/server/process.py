@@ -15,7 +15,7 @@ from proxy.config.settings import Settings
 from proxy.server import memory
 from proxy.server.server import Server
 from proxy.server.workers import STOP_NOW
-from proxy.server.workers.crew import Membership
+from proxy.server.workers.group import Membership
 from proxy.transport.listening import StartError
 
 if TYPE_CHECKING:
@@ -80,7 +80,8 @@ async def _serve(settings: Settings, membership: Membership | None) -> None:
         if settings.policy.file and not membership:
             asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
         if leads and not server.is_successor:
-            while membership and signals.empty() and not all(seat.status.posted for seat in membership.seats):  # noqa: ASYNC110
+            mailboxes = membership.mailboxes if membership else ()
+            while signals.empty() and not all(each.status.posted for each in mailboxes):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             _announce(settings, server, capture)
         trimming = asyncio.create_task(_give_memory_back())

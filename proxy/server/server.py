@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from interceptors.dialects.resent import ResentHistories
 from interceptors.policy.model import Policy
 from interceptors.policy.upstreams import is_loopback
 from proxy.config.findings import PolicyError
@@ -18,21 +19,24 @@ from proxy.config.live import LivePolicy
 from proxy.config.settings import Settings
 from proxy.core.threads import Pools
 from proxy.pipeline.admission import Admission
+from proxy.pipeline.open_call import Entrance
 from proxy.pipeline.pipeline import Pipeline
-from proxy.pipeline.services import Services
-from proxy.relays import tunnel
+from proxy.pipeline.relaying import Relays
+from proxy.pipeline.revocation import Revocations
+from proxy.pipeline.routing import Router
+from proxy.relays.base import Outbound
+from proxy.relays.evals import EvalSaver
 from proxy.relays.route_limits import RouteCounts
 from proxy.routes.admin import AdminRoutes
 from proxy.routes.artifacts import ArtifactRoutes
 from proxy.routes.console import ConsoleRoutes
+from proxy.routes.guard import Guard
 from proxy.routes.insight import InsightRoutes
 from proxy.routes.mcp import McpRoutes
 from proxy.routes.operations import OperationRoutes
 from proxy.routes.plugin import PluginRoutes
-from proxy.routes.status import StatusTaker
-from proxy.server.workers.board import Request
-from proxy.server.workers.crew import Alone, Crew, Membership
-from proxy.telemetry.conversations import Conversations
+from proxy.routes.status import Duty, StatusTaker
+from proxy.server.workers.group import Membership, SingleWorker, WorkerGroup
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.recorder import Recorder
 from proxy.telemetry.tracing import Tracing
@@ -49,7 +53,7 @@ log = logging.getLogger(__name__)
 
 _UPKEEP_SECONDS = 1
 _SWEEP_SECONDS = 600
-# Another process may get a conversation's next turn, and finds the last one in the ledger.
+# Another process may be asked for a report, or for an eval's recent calls.
 _SHARED_FLUSH_SECONDS = 0.05
 
 
@@ -76,10 +80,12 @@ class Server:
         self._shares_ledger = bool(membership or policy.servers.ledger)
         self._route_counts = RouteCounts(self.store, self._pools.calls, shared=self._shares_ledger)
         self._tracing = Tracing(self.metrics)
-        self._recorder = Recorder(self.metrics, self._tracing, self.store.calls, self._route_counts.brakes)
+        self._recorder = Recorder(self.metrics, self._tracing, self.store.calls)
         status = StatusTaker(self.store, self.admission, self.policy, self._tracing, self.metrics).take
-        duties = {Request.FLUSH: self._flush, Request.RELOAD: self.policy.reload}
-        self._crew = Crew(status, duties, membership) if membership else Alone(status, duties)
+        duties = {Duty.FLUSH: self._flush, Duty.RELOAD: self.policy.reload}
+        self._workers = (
+            WorkerGroup(status, duties, membership) if membership else SingleWorker(status, duties)
+        )
         self.metrics.worker_restarts.inc(self.is_successor)
         self.policy.on_change.append(self._adopt)
         self._adopt(policy)
@@ -105,14 +111,14 @@ class Server:
             )
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
-            stack.push_async_callback(tunnel.close_all, self.admission.open_calls)
+            stack.push_async_callback(self.admission.close_tunnels)
             await self._listen(runner)
             for work in (
                 self._keep_up(),
                 self._flush_often(),
                 self._cut_stalled(runner),
                 self._route_counts.keep_leases(),
-                self._crew.attend(),
+                *([self._workers.attend()] if isinstance(self._workers, WorkerGroup) else []),
                 self.policy.follow(),
             ):
                 stack.callback(asyncio.create_task(work).cancel)
@@ -126,29 +132,30 @@ class Server:
             await asyncio.wait_for(self.admission.drain(), self._settings.limits.drain_seconds)
 
     def _application(self, client: UpstreamClient) -> web.Application:
-        services = Services(
-            self._settings.limits,
-            self.policy,
-            self.admission,
-            self.bodies,
-            self._route_counts,
-            self.store,
-            self._shares_ledger,
-            client,
-            self._pools,
-            self.metrics,
-            self._tracing,
-            Conversations(self.store.calls),
-            self._recorder,
-            self._crew,
-        )
-        app = web.Application()
-        for routes in (OperationRoutes, ArtifactRoutes, McpRoutes, ConsoleRoutes, InsightRoutes, AdminRoutes):
-            app.add_routes(routes(services).table())
-        app.add_routes(PluginRoutes(services).table())
-        app.router.add_route("*", "/{path:(?s:.*)}", Pipeline(services).handle)
+        store, bodies, pools, workers = self.store, self.bodies, self._pools, self._workers
+        entrance = Entrance(self.policy, self._tracing.sampler, self._route_counts.brakes, self._recorder)
+        app, guard = web.Application(), Guard(entrance, self.admission)
+        for routes in (
+            OperationRoutes(store, self.metrics, workers, pools.upkeep),
+            ArtifactRoutes(store, bodies, pools.retrieval),
+            McpRoutes(store, bodies, pools.retrieval),
+            ConsoleRoutes(),
+            InsightRoutes(store, workers, pools.retrieval),
+            AdminRoutes(store, self.policy, workers, pools.retrieval),
+            PluginRoutes(store, bodies, pools),
+        ):
+            app.add_routes(routes.table(guard))
+        app.router.add_route("*", "/{path:(?s:.*)}", self._pipeline(entrance, client).handle)
         app.on_response_prepare.append(self._add_cors_headers)
         return app
+
+    def _pipeline(self, entrance: Entrance, client: UpstreamClient) -> Pipeline:
+        histories, revocations = ResentHistories(), Revocations()
+        self.policy.on_change.append(revocations.enforce)
+        router = Router(self.policy, self.bodies, histories, self._pools.calls)
+        outbound = Outbound(client, self._route_counts, self._settings.limits, self._pools)
+        relays = Relays(outbound, self.store, histories, EvalSaver(self.store, self._recorder.flush))
+        return Pipeline(entrance, self.admission, router, relays, revocations)
 
     async def _add_cors_headers(self, request: web.Request, response: web.StreamResponse) -> None:
         cors.add_headers(self.policy.current, request, response)
@@ -156,7 +163,7 @@ class Server:
     def _adopt(self, policy: Policy) -> None:
         self.store.artifacts.retention = policy.retention
         if self._membership and self.policy.content:
-            self._membership.seat.policy.post(self.policy.content)
+            self._membership.mailbox.policy.post(self.policy.content)
 
     def _open_storage(self) -> None:
         store = self.store

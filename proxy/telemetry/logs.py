@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from aiohttp.http import HttpProcessingError
 
-from proxy.core.call import Call, Outcome
+from proxy.core.account import Account, Outcome
 from storage.tables.records import CallRecord, CallRecords
 
 log = logging.getLogger("toolweir.calls")
@@ -26,24 +26,30 @@ def configure(level: str, *, as_json: bool) -> None:
     logging.getLogger("aiohttp.server").addFilter(_without_request_text)
 
 
-def log_call(call: Call, entry: CallRecords) -> None:
-    record = entry.call
+def log_call(account: Account, records: CallRecords) -> None:
+    record = records.call
     # Hermes sends a dozen discovery probes that are meant to miss.
-    unanswered = record.status == 404 and call.dialect is None and record.outcome == Outcome.UPSTREAM_ERROR
+    unanswered = (
+        record.status == 404 and account.call.dialect is None and record.outcome == Outcome.UPSTREAM_ERROR
+    )
     level = (
         logging.DEBUG if unanswered or record.outcome in ("keyless_probe", "not_described") else logging.INFO
     )
     if not log.isEnabledFor(level):
         return
-    notes = [f"{record.caller} -> {record.upstream}"] if call.policy.callers and record.upstream else []
+    notes = (
+        [f"{record.caller} -> {record.upstream}"] if account.call.policy.callers and record.upstream else []
+    )
     notes += [f"{record.rpc_method} {record.tool}"[:200].strip()] if record.rpc_method else []
     notes += [record.outcome] if record.outcome != Outcome.OK else []
     if record.input_tokens:
         read = f"{record.input_tokens:,} tokens in ({record.cached_tokens:,} cached)"
         notes.append(f"{read}, {record.output_tokens:,} out")
-    notes += [f"digest {each.size:,} -> {each.shown_size:,} bytes" for each in entry.results if each.handler]
-    notes += [f"{each.tool} {each.outcome}" for each in call.tally.retrievals]
-    notes += [f"prefix break ({reason})" for reason in call.tally.prefix_breaks]
+    notes += [
+        f"digest {each.size:,} -> {each.shown_size:,} bytes" for each in records.results if each.handler
+    ]
+    notes += [f"{each.tool} {each.outcome}" for each in account.work.tally.retrievals]
+    notes += [f"prefix break ({reason})" for reason in account.work.tally.prefix_breaks]
     line = f"{record.method} {record.path[:200]} {record.status} in {record.seconds:.2f} s"
     line = ", ".join([line, *notes, f"trace {record.trace_id}"]) + f": {record.error}" * record.denied
     log.log(

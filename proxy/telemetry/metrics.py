@@ -4,8 +4,8 @@ import re
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from interceptors.outputs.tally import Tally
-from proxy.core.call import Call
+from interceptors.outputs.tally import PrefixBreak, Tally
+from proxy.core.account import Account
 from storage.tables.records import CallRecord, CallRecords
 
 # Calls to a local model take anything from milliseconds to an hour.
@@ -111,20 +111,26 @@ class Metrics:
         for result in ("ok", "failed"):
             self.reloads.labels(result)
             self.spans.labels(result)
-        for reason in ("artifact_lost", "ledger_failed", "tools_withdrawn", "rewrite_failed"):
+        for reason in PrefixBreak:
             self.prefix_breaks.labels(reason)
         self._tool_label, self._model_label = BoundedLabel(100), BoundedLabel(50)
         self._method_label = BoundedLabel(50)
 
-    def count(self, call: Call, entry: CallRecords) -> None:
-        record = entry.call
+    def count(self, account: Account, records: CallRecords) -> None:
+        record = records.call
         caller, upstream = record.caller or "none", record.upstream or "none"
-        exemplar = {"trace_id": record.trace_id} if call.trace.sampled else None
-        dialect = call.dialect.name if call.dialect else "mcp" if record.operation == "mcp" else "none"
+        exemplar = {"trace_id": record.trace_id} if account.call.trace.sampled else None
+        dialect = (
+            account.call.dialect.name
+            if account.call.dialect
+            else "mcp"
+            if record.operation == "mcp"
+            else "none"
+        )
         self.requests.labels(caller, upstream, dialect, record.status, record.outcome).inc()
         if record.denied:
             self.denials.labels(caller, upstream, record.outcome).inc(1, exemplar)
-        if call.ask and call.ask.starts_work and record.rounds:  # probes would drown the calls that matter
+        if account.ask.starts_work and record.rounds:  # probes would drown the calls that matter
             self.duration.labels(upstream).observe(record.seconds, exemplar)
             self.overhead.observe(record.proxy_seconds, exemplar)
         if record.first_chunk_seconds is not None:
@@ -132,18 +138,18 @@ class Metrics:
         if record.sent_bytes:
             self.sent.labels(caller, upstream, str(record.left_machine).lower()).inc(record.sent_bytes)
         if record.input_tokens or record.output_tokens:
-            model = self._model_label(record.resolved_model)
+            model, usage = self._model_label(record.resolved_model), account.work.usage
             for kind in ("input", "cached", "output", "reasoning"):
-                self.tokens.labels(caller, upstream, model, kind).inc(getattr(call.usage, kind))
-        if call.turn and call.conversation:
-            self._count_context(call, record)
+                self.tokens.labels(caller, upstream, model, kind).inc(getattr(usage, kind))
+        if account.work.context:
+            self._count_context(account, record)
         if record.rpc_method:
-            self._count_rpc(call, record, exemplar)
-        self._count_tools(call.tally, entry, exemplar)
+            self._count_rpc(account, record, exemplar)
+        self._count_tally(account.work.tally, records, exemplar)
 
-    def _count_rpc(self, call: Call, record: CallRecord, exemplar: dict[str, str] | None) -> None:
+    def _count_rpc(self, account: Account, record: CallRecord, exemplar: dict[str, str] | None) -> None:
         """Names that nobody answered to don't use up the labels."""
-        failure = call.tally.rpc_failure
+        failure = account.work.tally.rpc_failure
         known = record.status < 400 and failure in ("", "tool_error")
         method, tool = (
             self._method_label(record.rpc_method, new=known),
@@ -152,22 +158,22 @@ class Metrics:
         labels = (record.upstream or "toolweir", method, tool)
         outcome = record.outcome if not failure else "tool_error" if failure == "tool_error" else "rpc_error"
         self.mcp_requests.labels(*labels, outcome).inc()
-        if call.ask and not call.ask.is_endless:
+        if not account.ask.is_endless:
             self.mcp_duration.labels(*labels).observe(record.seconds, exemplar)
 
-    def _count_context(self, call: Call, record: CallRecord) -> None:
+    def _count_context(self, account: Account, record: CallRecord) -> None:
         self.hidden_rounds.labels(record.upstream).inc(max(record.rounds - 1, 0))
         self.context.labels(record.upstream).observe(record.context_tokens)
         for part, column in _PARTS.items():
             self.prompt_parts.labels(record.caller, part).inc(getattr(record, f"{column}_tokens"))
-        first = call.rounds[0].reply if call.rounds else None
-        if first and first.usage.reports_cache and call.previous and call.previous.prompt_tokens:
+        first = account.work.rounds[0].reply if account.work.rounds else None
+        if first and first.usage.reports_cache and account.parent and account.parent.prompt_tokens:
             self.cache_hits.labels(record.upstream).observe(
-                min(first.usage.cached / call.previous.prompt_tokens, 1)
+                min(first.usage.cached / account.parent.prompt_tokens, 1)
             )
 
-    def _count_tools(self, tally: Tally, entry: CallRecords, exemplar: dict[str, str] | None) -> None:
-        for result, record in zip(tally.results, entry.results, strict=True):
+    def _count_tally(self, tally: Tally, records: CallRecords, exemplar: dict[str, str] | None) -> None:
+        for result, record in zip(tally.results, records.results, strict=True):
             tool = self._tool_label(record.tool)
             self.tool_output.labels(tool).observe(result.size, exemplar)
             self.tool_shown.labels(tool).inc(result.shown_size)
@@ -184,6 +190,10 @@ class Metrics:
             ).inc()
         for reason in tally.prefix_breaks:
             self.prefix_breaks.labels(reason).inc()
+        for alias, why in tally.promotions:
+            self.promotions.labels(alias, why).inc()
+        if tally.command:
+            self.commands.labels(tally.command).inc()
         self.retrieved.inc(tally.retrieved_bytes)
         self.injected.inc(tally.injected_bytes)
         self.net_saved.inc(tally.net_saved_bytes)

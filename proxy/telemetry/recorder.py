@@ -4,10 +4,8 @@ import logging
 import threading
 from collections import deque
 
-from interceptors.policy.brakes import Brakes
-from proxy.core.call import Call
+from proxy.core.account import Account
 from proxy.telemetry import entries, logs
-from proxy.telemetry.estimates import Calibration
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.tracing import Tracing
 from storage.recent import Recent
@@ -24,30 +22,28 @@ _MAX_TOOLS = 1000
 
 
 class Recorder:
-    def __init__(self, metrics: Metrics, tracing: Tracing, calls: Calls, brakes: Brakes) -> None:
+    def __init__(self, metrics: Metrics, tracing: Tracing, calls: Calls) -> None:
         self._metrics = metrics
         self._tracing = tracing
         self._calls = calls
-        self._brakes = brakes
-        self.calibration = Calibration()
         self._tool_lists: Recent[int, float] = Recent(_REMEMBERED_TOOL_LISTS)
         self._flushing = threading.Lock()
         self._waiting: deque[CallRecords] = deque(maxlen=_MAX_WAITING)
 
-    def record(self, call: Call) -> None:
+    def record(self, account: Account) -> None:
         try:
-            scale = self.calibration.scale_after(call)
-            record = entries.record_of(call, scale)
-            results = [entries.result_record(call, result, scale) for result in call.tally.results]
-            entry = CallRecords(record, results, call.thread, self._offered_tools(call))
-            self._waiting.append(entry)
-            if record.charged_tokens:
-                self._brakes.spend((record.caller, record.upstream), record.charged_tokens)
-            self._tracing.export(call, entry)
-            self._metrics.count(call, entry)
-            logs.log_call(call, entry)
+            for each in (*account.work.refused, account):
+                self._record(each)
         except Exception:
             log.exception("recording a call failed")
+
+    def _record(self, account: Account) -> None:
+        results = [entries.result_record(account, result) for result in account.work.tally.results]
+        records = CallRecords(entries.record_of(account), results, self._offered_tools(account))
+        self._waiting.append(records)
+        self._tracing.export(account, records)
+        self._metrics.count(account, records)
+        logs.log_call(account, records)
 
     @property
     def has_waiting(self) -> bool:
@@ -59,13 +55,14 @@ class Recorder:
             if waiting := [self._waiting.popleft() for _ in range(len(self._waiting))]:
                 self._calls.add(waiting)
 
-    def _offered_tools(self, call: Call) -> dict[str, int]:
+    def _offered_tools(self, account: Account) -> dict[str, int]:
         """Every request repeats them, so the same list is written only now and then."""
-        if not (call.conversation and call.turn and (names := call.turn.request.tool_names)):
+        request = account.work.request
+        if not (account.conversation and request and (names := request.tool_names)):
             return {}
-        same = hash((call.caller_name, *names))
-        if call.started - (self._tool_lists.get(same) or 0) < _TOOL_LIST_SECONDS:
+        same = hash((account.caller, *names))
+        if account.call.started - (self._tool_lists.get(same) or 0) < _TOOL_LIST_SECONDS:
             return {}
-        self._tool_lists.put(same, call.started)
-        sizes = zip(names[:_MAX_TOOLS], call.turn.request.tool_sizes, strict=False)
-        return {entries.keyless(call, name): size for name, size in sizes}
+        self._tool_lists.put(same, account.call.started)
+        sizes = zip(names[:_MAX_TOOLS], request.tool_sizes, strict=False)
+        return {account.call.keyless(name): size for name, size in sizes}

@@ -14,9 +14,9 @@ from interceptors.policy.model import hash_key
 from interceptors.policy.operations import Operation
 from interceptors.policy.upstreams import Kind, Upstream
 from interceptors.wire import exact_json, rpc
-from proxy.core.call import Call, Outcome, Round
+from proxy.core.account import Account, Outcome, Round
 from proxy.core.trace_context import new_span_id
-from proxy.telemetry.entries import keyless, measured_seconds
+from proxy.telemetry.entries import measured_seconds
 from storage.tables.records import CallRecord, CallRecords
 from storage.text import to_column, to_text
 
@@ -47,24 +47,25 @@ class Span:
     failed: bool
 
 
-def spans_of(call: Call, entry: CallRecords, *, with_content: bool) -> Iterator[Span]:
-    yield _server_span(call, entry.call)
-    for number, each in enumerate(call.rounds, 1):
-        content = _content(call, each) if with_content and number == len(call.rounds) else {}
-        yield _round_span(call, entry.call, number, content)
-    yield from _result_spans(call, entry)
-    for read in call.tally.retrievals:
+def spans_of(account: Account, records: CallRecords, *, with_content: bool) -> Iterator[Span]:
+    yield _server_span(account, records.call)
+    if upstream := account.upstream:
+        for each in account.work.rounds:
+            content = _content(account, each) if with_content and each is account.work.rounds[-1] else {}
+            yield _round_span(account, records.call, upstream, each, content)
+    yield from _result_spans(account, records)
+    for read in account.work.tally.retrievals:
         if read.answered:
             attributes = _tool_attributes(read.tool, read.call_id) | {
                 "toolweir.artifact.id": read.artifact_id,
-                "toolweir.digest.handler": call.tally.handlers.get(read.artifact_id or ""),
+                "toolweir.digest.handler": account.work.tally.handlers.get(read.artifact_id or ""),
                 "error.type": None if read.outcome == "ok" else read.outcome,
             }
-            yield _span(call, f"execute_tool {read.tool}", read.answered, attributes)
+            yield _span(account, f"execute_tool {read.tool}", read.answered, attributes)
 
 
 def _span(
-    call: Call,
+    account: Account,
     name: str,
     interval: Interval,
     attributes: Mapping[str, Any],
@@ -75,20 +76,20 @@ def _span(
 
     def safe(key: str, value: Any) -> Any:
         limit = 10 * _CONTENT_CHARACTERS if key.endswith(".messages") else _TEXT_CHARACTERS
-        return to_column(keyless(call, value), limit) if isinstance(value, str) else value
+        return to_column(account.call.keyless(value), limit) if isinstance(value, str) else value
 
     kept = {key: safe(key, value) for key, value in attributes.items() if value is not None and value != ""}
-    own, parent = ids or (new_span_id(), call.trace.span_id)
+    own, parent = ids or (new_span_id(), account.call.trace.span_id)
     ended = max(interval.ended, interval.started)
     return Span(
         safe("", name).strip(), kind, own, parent, interval.started, ended, kept, "error.type" in kept
     )
 
 
-def _server_span(call: Call, record: CallRecord) -> Span:
+def _server_span(account: Account, record: CallRecord) -> Span:
     # Any other path, and the ids in some of these, are the client's to choose.
-    listed = call.ask and call.ask.endpoint.capabilities and record.upstream and "/models/" not in record.path
-    route = call.ask.path.replace(call.ask.endpoint.run or "\0", "{run}") if call.ask and listed else ""
+    listed = account.ask.endpoint.capabilities and record.upstream and "/models/" not in record.path
+    route = account.ask.path.replace(account.ask.endpoint.run or "\0", "{run}") if listed else ""
     route = f"/to/{record.upstream}{route}" if listed and record.path.startswith("/to/") else route
     failed = record.outcome not in (Outcome.OK, Outcome.CANCELLED) and not record.is_probe
     attributes = {
@@ -96,7 +97,7 @@ def _server_span(call: Call, record: CallRecord) -> Span:
         "http.route": route,
         "http.response.status_code": record.status,
         "url.path": record.path,
-        "url.scheme": call.request.scheme,
+        "url.scheme": account.call.request.scheme,
         "error.type": record.outcome if failed or record.denied else None,
         "gen_ai.conversation.id": record.session,
         "toolweir.conversation.id": record.conversation,
@@ -113,21 +114,21 @@ def _server_span(call: Call, record: CallRecord) -> Span:
     }
     interval = Interval(record.started, record.started + record.seconds)
     return _span(
-        call,
+        account,
         _mcp_name(record) or f"{record.method} {route}",
         interval,
-        attributes | _mcp_attributes(call, record),
+        attributes | _mcp_attributes(account, record),
         "SERVER",
-        (call.trace.span_id, call.trace.parent_id),
+        (account.call.trace.span_id, account.call.trace.parent_id),
     )
 
 
-def _round_span(call: Call, record: CallRecord, number: int, content: Mapping[str, str]) -> Span:
-    assert call.grant is not None
-    this, upstream = call.rounds[number - 1], call.grant.upstream
+def _round_span(
+    account: Account, record: CallRecord, upstream: Upstream, this: Round, content: Mapping[str, str]
+) -> Span:
     address = urlsplit(upstream.origin)
     error = str(this.status) if this.status >= 400 else None
-    if number == len(call.rounds) and record.outcome not in (Outcome.OK, Outcome.CANCELLED):
+    if this is account.work.rounds[-1] and record.outcome not in (Outcome.OK, Outcome.CANCELLED):
         error = error or record.outcome
     attributes: dict[str, Any] = {
         "server.address": address.hostname,
@@ -135,31 +136,33 @@ def _round_span(call: Call, record: CallRecord, number: int, content: Mapping[st
         "http.request.method": record.method,
         "http.response.status_code": this.status or None,
         "error.type": error,
-        "toolweir.round": number,
+        "toolweir.round": this.number,
     }
     name = _mcp_name(record) or record.method
-    attributes |= _mcp_attributes(call, record)
-    if operation := _operation(call, upstream):
+    attributes |= _mcp_attributes(account, record)
+    if operation := _operation(account, upstream):
         name = f"{operation} {upstream.name if upstream.kind is Kind.AGENT else record.resolved_model}"
         attributes |= (
-            _request_attributes(call, record, upstream) | _reply_attributes(this, error) | dict(content)
+            _request_attributes(account, record, upstream) | _reply_attributes(this, error) | dict(content)
         )
         attributes["gen_ai.operation.name"] = operation
-        attributes |= _usage_attributes(
-            this.reply.usage if this.reply else call.usage if number == 1 else Usage()
-        )
+        attributes |= _usage_attributes(this.usage)
     interval = Interval(record.started + this.started, record.started + (this.ended or record.seconds))
-    return _span(call, name, interval, attributes, "CLIENT", (this.span_id, call.trace.span_id))
+    return _span(account, name, interval, attributes, "CLIENT", (this.span_id, account.call.trace.span_id))
 
 
 def _mcp_name(record: CallRecord) -> str:
     return f"{record.rpc_method} {record.tool}".strip()
 
 
-def _mcp_attributes(call: Call, record: CallRecord) -> dict[str, Any]:
-    if not (call.ask and call.ask.rpcs):
+def _mcp_attributes(account: Account, record: CallRecord) -> dict[str, Any]:
+    if not account.ask.rpcs:
         return {}
-    first, headers, failure = call.ask.rpcs[0], call.request.headers, call.tally.rpc_failure
+    first, headers, failure = (
+        account.ask.rpcs[0],
+        account.call.request.headers,
+        account.work.tally.rpc_failure,
+    )
     session = headers.get(rpc.SESSION_HEADER)
     attributes = {
         "mcp.method.name": record.rpc_method,
@@ -174,27 +177,31 @@ def _mcp_attributes(call: Call, record: CallRecord) -> dict[str, Any]:
     return attributes | ({"error.type": failure} if failure and not record.is_probe else {})
 
 
-def _operation(call: Call, upstream: Upstream) -> str | None:
-    assert call.ask is not None
+def _operation(account: Account, upstream: Upstream) -> str | None:
     if upstream.kind is Kind.AGENT:
-        return "invoke_agent" if call.ask.starts_work else None
-    if call.dialect is None and call.ask.endpoint.operation is not Operation.INFER:
+        return "invoke_agent" if account.ask.starts_work else None
+    if account.call.dialect is None and account.ask.endpoint.operation is not Operation.INFER:
         return None
-    path = call.ask.path
+    path = account.ask.path
     if "embed" in path or "rerank" in path:
         return "embeddings" if "embed" in path else "rerank"
-    return "chat" if call.dialect or path.endswith(("chat", "messages", "responses")) else "text_completion"
+    return (
+        "chat"
+        if account.call.dialect or path.endswith(("chat", "messages", "responses"))
+        else "text_completion"
+    )
 
 
-def _request_attributes(call: Call, record: CallRecord, upstream: Upstream) -> dict[str, Any]:
+def _request_attributes(account: Account, record: CallRecord, upstream: Upstream) -> dict[str, Any]:
     """The conventions have no name for a local server, so it goes by the name that the policy gives it."""
+    request = account.work.request
     return {
         "gen_ai.provider.name": _PROVIDERS.get(upstream.host, upstream.name),
         "gen_ai.agent.name": upstream.name if upstream.kind is Kind.AGENT else None,
         "gen_ai.conversation.id": record.session,
         "gen_ai.request.model": record.resolved_model,
-        "gen_ai.request.stream": call.turn.request.streamed if call.turn else None,
-        "gen_ai.request.max_tokens": call.turn.request.max_tokens if call.turn else None,
+        "gen_ai.request.stream": request.streamed if request else None,
+        "gen_ai.request.max_tokens": request.max_tokens if request else None,
     }
 
 
@@ -220,8 +227,10 @@ def _usage_attributes(usage: Usage) -> dict[str, Any]:
     return attributes if usage.input or usage.output else {}
 
 
-def _result_spans(call: Call, entry: CallRecords) -> Iterator[Span]:
-    for result, record in list(zip(call.tally.results, entry.results, strict=True))[-_MAX_RESULT_SPANS:]:
+def _result_spans(account: Account, records: CallRecords) -> Iterator[Span]:
+    for result, record in list(zip(account.work.tally.results, records.results, strict=True))[
+        -_MAX_RESULT_SPANS:
+    ]:
         sizes = {
             "toolweir.result.bytes": result.size,
             "toolweir.result.shown_bytes": result.shown_size,
@@ -230,13 +239,13 @@ def _result_spans(call: Call, entry: CallRecords) -> Iterator[Span]:
             "toolweir.artifact.id": result.artifact_id,
         }
         if record.seconds is not None:  # it ran between two calls, so it stands beside them
-            derived = {"toolweir.derived": measured_seconds(call, result) is None}
+            derived = {"toolweir.derived": measured_seconds(account, result) is None}
             attributes = _tool_attributes(result.tool, result.call_id) | sizes | derived
             ran, ids = (
-                Interval(call.started - record.seconds, call.started),
-                (new_span_id(), call.trace.parent_id),
+                Interval(account.call.started - record.seconds, account.call.started),
+                (new_span_id(), account.call.trace.parent_id),
             )
-            yield _span(call, f"execute_tool {result.tool}", ran, attributes, ids=ids)
+            yield _span(account, f"execute_tool {result.tool}", ran, attributes, ids=ids)
         if result.decision is not Decision.SMALL:
             failure = (
                 result.decision
@@ -248,7 +257,7 @@ def _result_spans(call: Call, entry: CallRecords) -> Iterator[Span]:
                 "toolweir.digest.handler": result.handler,
                 "error.type": failure,
             }
-            yield _span(call, f"digest {result.tool}", result.judged, attributes | sizes)
+            yield _span(account, f"digest {result.tool}", result.judged, attributes | sizes)
 
 
 def _tool_attributes(tool: str, call_id: str) -> dict[str, Any]:
@@ -260,11 +269,12 @@ def _tool_attributes(tool: str, call_id: str) -> dict[str, Any]:
     }
 
 
-def _content(call: Call, this: Round) -> dict[str, str]:
+def _content(account: Account, this: Round) -> dict[str, str]:
     """The start of the last few messages, as the client sent them, and of the reply."""
-    if call.turn is None:
+    if (request := account.work.request) is None:
         return {}
-    content = {"gen_ai.input.messages": [*map(_message, call.turn.request.messages[-_CONTENT_MESSAGES:])]}
+    said_something = [each for each in request.messages if each.text or each.role is not Role.SYSTEM]
+    content = {"gen_ai.input.messages": [*map(_message, said_something[-_CONTENT_MESSAGES:])]}
     if reply := this.reply:
         said = _message(Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
         content["gen_ai.output.messages"] = [said | {"finish_reason": reply.finish_reason}]

@@ -7,7 +7,8 @@ import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # `toolweir doctor` needs this module, and none of the server
-    from proxy.core.call import Call
+    from proxy.core.account import Account
+    from proxy.core.trace_context import Sampler
     from proxy.telemetry.metrics import Metrics
     from proxy.telemetry.otlp import Collector
     from storage.tables.records import CallRecords
@@ -33,17 +34,17 @@ class Tracing:
     def problem(self) -> str | None:
         return self._collector.problem if self._collector else None
 
-    def sample(self, call: Call) -> None:
-        """Once the call's trace is known, and before it is passed on."""
-        if self._collector and call.trace.sampled is None:
-            call.trace.sampled = self._collector.samples(call.trace)
+    @property
+    def sampler(self) -> Sampler | None:
+        return self._collector.samples if self._collector else None
 
-    def export(self, call: Call, entry: CallRecords) -> None:
-        self.sample(call)
-        if self._collector and call.trace.sampled:
+    def export(self, account: Account, records: CallRecords) -> None:
+        if self._collector and account.call.trace.sampled:
             from proxy.telemetry.spans import spans_of
 
-            self._collector.send(call.trace, spans_of(call, entry, with_content=self._with_content))
+            self._collector.send(
+                account.call.trace, spans_of(account, records, with_content=self._with_content)
+            )
 
     def close(self) -> None:
         """This blocks, but not for long."""

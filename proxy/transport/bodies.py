@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import zstandard
 from aiohttp import hdrs, web
 
 from interceptors.wire.errors import ProxyError
-from proxy.config.settings import Limits
+from proxy.core.call import Body
+from proxy.core.limits import Limits
 from proxy.core.threads import ThreadPool
 from proxy.core.units import show_size
 
@@ -18,13 +18,6 @@ from proxy.core.units import show_size
 _ZSTD_INPUT_STEP = 256
 _OUTPUT_STEP = 2**20
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
-
-
-@dataclass(frozen=True, slots=True)
-class Body:
-    sent: bytes = b""
-    plain: bytes | None = b""
-    """None under a content coding that we don't know."""
 
 
 class Bodies:
@@ -48,9 +41,8 @@ class Bodies:
         if (request.content_length or 0) > limit:
             raise _too_large(limit)
         self._check_room(request.content_length or 0, held)
-        handler = asyncio.current_task()
-        assert handler is not None
-        handler.add_done_callback(release)
+        if handler := asyncio.current_task():
+            handler.add_done_callback(release)
         sent = await self._receive(request, hold)
         coding = request.headers.get(hdrs.CONTENT_ENCODING, "").strip().lower()
         if not sent or coding in ("", "identity"):

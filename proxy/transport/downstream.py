@@ -1,67 +1,120 @@
 """Writing to the client: relayed responses, and our own errors."""
 
 import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from aiohttp import web
+from aiohttp import hdrs, web
 
 from interceptors import dialects
-from interceptors.dialects.base import ErrorShape
+from interceptors.dialects.base import ErrorShape, OwnReply
 from interceptors.dialects.usage import UsageWatcher
 from interceptors.policy.operations import Operation
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
-from proxy.core.call import Call, Outcome
+from interceptors.wire.rpc import Unanswered
+from proxy.core.account import CLIENT_CLOSED, Ending, Outcome
+from proxy.core.call import Call, Routed
 from proxy.transport.upstream import UpstreamResponse
 
 
-class _HeadersWithFirstWrite(web.StreamResponse):
-    _send_headers_immediately = False  # as in aiohttp's own Response. A packet costs more than all else here
+class Downstream:
+    """The client's side of one call. It keeps what the client got, as `ending`."""
 
+    def __init__(self, call: Call) -> None:
+        self.response: web.StreamResponse = web.Response(status=CLIENT_CLOSED)
+        self.ending = Ending()
+        self.framed = False
+        """The response is a stream of events, so it can end with an error event."""
+        self.unanswered = Unanswered()
+        self._errors: ErrorShape = self.unanswered if call.is_mcp else call.dialect or dialects.FALLBACK
+        self._call = call
+        self._counts_tokens = False
+        self._has_ended = False
 
-async def begin(call: Call, upstream: UpstreamResponse, *, writes_next: bool = False) -> web.StreamResponse:
-    """Send the upstream's status and headers on. With `writes_next` they wait for any write."""
-    kind = _HeadersWithFirstWrite if writes_next else web.StreamResponse
-    response = kind(status=upstream.status, reason=upstream.reason, headers=upstream.headers)
-    call.response, call.status = response, upstream.status
-    await response.prepare(call.request)
-    return response
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.ending.status)
 
+    @property
+    def elapsed(self) -> float:
+        return self._call.elapsed
 
-async def relay_untouched(call: Call, upstream: UpstreamResponse) -> None:
-    response = await begin(call, upstream)
-    streams = upstream.content_type in ("text/event-stream", "application/x-ndjson")
-    watcher = UsageWatcher() if call.ask and call.ask.endpoint.operation is Operation.INFER else None
-    async for chunk in upstream.chunks:
-        if watcher:
-            watcher.feed(chunk)
-            call.usage = watcher.usage
-        if streams and call.first_chunk_seconds is None and not chunk.startswith(b":"):
-            call.first_chunk_seconds = call.rounds[-1].first_output = call.elapsed
-        await response.write(chunk)
-    call.outcome = Outcome.OK if upstream.status < 400 else Outcome.UPSTREAM_ERROR
+    def expect_replies_to(self, call: Routed) -> None:
+        """From here on, an error answers each of its JSON-RPC requests."""
+        self._counts_tokens = call.ask.endpoint.operation is Operation.INFER
+        if call.ask.endpoint.operation is Operation.MCP:
+            self._errors = self.unanswered
+            self.unanswered.expect(call.ask.rpcs, is_batch=call.payload.batch is not None)
 
+    def answer(self, response: web.StreamResponse) -> None:
+        """With a response of our own."""
+        self.use(response)
+        self.succeed()
 
-def answer(call: Call, response: web.Response) -> web.Response:
-    """For a call that we answer ourselves."""
-    call.status, call.outcome = response.status, Outcome.OK
-    return response
+    def answer_as_a_model(self, reply: OwnReply) -> None:
+        self.answer(web.Response(body=reply.body, content_type=reply.content_type))
 
+    def use(self, response: web.StreamResponse) -> None:
+        self.response, self.ending = response, replace(self.ending, status=response.status)
 
-async def fail(call: Call, error: ProxyError) -> web.StreamResponse:
-    """Tell the client. A response that has begun must not end as if it were complete."""
-    # Its tracebacks lead back to the call, and that cycle would hold the request until the collector ran.
-    error.__traceback__ = error.__cause__ = error.__context__ = None
-    call.outcome, call.error = error.code, error
-    if call.response is None:
-        call.status = error.status
-        return error_response(error, call.errors)
-    if call.framed:
-        with contextlib.suppress(ConnectionError):
-            await call.response.write(call.errors.error_event(error))
-    elif not isinstance(call.response, web.WebSocketResponse):  # that has had its close code
-        abort(call.request)
-    return call.response
+    def succeed(self, *, upstream_failed: bool = False) -> None:
+        """The client has all that was relayed, which may be the upstream's error."""
+        self.ending = replace(self.ending, outcome=Outcome.UPSTREAM_ERROR if upstream_failed else Outcome.OK)
+
+    def note_output(self) -> None:
+        if self.ending.first_chunk_seconds is None:
+            self.ending = replace(self.ending, first_chunk_seconds=self.elapsed)
+
+    async def begin(self, upstream: UpstreamResponse, *, framed: bool = False) -> None:
+        """Send the upstream's status and headers on."""
+        self.use(web.StreamResponse(status=upstream.status, reason=upstream.reason, headers=upstream.headers))
+        self.framed = framed
+        await self.response.prepare(self._call.request)
+
+    async def write(self, data: bytes, *, last: bool = False) -> None:
+        """With `last` the client has the whole response, and need not wait for the call to be recorded."""
+        if not self._has_ended:
+            self._has_ended = last
+            await (self.response.write_eof(data) if last else self.response.write(data))
+
+    async def relay_whole(self, upstream: UpstreamResponse, body: bytes) -> None:
+        upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
+        self.use(
+            web.Response(status=upstream.status, reason=upstream.reason, headers=upstream.headers, body=body)
+        )
+        await self.response.prepare(self._call.request)
+        await self.write(b"", last=True)
+
+    async def relay_untouched(self, upstream: UpstreamResponse) -> None:
+        await self.begin(upstream)
+        streams, watcher = (
+            upstream.content_type in ("text/event-stream", "application/x-ndjson"),
+            UsageWatcher(),
+        )
+        async for chunk in upstream.chunks:
+            if self._counts_tokens:
+                watcher.feed(chunk)
+                upstream.round.usage = watcher.usage
+            if streams and upstream.round.first_output is None and not chunk.startswith(b":"):
+                upstream.round.first_output = self.elapsed
+                self.note_output()
+            await self.write(chunk)
+        self.succeed(upstream_failed=upstream.status >= 400)
+
+    async def fail(self, error: ProxyError) -> None:
+        """Tell the client. A response that has begun must not end as if it were complete."""
+        # Its tracebacks lead back to the call, and that cycle would hold the request until the collector ran.
+        error.__traceback__ = error.__cause__ = error.__context__ = None
+        self.ending = replace(self.ending, outcome=error.code, error=error)
+        if not self.has_begun:
+            self.use(error_response(error, self._errors))
+        elif self.framed:
+            with contextlib.suppress(ConnectionError):
+                await self.write(self._errors.error_event(error))
+        elif not isinstance(self.response, web.WebSocketResponse):  # That has had its close code.
+            abort(self._call.request)
 
 
 def abort(request: web.BaseRequest) -> None:
@@ -73,6 +126,14 @@ def json_response(value: Any, status: int = 200) -> web.Response:
     headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
     return web.Response(
         status=status, body=exact_json.dump(value), content_type="application/json", headers=headers
+    )
+
+
+def rpc_response(messages: Sequence[bytes], *, is_batch: bool) -> web.Response:
+    if not messages:
+        return web.Response(status=202)
+    return web.Response(
+        body=exact_json.join_items(messages) if is_batch else messages[0], content_type="application/json"
     )
 
 

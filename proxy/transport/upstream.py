@@ -5,7 +5,7 @@ import contextlib
 import os
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import aiohttp
 from aiohttp import hdrs
@@ -17,10 +17,10 @@ from interceptors.policy.model import hash_key
 from interceptors.policy.upstreams import Kind, Upstream
 from interceptors.wire import sse
 from interceptors.wire.errors import ProxyError
-from proxy.config.settings import Limits
-from proxy.core import credentials
-from proxy.core.call import Call
-from proxy.telemetry import durations
+from proxy.core import credentials, durations
+from proxy.core.account import Round
+from proxy.core.call import Authorised
+from proxy.core.limits import Limits
 from proxy.transport import headers as header_rules
 
 # Many model servers close an idle connection after 5 s. A POST that met that close could not be retried.
@@ -32,6 +32,9 @@ _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 @dataclass(frozen=True, slots=True)
 class UpstreamResponse:
+    name: str
+    """The upstream's."""
+    round: Round
     status: int
     reason: str | None
     headers: CIMultiDict[str]
@@ -39,16 +42,11 @@ class UpstreamResponse:
     content_type: str
     chunks: AsyncIterator[bytes]
     """Raises ProxyError if the body is cut."""
-    has_begun: bool = False
-    """Some of the body came with the headers."""
-    is_read: Callable[[], bool] = lambda: False
+    is_read: Callable[[], bool]
     """True once it is certain that `chunks` has no more."""
 
     def with_chunks(self, chunks: AsyncIterator[bytes]) -> "UpstreamResponse":
-        return UpstreamResponse(self.status, self.reason, self.headers, self.content_type, chunks)
-
-
-Send = Callable[[Call], contextlib.AbstractAsyncContextManager[UpstreamResponse]]
+        return replace(self, chunks=chunks, is_read=lambda: False)
 
 
 async def read_whole(chunks: AsyncIterator[bytes], limit: int) -> bytes:
@@ -92,22 +90,21 @@ class UpstreamClient:
         )
 
     @contextlib.asynccontextmanager
-    async def send(self, call: Call) -> AsyncIterator[UpstreamResponse]:
-        """One round. Leaving the block before the body's end closes the upstream's connection."""
-        assert call.grant is not None
-        assert call.ask is not None
-        upstream, key, request = call.grant.upstream, call.grant.api_key, call.request
-        secrets = call.grant.secrets
-        reads_reply = call.turn is not None or bool(secrets) or upstream.kind is not Kind.MODEL
+    async def send(
+        self, call: Authorised, this: Round, edited: bytes | None, *, reads_reply: bool
+    ) -> AsyncIterator[UpstreamResponse]:
+        """One round, with the client's body unless it is `edited`. Leaving the block early cuts the round."""
+        upstream, request, secrets = call.grant.upstream, call.request, call.grant.secrets
+        reads_reply = reads_reply or bool(secrets) or upstream.kind is not Kind.MODEL
         query = credentials.query_without(request.rel_url.raw_query_string, call.key)
-        body = call.body.sent if call.edited_body is None else call.edited_body
+        body = call.body.sent if edited is None else edited
         stall = None if call.ask.is_endless else self._stall_seconds(upstream)
-        this = call.new_round(len(body))
+        this.sent_bytes = len(body)
         try:
             response = await self._session.request(
                 request.method,
                 URL(upstream.url_for(call.ask.raw_path, query), encoded=True),
-                headers=_headers_for(call, key, reads_reply),
+                headers=_headers_for(call, this, is_edited=edited is not None, reads_reply=reads_reply),
                 data=body or None,
                 allow_redirects=False,
                 auto_decompress=reads_reply,
@@ -120,7 +117,7 @@ class UpstreamClient:
             raise self._failure(upstream, error) from error
         this.status = response.status
 
-        async with response, contextlib.aclosing(self._chunks(call, upstream, response, stall)) as chunks:
+        async with response, contextlib.aclosing(self._chunks(call, this, response, stall)) as chunks:
             if response.status in _REDIRECTS:
                 raise _redirect_refused(upstream, response)
             inflated = reads_reply and hdrs.CONTENT_ENCODING in response.headers
@@ -133,15 +130,15 @@ class UpstreamClient:
                 headers = CIMultiDict(
                     (name, credentials.masked(value, *secrets)) for name, value in headers.items()
                 )
-            begun, is_read = response.content.total_bytes > 0, response.content.at_eof
+            status, reason, kind = response.status, response.reason, response.content_type
             yield UpstreamResponse(
-                response.status, response.reason, headers, response.content_type, relayed, begun, is_read
+                upstream.name, this, status, reason, headers, kind, relayed, response.content.at_eof
             )
 
     @contextlib.asynccontextmanager
-    async def open_socket(self, call: Call) -> AsyncIterator[aiohttp.ClientWebSocketResponse[bool]]:
-        assert call.grant is not None
-        assert call.ask is not None
+    async def open_socket(
+        self, call: Authorised, this: Round
+    ) -> AsyncIterator[aiohttp.ClientWebSocketResponse[bool]]:
         upstream, request = call.grant.upstream, call.request
 
         async def unredirected(
@@ -153,8 +150,7 @@ class UpstreamClient:
                 raise _redirect_refused(upstream, response)
             return response
 
-        this = call.new_round(0)
-        headers = _headers_for(call, call.grant.api_key, reads_reply=False)
+        headers = _headers_for(call, this, is_edited=False, reads_reply=False)
         offered = ",".join(headers.getall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()))
         query = credentials.query_without(request.rel_url.raw_query_string, call.key)
         # A session of its own, since only a session can keep a handshake from following a redirect.
@@ -215,11 +211,11 @@ class UpstreamClient:
         ) or None
 
     async def _chunks(
-        self, call: Call, upstream: Upstream, response: aiohttp.ClientResponse, stall: float | None
+        self, call: Authorised, this: Round, response: aiohttp.ClientResponse, stall: float | None
     ) -> AsyncGenerator[bytes]:
         """The socket's timer sees silence. Here we time a stream that has only keepalives to send."""
         activity = sse.Activity() if stall and response.content_type == "text/event-stream" else None
-        quiet, secrets = 0.0, call.grant.secrets if call.grant else ()
+        quiet, upstream, secrets = 0.0, call.grant.upstream, call.grant.secrets
         try:
             while True:
                 began = time.monotonic()  # a slow client's delays are not the upstream's
@@ -230,7 +226,7 @@ class UpstreamClient:
                 if not chunk:
                     return
                 quiet = quiet + time.monotonic() - began if activity and not activity.shows_in(chunk) else 0
-                call.reply_bytes += len(chunk)
+                this.reply_bytes += len(chunk)
                 yield _masked(chunk, secrets) if secrets and b'"error"' in chunk else chunk
         except TimeoutError as error:
             raise self._stalled(upstream) from error
@@ -278,19 +274,17 @@ def _masked(data: bytes, secrets: Sequence[str]) -> bytes:
     return credentials.masked(data.decode("latin-1"), *secrets).encode("latin-1")
 
 
-def _headers_for(call: Call, key: str | None, reads_reply: bool) -> CIMultiDict[str]:
+def _headers_for(call: Authorised, this: Round, *, is_edited: bool, reads_reply: bool) -> CIMultiDict[str]:
     dropped = [*header_rules.OF_THE_CLIENT_CONNECTION, durations.HEADER.lower()]
-    dropped += header_rules.OF_THE_EXACT_BYTES if call.edited_body is not None else ()
+    dropped += header_rules.OF_THE_EXACT_BYTES if is_edited else ()
     dropped += header_rules.METHOD_OVERRIDES if call.policy.callers else ()
-    dropped += (
-        ["idempotency-key"] if len(call.rounds) > 1 else ()
-    )  # it names the client's request, not this one
+    dropped += ["idempotency-key"] if this.number > 1 else ()  # It names the client's request, not this one.
     headers = header_rules.end_to_end(call.request.headers, *dropped)
-    credentials.swap(headers, call.key, key, call.request.path)
+    credentials.swap(headers, call.key, call.grant.api_key, call.request.path)
     if call.key and (given := headers.get("Idempotency-Key")):
         # Callers share our key at the upstream, which would hand one the reply that it kept for another.
-        headers["Idempotency-Key"] = hash_key(f"{call.caller_name} {given}").hex()
-    call.trace.pass_on(headers, call.rounds[-1].span_id)
+        headers["Idempotency-Key"] = hash_key(f"{call.caller.name} {given}").hex()
+    call.trace.pass_on(headers, this.span_id)
     if reads_reply:
         headers[hdrs.ACCEPT_ENCODING] = "identity"
     return headers

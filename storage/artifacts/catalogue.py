@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass, replace
 
 from storage.ledger.backlog import Statement
-from storage.ledger.base import Ledger, Row
+from storage.ledger.base import Ledger
+from storage.ledger.connection import Row
 from storage.recent import Recent
 
 _REMEMBERED_GRANTS = 4096
@@ -64,7 +65,7 @@ class Catalogue:
     def granted(self, caller: str, ids: Sequence[str]) -> dict[str, Artifact]:
         """Those of `ids` that `caller` was granted. Works from memory when the ledger fails."""
         sql = f"{_SELECT} WHERE caller = ? AND id IN ({{keys}})"
-        rows, use_memory = self._ledger.recall_each(sql, ids, caller)
+        rows, use_memory = self._ledger.recall(lambda: self._ledger.query_each(sql, ids, caller))
         found = {row[0]: _artifact(row) for row in rows}
         if use_memory:
             found |= {known.id: known for id_ in ids if (known := self._memory.get((caller, id_)))}

@@ -18,7 +18,8 @@ from psycopg.types.numeric import NumericBinaryLoader
 
 from storage.errors import LedgerError, NewerLedgerError, RejectedStatementError
 from storage.ledger.backlog import Statement
-from storage.ledger.base import Ledger, Row, latest_schema, steps_after
+from storage.ledger.base import Ledger, latest_schema, steps_after
+from storage.ledger.connection import Row
 from storage.text import to_column
 
 # A call waits this long at most, and once. After that, calls work from memory until the server is back.
@@ -226,10 +227,14 @@ def _migrate(session: _Session, label: str) -> None:
     # Read again under the lock: another replica may have been migrating.
     if steps := steps_after(version(), label):
         session.execute("CREATE TABLE IF NOT EXISTS toolweir_schema (version INTEGER PRIMARY KEY)")
-        for sql in steps:
-            session.execute(_TYPE.sub(lambda match: _TYPES[match[0]], sql))
+        for step in steps:
+            session.execute(_TYPE.sub(_own_type, step)) if isinstance(step, str) else step(session)
         session.execute("INSERT INTO toolweir_schema VALUES (?)", (latest_schema(),))
     session.execute("COMMIT")
+
+
+def _own_type(name: re.Match[str]) -> str:
+    return _TYPES[name[0]]
 
 
 @functools.lru_cache(1024)

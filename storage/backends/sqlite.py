@@ -12,7 +12,8 @@ from typing import Any
 from storage.backends import sqlite_recovery as recovery
 from storage.backends.folder import make_private_folder
 from storage.errors import LedgerError
-from storage.ledger.base import Ledger, Row, latest_schema, steps_after
+from storage.ledger.base import Ledger, latest_schema, steps_after
+from storage.ledger.connection import Row
 
 # How long a call waits for another process's write. Ours take about a millisecond.
 _LOCK_WAIT_SECONDS = 1.0
@@ -192,8 +193,8 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
         return
     with _immediate(connection):
         # Read again under the lock: another process may have been migrating.
-        for sql in steps_after(version(), str(path)):
-            connection.execute(sql)
+        for step in steps_after(version(), str(path)):
+            connection.execute(step) if isinstance(step, str) else step(connection)
         connection.execute(f"PRAGMA user_version = {latest_schema()}")
 
 

@@ -122,9 +122,9 @@ def _salvage(damaged: sqlite3.Connection, fresh: Path) -> int:
     with contextlib.closing(sqlite3.connect(fresh, isolation_level=None)) as copy:
         copy.execute("PRAGMA journal_mode = OFF")
         copy.execute("BEGIN")
-        for step in MIGRATIONS[: max(version, 0)]:
-            for sql in step:
-                copy.execute(sql)
+        for migration in MIGRATIONS[: max(version, 0)]:
+            for step in migration:
+                copy.execute(step) if isinstance(step, str) else step(copy)
         for table, sql in copy.execute("SELECT name, sql FROM sqlite_master WHERE type = 'table'").fetchall():
             columns = [column[1] for column in copy.execute(f"PRAGMA table_info({table})")]
             read = _rows_from_both_ends if "WITHOUT ROWID" in sql else _rows_around_damage

@@ -6,38 +6,27 @@ Statements are in the SQL that SQLite and PostgreSQL share, with `?` for a param
 import abc
 import contextlib
 import logging
+import math
+import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from storage.errors import LedgerError, NewerLedgerError
 from storage.ledger.backlog import Backlog, Statement
-from storage.ledger.migrations import MIGRATIONS
+from storage.ledger.connection import Connection, Row
+from storage.ledger.migrations import MIGRATIONS, Step
 
 log = logging.getLogger(__name__)
-
-Row = tuple[Any, ...]
 
 TOTALS_LOCK = "totals"
 """For writes to running totals. Two that met the same rows in different orders would deadlock."""
 
 # Memory for writes that wait for the ledger to come back: thousands of digests, and thousands of calls.
 _BACKLOG_BYTES, _RECORDS_BYTES = 32 * 2**20, 32 * 2**20
-
-
-class Cursor(Protocol):
-    @property
-    def rowcount(self) -> int: ...
-
-    @property
-    def description(self) -> Any: ...
-
-    def fetchall(self) -> list[Any]: ...
-
-
-class Connection(Protocol):
-    def execute(self, sql: str, parameters: Sequence[Any] = (), /) -> Cursor: ...
+# Each process tries again every second, and a server may take a few more to let it in.
+_CATCH_UP_SECONDS = 5
 
 
 class Ledger(abc.ABC):
@@ -52,9 +41,10 @@ class Ledger(abc.ABC):
         self.on_replaced: list[Callable[[], None]] = []
         """Called when a new ledger has taken this one's place, to write what memory still holds."""
         self._failures = 0
+        self._last_problem = -math.inf
         self._needs_repair = False
         # Apart, so that a flood of call records neither delays a pin nor pushes one out.
-        self._decisions = Backlog("pins and grants", _BACKLOG_BYTES, partial(self._try_commit, ""))
+        self._decisions = Backlog("decisions", _BACKLOG_BYTES, partial(self._try_commit, ""))
         self._records = Backlog("call records", _RECORDS_BYTES, partial(self._try_commit, TOTALS_LOCK))
 
     @property
@@ -63,13 +53,18 @@ class Ledger(abc.ABC):
 
     @property
     def behind(self) -> bool:
-        """Whether some pins or grants exist only in memory."""
+        """Whether some pins, turns or grants exist only in memory."""
         return self._needs_repair or self._decisions.is_stuck
 
     @property
     def has_gaps(self) -> bool:
-        """Whether some pins or grants may have been lost."""
-        return bool(self.set_aside or self._decisions.lost)
+        """Whether a row that is missing may be one that can't be read now, or that has been lost."""
+        return bool(self.problem or self.set_aside or self._decisions.lost)
+
+    @property
+    def failed_lately(self) -> bool:
+        """If so, other processes may still hold rows that they could not write."""
+        return bool(self.problem) or time.monotonic() - self._last_problem < _CATCH_UP_SECONDS
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         with self._reading(slow=False) as connection:
@@ -86,11 +81,11 @@ class Ledger(abc.ABC):
     def query_each(self, sql: str, keys: Sequence[Any], *leading: Any) -> list[Row]:
         """Run `sql`, whose last parameter is written `IN ({keys})`, over any number of keys."""
 
-    def recall_each(self, sql: str, keys: Sequence[Any], *leading: Any) -> tuple[list[Row], bool]:
-        """`query_each`, for rows that memory holds too. Also says whether memory must fill in."""
+    def recall(self, query: Callable[[], list[Row]]) -> tuple[list[Row], bool]:
+        """Runs a query for rows that memory holds too. Also says whether memory must fill in."""
         was_behind, failures = self.behind, self._failures
         try:
-            rows = self.query_each(sql, keys, *leading)
+            rows = query()
         except LedgerError:
             return [], True
         # This very query may have found another process's new ledger, which lacks what only we remember.
@@ -125,7 +120,7 @@ class Ledger(abc.ABC):
                 return
         if self.problem and not self._holds_writes_back:
             log.info("the ledger works again")
-            self.problem = None
+            self.problem, self._last_problem = None, time.monotonic()
 
     def close(self) -> None:
         self.catch_up()
@@ -171,6 +166,7 @@ class Ledger(abc.ABC):
             log.warning("%s", problem)
         self.problem = problem
         self._failures += 1
+        self._last_problem = time.monotonic()
         return problem
 
 
@@ -178,11 +174,11 @@ def latest_schema() -> int:
     return len(MIGRATIONS)
 
 
-def steps_after(version: int, label: str) -> list[str]:
-    """The statements that bring a ledger with this schema up to date, as SQLite takes them."""
+def steps_after(version: int, label: str) -> list[Step]:
+    """The steps that bring a ledger with this schema up to date."""
     if version > len(MIGRATIONS):
         raise NewerLedgerError(
             f"the ledger {label} has schema {version}, and this release knows up to "
             f"{len(MIGRATIONS)}: upgrade Toolweir, or choose another --data folder or ledger"
         )
-    return [sql for step in MIGRATIONS[version:] for sql in step]
+    return [step for migration in MIGRATIONS[version:] for step in migration]

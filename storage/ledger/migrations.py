@@ -1,9 +1,16 @@
-"""The ledger's schema, as numbered steps. A released step never changes: add another.
+"""The ledger's schema, as numbered migrations. A released one never changes: add another.
 
-They are written for SQLite. `backends/postgres.py` swaps the names of the types.
+Their statements are written for SQLite. `backends/postgres.py` swaps the names of the types.
 """
 
-MIGRATIONS: tuple[tuple[str, ...], ...] = (
+from collections.abc import Callable
+
+from storage.ledger.connection import Connection
+from storage.ledger.pin_sorting import sort_pins
+
+Step = str | Callable[[Connection], None]
+
+MIGRATIONS: tuple[tuple[Step, ...], ...] = (
     (
         """CREATE TABLE artifacts (
             id TEXT PRIMARY KEY,
@@ -210,5 +217,76 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
             PRIMARY KEY (caller, upstream)
         )""",
         "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
+    ),
+    (
+        "ALTER TABLE pins RENAME TO released_pins",
+        "CREATE INDEX released_pins_by_age ON released_pins (created)",
+        """CREATE TABLE pins (
+            key BLOB PRIMARY KEY,
+            decision TEXT NOT NULL,
+            artifact TEXT NOT NULL,
+            handler TEXT NOT NULL,
+            value BLOB NOT NULL,
+            created REAL NOT NULL
+        )""",
+        "CREATE INDEX pins_by_artifact ON pins (artifact) WHERE artifact != ''",
+        """CREATE TABLE receipts (
+            key BLOB PRIMARY KEY,
+            artifact TEXT NOT NULL,
+            size INTEGER NOT NULL,
+            handler TEXT NOT NULL,
+            created REAL NOT NULL
+        )""",
+        "CREATE TABLE untrusted_marks (key BLOB PRIMARY KEY, opening BLOB NOT NULL, created REAL NOT NULL)",
+        "CREATE TABLE owners (key BLOB PRIMARY KEY, caller TEXT NOT NULL, created REAL NOT NULL)",
+        "CREATE TABLE tool_hints (key BLOB PRIMARY KEY, read_only INTEGER NOT NULL, created REAL NOT NULL)",
+        sort_pins,
+        "ALTER TABLE pin_sources RENAME TO quotes",
+        "ALTER TABLE quotes RENAME COLUMN pin TO key",
+        "DELETE FROM quotes WHERE EXISTS (SELECT 1 FROM pins WHERE pins.key = quotes.key)",
+        """CREATE TABLE turns (
+            prompt BLOB NOT NULL,
+            created REAL NOT NULL,
+            id BLOB NOT NULL,
+            parent BLOB NOT NULL,
+            conversation TEXT NOT NULL,
+            reply BLOB NOT NULL,
+            outline BLOB NOT NULL,
+            session BLOB NOT NULL,
+            system BLOB NOT NULL,
+            upstream TEXT NOT NULL,
+            dialect TEXT NOT NULL,
+            had_tools INTEGER NOT NULL,
+            offer BLOB,
+            earlier_rounds BLOB NOT NULL,
+            own_rounds BLOB NOT NULL,
+            forms INTEGER,
+            alias TEXT NOT NULL,
+            rung TEXT NOT NULL,
+            reasoning INTEGER NOT NULL,
+            moved INTEGER NOT NULL,
+            prompt_bytes INTEGER NOT NULL,
+            tool_output_bytes INTEGER NOT NULL,
+            prompt_tokens INTEGER NOT NULL,
+            kept_out_bytes INTEGER NOT NULL,
+            kept_out_tokens INTEGER NOT NULL,
+            trace_id TEXT NOT NULL,
+            root_span TEXT NOT NULL,
+            PRIMARY KEY (prompt, created, id)
+        )""",
+        "CREATE INDEX turns_by_conversation ON turns (conversation)",
+        "CREATE INDEX turns_that_moved ON turns (session, alias, created) WHERE moved = 1",
+        "CREATE TABLE offers (key BLOB PRIMARY KEY, tools BLOB NOT NULL)",
+        """CREATE TABLE rounds (
+            key BLOB PRIMARY KEY,
+            conversation TEXT NOT NULL,
+            depth INTEGER NOT NULL,
+            upstream TEXT NOT NULL,
+            dialect TEXT NOT NULL,
+            entries BLOB NOT NULL,
+            loaded_tools BLOB NOT NULL,
+            created REAL NOT NULL
+        )""",
+        "CREATE INDEX rounds_by_conversation ON rounds (conversation)",
     ),
 )

@@ -7,16 +7,16 @@ from operator import attrgetter
 
 from storage.ledger.backlog import Statement
 from storage.ledger.base import TOTALS_LOCK, Ledger
-from storage.tables.records import CallRecord, CallRecords, ResultRecord, Thread, day_of
+from storage.ledger.connection import slots
+from storage.tables.records import CallRecord, CallRecords, ResultRecord, day_of
 from storage.text import to_column
 
 TEXT_CHARACTERS = 500
 _TASK_CHARACTERS = 20_000
-_PRUNED_AT_ONCE = 5000
+_PRUNED_AT_ONCE, _CONVERSATIONS_AT_ONCE = 5000, 50
 
 CALL_COLUMNS = tuple(field.name for field in fields(CallRecord))
 RESULT_COLUMNS = tuple(field.name for field in fields(ResultRecord))
-_THREAD_COLUMNS = tuple(field.name for field in fields(Thread))[1:]
 SUMMED = (
     "seconds", "sent_bytes", "input_tokens", "cached_tokens", "output_tokens", "charged_tokens",
     "system_tokens", "schema_tokens", "tool_output_tokens", "dialogue_tokens", "saved_tokens",
@@ -40,20 +40,16 @@ class Calls:
     def add(self, entries: Sequence[CallRecords]) -> None:
         self._ledger.record([statement for entry in entries for statement in _statements(entry)])
 
-    def thread_after(self, reply: bytes) -> Thread | None:
-        """Only a conversation's latest reply is kept."""
-        sql = f"SELECT id, {', '.join(_THREAD_COLUMNS)} FROM conversations WHERE reply = ?"
-        rows = self._ledger.query(f"{sql} ORDER BY replied DESC LIMIT 1", (reply,))
-        return Thread(*rows[0]) if rows else None
-
     def prune(self, before: float) -> None:
         """Raises LedgerError."""
-        times = {
-            "calls": "started",
-            "results": "started",
-            "conversations": "last_call",
-            "offered_tools": "seen",
-        }
+        ended = f"SELECT id FROM conversations WHERE last_call < ? LIMIT {_CONVERSATIONS_AT_ONCE}"
+        while names := [name for (name,) in self._ledger.query(ended, (before,))]:
+            among = f"IN {slots(1, len(names))}"
+            with self._ledger.transaction(lock=TOTALS_LOCK) as ledger:
+                ledger.execute(f"DELETE FROM turns WHERE conversation {among}", names)
+                ledger.execute(f"DELETE FROM rounds WHERE conversation {among}", names)
+                ledger.execute(f"DELETE FROM conversations WHERE id {among}", names)
+        times = {"calls": "started", "results": "started", "offered_tools": "seen"}
         old = [(table, column, before) for table, column in times.items()]
         old += [(table, "day", day_of(before)) for table in ("traffic", "tool_totals")]
         # Never through the backlog, where a long deletion that timed out would hold up every write.
@@ -85,7 +81,7 @@ def _statements(entry: CallRecords) -> Iterator[Statement]:
         most={"last_call": call.started},
     )
     if call.conversation:
-        yield _conversation(call, entry.thread)
+        yield _conversation(call)
     for result in entry.results:
         yield _insert("results", RESULT_COLUMNS), _storable(_RESULT_VALUES(result))
         yield _tool_totals({"day": day, "caller": call.caller, "tool": result.tool}, result)
@@ -94,8 +90,7 @@ def _statements(entry: CallRecords) -> Iterator[Statement]:
         yield merge("offered_tools", key, latest={"size": size, "seen": call.started})
 
 
-def _conversation(call: CallRecord, thread: Thread | None) -> Statement:
-    latest = {"upstream": call.upstream, "model": call.model, "session": call.session}
+def _conversation(call: CallRecord) -> Statement:
     return merge(
         "conversations",
         {"id": call.conversation},
@@ -106,7 +101,7 @@ def _conversation(call: CallRecord, thread: Thread | None) -> Statement:
             "tokens": call.context_tokens,
             "unshortened_tokens": call.unshortened_tokens,
         },
-        latest=latest | ({name: getattr(thread, name) for name in _THREAD_COLUMNS} if thread else {}),
+        latest={"upstream": call.upstream, "model": call.model, "session": call.session},
     )
 
 

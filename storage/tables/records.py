@@ -99,27 +99,9 @@ class ResultRecord:
     seconds: float | None = None
 
 
-@dataclass(slots=True)
-class Thread:
-    """How far a conversation has got, which the next call in it carries on from."""
-
-    conversation: str
-    trace_id: str
-    root_span: str
-    reply: bytes
-    replied: float
-    prompt_bytes: int
-    tool_output_bytes: int
-    prompt_tokens: int
-    kept_out_bytes: int = 0
-    kept_out_tokens: int = 0
-    """Carried on and not estimated afresh, or a conversation would shrink whenever the rate was corrected."""
-
-
 @dataclass(frozen=True, slots=True)
 class CallRecords:
     call: CallRecord
     results: Sequence[ResultRecord] = ()
-    thread: Thread | None = None
     offered_tools: Mapping[str, int] = field(default_factory=dict)
     """The bytes in each definition. Only given now and then, since they seldom change."""

@@ -14,7 +14,7 @@ from pathlib import Path
 import aiohttp
 
 from storage.store import Store
-from storage.tables.records import DAY, CallRecord, CallRecords, ResultRecord, Thread
+from storage.tables.records import DAY, CallRecord, CallRecords, ResultRecord
 from tests.support.cli import toolweir
 from tests.support.proxy import ProxyProcess, free_port
 
@@ -57,9 +57,7 @@ def entries(count):
             decision="small",
             **sizes,
         )
-        yield CallRecords(
-            call, [result], Thread(conversation, trace, trace[:16], dice.randbytes(12), started, 0, 0, 0)
-        )
+        yield CallRecords(call, [result])
 
 
 def fill(data, count):

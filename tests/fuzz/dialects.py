@@ -4,6 +4,7 @@ An input's first byte chooses the dialect and the options.
 """
 
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 from interceptors.conversation.dialogue import Dialogue
@@ -66,7 +67,7 @@ def _carry_on(dialect, request, replies):
     entries = []
     for reply in replies:
         entries += request.encode_round(reply, ["text"] * len(reply.hidden_calls))
-    request.append(entries)
+    request.continue_with(request.portable(entries))
     for index, message in enumerate(request.messages):
         if message.role is Role.ASSISTANT and entries:
             request.restore(index, entries)
@@ -86,8 +87,9 @@ def check_request(data):
     except ValueError:
         return
     assert request.edited_body() is None
-    tip = Dialogue("caller", request.messages).tip
-    assert Dialogue("caller", dialect.parse_request(fields).without([]).messages).tip == tip
+    halfway = replace(request.history.first(len(data) % 5), entries=request.history.entries)
+    resumed = dialect.parse_request(fields, halfway)
+    assert Dialogue("caller", resumed.messages).prompt == Dialogue("caller", request.messages).prompt
     assert request.own_reply("text").body
 
     for number, result in enumerate(_results(request)):

@@ -11,7 +11,7 @@ from interceptors.digests import cleaning, prose
 from interceptors.digests.source import Frame, Source
 from interceptors.formats import envelope
 from interceptors.formats.envelope import open_envelope
-from interceptors.outputs import forms, shortening
+from interceptors.outputs import forms, verdicts
 from interceptors.wire import large_json
 from interceptors.wire.tool_names import ToolNames
 from storage import text as stored_text
@@ -77,7 +77,7 @@ def check_forms(data):
     """Whatever a result is taken for, nothing fails, and what is shown is shorter and within the budget."""
     text, budget = to_text(data[1:]), 1000 + 10 * (data[0] if data else 0)
     with contextlib.ExitStack() as stack:
-        for module in (digests, forms, shortening):
+        for module in (digests, forms, verdicts):
             stack.enter_context(mock.patch.object(module.log, "exception", _raise_it))
         verdict = corpus.verdict_on(
             text, arguments={"command": text[:300]}, threshold=0, budget=budget, data_budget=budget

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from interceptors.dialects.base import ToolCall
-from interceptors.outputs.shortening import Output, original_of
+from interceptors.outputs.verdicts import Output, original_of
 from tests.support import forked
 from tests.support.chat import BIG, ERROR_LINE, chat, envelope, id_of, lines_of, results_in, tool_turn
 from tests.support.cli import assert_one_clear_line, toolweir

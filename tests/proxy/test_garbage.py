@@ -15,7 +15,7 @@ from tests.support.proxy import ROOT, both_ways, until
 @pytest.fixture
 def still_there():
     def count():
-        return sum(type(each) in (Call, Document) for each in gc.get_objects())
+        return sum(issubclass(type(each), Call | Document) for each in gc.get_objects())
 
     gc.collect()
     gc.disable()

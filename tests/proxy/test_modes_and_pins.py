@@ -9,7 +9,7 @@ import pytest
 from interceptors import digests
 from storage.artifacts.retention import Retention
 from storage.store import Store
-from storage.tables.pins import Pins
+from storage.tables.turns import Turns
 from tests.support.chat import (
     BIG,
     ERROR_LINE,
@@ -187,8 +187,8 @@ async def test_a_quick_second_turn_keeps_its_tools_on_a_slow_ledger(start, model
     older = await start(mode="telemetry")
     await older.send(chat())  # the same words, with other tools
     await older.stop()
-    replace = Pins.replace
-    monkeypatch.setattr(Pins, "replace", lambda *arguments: (time.sleep(0.2), replace(*arguments)))
+    add = Turns.add
+    monkeypatch.setattr(Turns, "add", lambda *arguments: (time.sleep(0.2), add(*arguments)))
     model.will("new")
     proxy = await start()
     reply = await proxy.reply(chat(), stream=stream)
@@ -208,7 +208,7 @@ async def test_an_upgrade_changes_neither_digests_nor_tools(start, model, monkey
     proxy, history = await start(), tool_turn(BIG)
     await proxy.send(chat(*history))
     monkeypatch.setattr(digests, "of_log", lambda *_, **__: digests.Digest("a better digest", "new"))
-    monkeypatch.setattr("interceptors.conversation.offer._OUR_TOOLS", b"[]")
+    monkeypatch.setattr("interceptors.conversation.offer.DEFINITIONS", ())
     await (await start()).send(chat(*history, *tool_turn(big_log(1))))
     assert_each_extends_the_last(model.chats)
     assert results_in(model.chats[1])[1] == "a better digest"

@@ -55,8 +55,9 @@ class Conversation:
     async def go_on(self, proxy):
         """A turn with a new result and a hidden round. Says whether the result was digested."""
         self.results.append(result := big_log(len(self.results)))
-        self._history += tool_turn(result)
-        self._model.will(calls(read_call(result)))
+        asked, answer = tool_turn(result)
+        self._model.will(calls(*asked["tool_calls"]), calls(read_call(result)))
+        self._history += [await proxy.reply(chat(*self._history)), answer]
         self._history += [await proxy.reply(chat(*self._history)), user("Go on.")]
         return results_in(self._model.chats[-2])[-1] != result
 

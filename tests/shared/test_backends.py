@@ -10,12 +10,12 @@ import pytest
 from storage.backends.location import Servers
 from storage.ledger.base import TOTALS_LOCK
 from storage.store import Store
-from storage.tables.pins import Pin
 from storage.tables.records import CallRecord, CallRecords
 from tests.support.chat import BIG, chat, tool_turn
 from tests.support.cli import assert_one_clear_line, toolweir
 from tests.support.proxy import free_port
 from tests.support.servers import ACCESS_KEY, PASSWORD, SECRET_KEY
+from tests.support.stored import pin
 
 pytestmark = pytest.mark.shared
 
@@ -57,14 +57,14 @@ async def test_a_replayed_history_asks_nothing_of_s3(start, servers):
 def test_a_write_that_the_server_refuses_holds_up_no_other(servers, tmp_path):
     with contextlib.closing(Store(tmp_path, servers=servers)) as store:
         store.calls.add([CallRecords(CallRecord(started=1, input_tokens=2**70))])
-        store.pins.replace([Pin(b"key", b"value")])
+        store.pins.replace({b"key": pin(b"value")})
         assert store.ledger.query("SELECT value FROM pins") == [(b"value",)]
         assert (store.problems, store.ledger.failures) == ({}, 1)
 
 
 def test_a_restart_of_postgres_between_two_calls_fails_neither(servers, postgres, tmp_path):
     with contextlib.closing(Store(tmp_path, servers=Servers(servers.ledger))) as store:
-        store.pins.replace([Pin(b"key", b"value")])
+        store.pins.replace({b"key": pin(b"value")})
         with postgres.stopped():
             pass
         assert store.ledger.query("SELECT value FROM pins") == [(b"value",)]
@@ -120,14 +120,14 @@ async def test_no_secret_reaches_the_debug_log_or_an_admin_route(spawn, servers)
 def test_a_replica_that_froze_with_a_lock_delays_call_records_but_no_pin(servers, tmp_path):
     frozen, store = (Store(tmp_path, servers=Servers(servers.ledger)) for _ in range(2))
     with contextlib.closing(frozen), contextlib.closing(store):
-        frozen.pins.replace([Pin(b"theirs", b"1")])
+        frozen.pins.replace({b"theirs": pin(b"1")})
         with frozen.ledger.transaction(lock=TOTALS_LOCK):
             store.calls.add([CallRecords(CallRecord(started=1))])
             assert "lock timeout" in store.problems["ledger"]
-            store.pins.replace([Pin(b"ours", b"2")])
+            store.pins.replace({b"ours": pin(b"2")})
             assert store.pins.get([b"theirs"]) | frozen.pins.get([b"ours"]) == {
-                b"theirs": b"1",
-                b"ours": b"2",
+                b"theirs": pin(b"1"),
+                b"ours": pin(b"2"),
             }
         store.recover()
         assert (store.problems, len(frozen.reports.calls(9, {}))) == ({}, 1)

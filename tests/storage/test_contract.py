@@ -27,10 +27,9 @@ from storage.ledger import base as ledger_module
 from storage.ledger.migrations import MIGRATIONS
 from storage.store import Store
 from storage.tables.holds import LEASE_SECONDS, Use
-from storage.tables.pins import Pin
-from storage.tables.records import CallRecord, CallRecords, ResultRecord, Thread
+from storage.tables.records import CallRecord, CallRecords, ResultRecord
 from storage.text import to_bytes, to_text
-from tests.support.stored import noise, plain
+from tests.support.stored import noise, pin, plain
 
 DAY = 86_400
 
@@ -196,7 +195,7 @@ def test_pruning_spares_an_artifact_that_was_used_meanwhile(reopen, clock, monke
 
 
 def test_a_later_migration_keeps_what_was_stored(reopen, monkeypatch):
-    reopen().pins.claim([Pin(b"key", b"value")])
+    reopen().pins.claim({b"key": pin(b"value")})
     monkeypatch.setattr(ledger_module, "MIGRATIONS", (*MIGRATIONS, ("ALTER TABLE pins ADD note TEXT",)))
     assert reopen().ledger.query("SELECT value, note FROM pins") == [(b"value", None)]
 
@@ -216,16 +215,16 @@ def test_the_first_writer_wins_across_processes(reopen):
 
     def claim(number):
         value = b"%d" % number
-        return stores[number].pins.claim([Pin(b"key", value)]).get(b"key", value)
+        return stores[number].pins.claim({b"key": pin(value)}).get(b"key", pin(value))
 
     with ThreadPoolExecutor(6) as threads:
         assert len(set(threads.map(claim, range(6)))) == 1
 
 
 def test_any_number_of_pins_is_read_at_once(store):
-    pins = [Pin(b"%d" % number, b"v") for number in range(1200)]
+    pins = {b"%d" % number: pin(b"v") for number in range(1200)}
     assert store.pins.claim(pins) == {}
-    assert len(store.pins.get([pin.key for pin in pins])) == 1200
+    assert len(store.pins.get([*pins])) == 1200
 
 
 def test_a_ledger_from_a_later_release_is_refused(reopen, monkeypatch):
@@ -246,7 +245,7 @@ def test_only_one_of_several_equal_claims_wins(reopen):
     reopen().start()
     stores = [reopen() for _ in range(4)]
     for key in (b"%d" % number for number in range(10)):
-        lost = at_once(lambda store, key=key: store.pins.claim([Pin(key, b"")]), *stores)
+        lost = at_once(lambda store, key=key: store.pins.claim({key: pin(b"")}), *stores)
         assert lost.count({}) == 1
 
 
@@ -294,10 +293,10 @@ def test_a_pruner_with_an_old_list_spares_what_is_being_stored_again(reopen, clo
 def test_forgetting_reaches_every_process(reopen):
     store, other = reopen(), reopen()
     artifact = store.artifacts.put("ann", noise(1))
-    store.pins.claim([Pin(b"quoting", b"1|text", [artifact.id]), Pin(b"other", b"kept")])
-    assert other.pins.quoting(artifact.id) == [b"1|text"]
+    store.pins.claim({b"quoting": pin(b"1|text", artifact.id), b"other": pin(b"kept")})
+    assert other.pins.digests_of(artifact.id) == [pin(b"1|text", artifact.id)]
     other.pruner.forget(artifact)
-    assert store.pins.get([b"quoting", b"other"]) == {b"other": b"kept"}
+    assert store.pins.get([b"quoting", b"other"]) == {b"other": pin(b"kept")}
     assert (store.catalogue.newest(None, 9), store.files.size(artifact.raw_file)) == ([], 0)
 
 
@@ -317,8 +316,7 @@ def entry(started, caller="ann", tokens=10, **fields):
         ResultRecord(started=started, conversation=call.conversation, tool=tool, decision="small", **sizes)
         for tool in ("web", "Terminal")
     ]
-    thread = Thread(call.conversation, "trace", "span", caller.encode(), started, 1, 2, 3)
-    return CallRecords(call, results, thread, {"web": 5, "unused": 7})
+    return CallRecords(call, results, {"web": 5, "unused": 7})
 
 
 def test_totals_add_up_across_processes_whatever_their_order(reopen, clock):
@@ -367,7 +365,6 @@ def test_the_record_of_calls_reads_back(store, clock):
         "Terminal",
     ]
     assert history.conversation_sizes(0, None, [50, 99])["tokens"] == {"p50": 20, "p99": 30}
-    assert store.calls.thread_after(b"Bob") == entry(clock.now + 1, "Bob").thread
 
     store.calls.prune(clock.now - DAY)
     assert (callers({}), history.traffic(caller="ann")[0]["calls"]) == (["Bob", "ann"], 1)

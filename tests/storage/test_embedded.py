@@ -13,9 +13,8 @@ from storage.errors import StoreError
 from storage.ledger import base as ledger_module
 from storage.ledger.migrations import MIGRATIONS
 from storage.recent import Recent
-from storage.tables.pins import Pin
 from storage.tables.records import CallRecord, CallRecords
-from tests.support.stored import locked_ledger, noise
+from tests.support.stored import locked_ledger, noise, pin
 
 
 @pytest.fixture(autouse=True)
@@ -57,13 +56,13 @@ def test_writes_wait_in_memory_while_the_ledger_is_locked(reopen, tmp_path):
     store.start()
     with locked_ledger(tmp_path / "data"):
         artifact = store.artifacts.put("ann", Original(b"text", b"text", 1))
-        assert store.pins.claim([Pin(b"key", b"first")]) == {}
-        assert store.pins.claim([Pin(b"key", b"second")]) == {b"key": b"first"}
+        assert store.pins.claim({b"key": pin(b"first")}) == {}
+        assert store.pins.claim({b"key": pin(b"second")}) == {b"key": pin(b"first")}
         assert store.artifacts.find("ann", artifact.id) == artifact
         assert "locked" in store.problems["ledger"]
     store.recover()
     assert store.problems == {}
-    assert reopen().pins.get([b"key"]) == {b"key": b"first"}
+    assert reopen().pins.get([b"key"]) == {b"key": pin(b"first")}
     assert reopen().artifacts.find("ann", artifact.id) == artifact
 
 
@@ -72,9 +71,9 @@ def test_a_file_that_is_no_database_is_left_alone_until_recovery_and_memory_stan
     (tmp_path / "data/ledger.sqlite").write_bytes(b"junk" * 2000)
     store = reopen()
     store.start()
-    store.pins.replace([Pin(b"key", b"value")])
-    assert store.pins.get([b"key"]) == {b"key": b"value"}
-    assert not store.pins.complete
+    store.pins.replace({b"key": pin(b"value")})
+    assert store.pins.get([b"key"]) == {b"key": pin(b"value")}
+    assert store.ledger.has_gaps
     assert (tmp_path / "data/ledger.sqlite").read_bytes() == b"junk" * 2000
 
 
@@ -110,9 +109,9 @@ def test_a_failed_write_leaves_nothing_and_the_store_recovers(store, tmp_path, m
 
 def test_forgetting_leaves_no_trace_on_disk(store, tmp_path):
     artifact = store.artifacts.put("ann", Original(b"hunter2", b"hunter2\n", 1, "terminal", "echo hunter2"))
-    store.pins.claim([Pin(b"quoting", b"1|hunter2", [artifact.id]), Pin(b"other", b"kept")])
+    store.pins.claim({b"quoting": pin(b"1|hunter2", artifact.id), b"other": pin(b"kept")})
     store.pruner.forget(artifact)
-    assert store.pins.get([b"quoting", b"other"]) == {b"other": b"kept"}
+    assert store.pins.get([b"quoting", b"other"]) == {b"other": pin(b"kept")}
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
 
@@ -121,11 +120,11 @@ def test_a_ledger_with_the_first_schema_opens_whole(reopen, monkeypatch):
         patched.setattr(ledger_module, "MIGRATIONS", MIGRATIONS[:1])
         earlier = reopen()
         artifact = earlier.artifacts.put("ann", noise(1))
-        earlier.pins.claim([Pin(b"key", b"value")])
+        earlier.ledger.write([("INSERT INTO pins VALUES (?, ?, 0)", (b"key", b'{"decision":"small"}'))])
     store = reopen()
     assert (store.artifacts.find("ann", artifact.id), store.pins.get([b"key"])) == (
         artifact,
-        {b"key": b"value"},
+        {b"key": ("small", "", "", b"")},
     )
     store.check_where_files_are()
 
@@ -135,11 +134,11 @@ def test_a_locked_ledgers_flood_of_call_records_pushes_no_pin_out(reopen, tmp_pa
     store = reopen()
     store.start()
     with locked_ledger(tmp_path / "data"):
-        store.pins.replace([Pin(b"key", b"value")])
+        store.pins.replace({b"key": pin(b"value")})
         for number in range(100):
             store.calls.add([CallRecords(CallRecord(started=number))])
     store.recover()
     kept = [call["started"] for call in reopen().reports.calls(100, {})]
-    assert (kept[0], 5 < len(kept) < 50, store.pins.complete) == (99, True, True)
-    assert reopen().pins.get([b"key"]) == {b"key": b"value"}
+    assert (kept[0], 5 < len(kept) < 50, store.ledger.has_gaps) == (99, True, False)
+    assert reopen().pins.get([b"key"]) == {b"key": pin(b"value")}
     assert caplog.text.count("call records wait for the ledger") == 1

@@ -8,28 +8,27 @@ import pytest
 
 from storage.artifacts.originals import Original
 from storage.backends import sqlite_recovery
-from storage.tables.pins import Pin
-from tests.support.stored import overwrite
+from tests.support.stored import overwrite, pin
 
 PAGE = 4096
-PINS = {b"key %d" % number: b"<value %d>" % number * 20 for number in range(2000)}
+PINS = {b"key %d" % number: pin(b"<value %d>" % number * 20) for number in range(2000)}
 
 
 @pytest.fixture
 def ledger(reopen):
     """The file of a closed ledger that holds PINS."""
     store = reopen()
-    store.pins.replace([Pin(key, value, ["art_0"]) for key, value in PINS.items()])
+    store.pins.replace(PINS)
     store.close()
     return store.ledger.path
 
 
-def wipe_page_with(ledger, text):
+def wipe_page_with(ledger, pinned):
     """Returns the keys of the pins that were on it."""
     content = ledger.read_bytes()
-    start = content.index(text) // PAGE * PAGE
+    start = content.index(pinned.value) // PAGE * PAGE
     overwrite(ledger, start, b"\xff" * PAGE)
-    return {key for key, value in PINS.items() if value in content[start : start + PAGE]}
+    return {key for key, value in PINS.items() if value.value in content[start : start + PAGE]}
 
 
 def recovered(store):
@@ -48,13 +47,13 @@ def test_only_the_rows_of_a_damaged_page_are_lost_and_the_file_is_kept(reopen, l
     [aside] = store.ledger.set_aside
     assert (aside / "ledger.sqlite").read_bytes() == damaged
     assert (ledger.stat().st_mode & 0o777, aside.stat().st_mode & 0o777) == (0o600, 0o700)
-    assert (store.pins.reachable, store.pins.complete) == (True, False)
+    assert (store.ledger.problem, store.ledger.has_gaps) == (None, True)
 
 
 def test_a_file_that_was_cut_short_gives_up_its_first_rows(reopen, ledger):
     content = ledger.read_bytes()
     in_order = sorted(PINS.items())  # as they were written
-    ledger.write_bytes(content[: content.index(in_order[1500][1]) // PAGE * PAGE])
+    ledger.write_bytes(content[: content.index(in_order[1500][1].value) // PAGE * PAGE])
     assert recovered(reopen()).pins.get(list(PINS)).items() >= set(in_order[:1400])
 
 
@@ -66,8 +65,8 @@ def test_damage_anywhere_leaves_a_sound_ledger(reopen, ledger, seed):
         content[start : start + 1000] = chance.randbytes(1000)
     ledger.write_bytes(content)
     store = recovered(reopen())
-    assert store.pins.claim([Pin(b"new", b"value")]) == {}
-    assert reopen().pins.get([b"new"]) == {b"new": b"value"}
+    assert store.pins.claim({b"new": pin(b"value")}) == {}
+    assert reopen().pins.get([b"new"]) == {b"new": pin(b"value")}
 
 
 def test_those_who_notice_together_make_one_new_ledger_with_all_their_writes(reopen, ledger):
@@ -76,7 +75,7 @@ def test_those_who_notice_together_make_one_new_ledger_with_all_their_writes(reo
 
     def notice(number):
         stores[number].pins.get([b"key 700"])
-        stores[number].pins.claim([Pin(b"%d" % number, b"value")])
+        stores[number].pins.claim({b"%d" % number: pin(b"value")})
         together.wait()
         stores[number].ledger.repair()
 
@@ -91,11 +90,11 @@ def test_those_who_notice_together_make_one_new_ledger_with_all_their_writes(reo
 def test_one_who_noticed_nothing_moves_to_the_new_ledger_and_fills_its_gaps(reopen, ledger):
     bystander = reopen()
     bystander.pins.get([b"key 700"])
-    bystander.pins.replace([Pin(b"before", b"value")])
+    bystander.pins.replace({b"before": pin(b"value")})
     wipe_page_with(ledger, PINS[b"key 700"])
-    recovered(reopen()).pins.replace([Pin(b"meanwhile", b"value")])
-    bystander.pins.replace([Pin(b"after", b"value")])
-    assert bystander.pins.get([b"meanwhile"]) == {b"meanwhile": b"value"}
+    recovered(reopen()).pins.replace({b"meanwhile": pin(b"value")})
+    bystander.pins.replace({b"after": pin(b"value")})
+    assert bystander.pins.get([b"meanwhile"]) == {b"meanwhile": pin(b"value")}
     bystander.recover()
     bystander.close()
     assert len(reopen().pins.get([b"before", b"meanwhile", b"after", b"key 700"])) == 4
@@ -104,38 +103,38 @@ def test_one_who_noticed_nothing_moves_to_the_new_ledger_and_fills_its_gaps(reop
 def test_a_removed_ledger_is_made_again_from_memory_less_what_was_forgotten(reopen, ledger):
     store = reopen()
     kept, forgotten = (store.artifacts.put("ann", Original(text, text, 1)) for text in (b"a", b"b"))
-    store.pins.replace([Pin(b"digest", f"see {kept.id}".encode(), [kept.id])])
+    store.pins.replace({b"digest": pin(f"see {kept.id}".encode(), kept.id)})
     store.pruner.forget(forgotten)
     ledger.unlink()
     store.recover()
     assert (store.problems, reopen().catalogue.newest("ann", 10)) == ({}, [kept])
-    assert reopen().pins.quoting(kept.id) == [f"see {kept.id}".encode()]
+    assert reopen().pins.digests_of(kept.id) == [pin(f"see {kept.id}".encode(), kept.id)]
 
 
 @pytest.mark.parametrize("asked_for", ["pin", "grant"])
 def test_memory_answers_the_very_read_that_finds_a_new_ledger(reopen, ledger, asked_for):
     store = reopen()
     artifact = store.artifacts.put("ann", Original(b"a", b"a", 1))
-    store.pins.replace([Pin(b"key", b"value")])
+    store.pins.replace({b"key": pin(b"value")})
     ledger.unlink()
     reopen().start()
     if asked_for == "pin":
-        assert store.pins.get([b"key"]) == {b"key": b"value"}
+        assert store.pins.get([b"key"]) == {b"key": pin(b"value")}
     else:
         assert store.catalogue.granted("ann", [artifact.id]) == {artifact.id: artifact}
 
 
 def test_a_new_ledger_is_filled_even_if_it_gets_the_removed_ones_inode(reopen, ledger):
     store = reopen()
-    store.pins.replace([Pin(b"key", b"value")])
+    store.pins.replace({b"key": pin(b"value")})
     store.close()
     away = ledger.rename(ledger.with_name("away"))
-    assert store.pins.get([b"key"]) == {b"key": b"value"}
+    assert store.pins.get([b"key"]) == {b"key": pin(b"value")}
     away.write_bytes(b"")
     away.rename(ledger)
     reopen().start()
     store.recover()
-    assert reopen().pins.get([b"key"]) == {b"key": b"value"}
+    assert reopen().pins.get([b"key"]) == {b"key": pin(b"value")}
 
 
 def test_a_rebuild_that_fails_changes_nothing_and_says_why(reopen, ledger, monkeypatch):

@@ -9,7 +9,7 @@ from pathlib import Path
 import zstandard
 
 from interceptors.dialects.base import ToolCall
-from interceptors.outputs.shortening import Output, Unstored, judge
+from interceptors.outputs.verdicts import Output, Unstored, judge
 from interceptors.policy.outputs import Mode, OutputSettings
 from interceptors.wire.tool_names import ToolNames
 from tests.support.chat import envelope

@@ -19,7 +19,8 @@ from yarl import URL
 
 from interceptors.policy.outputs import Mode, OutputSettings
 from interceptors.policy.upstreams import Upstream
-from proxy.config.settings import Limits, PolicyOptions, Settings
+from proxy.config.settings import PolicyOptions, Settings
+from proxy.core.limits import Limits
 from proxy.server.server import Server
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers

@@ -10,6 +10,7 @@ import subprocess
 
 from storage.artifacts import seekable
 from storage.artifacts.originals import Original
+from storage.tables.pins import Pin
 
 
 def text_of(data, frame_size=seekable.FRAME_SIZE):
@@ -87,3 +88,7 @@ def plain(data):
 def noise(seed):
     """Takes a little over 10,000 bytes on disk."""
     return plain(random.Random(seed).randbytes(10_000))
+
+
+def pin(value, artifact=""):
+    return Pin("digested", artifact, "", value)

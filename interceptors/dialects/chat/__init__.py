@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
+from interceptors.dialects.base import History, ModelRequest, ReplyOptions, ReplyReader
 from interceptors.dialects.chat.request import ChatRequest
 from interceptors.dialects.chat.stream import StreamReader
 from interceptors.dialects.chat.whole import WholeReader
@@ -12,6 +12,7 @@ from interceptors.wire.errors import ProxyError
 
 class ChatCompletions:
     name = "chat_completions"
+    history_field = ChatRequest.history_field
     keepalive = sse.KEEPALIVE
 
     def handles(self, method: str, path: str) -> bool:
@@ -19,8 +20,8 @@ class ChatCompletions:
             ("/chat/completions", "/chat/completions/input_tokens")
         )
 
-    def parse_request(self, fields: Mapping[str, bytes]) -> ModelRequest:
-        return ChatRequest(fields)
+    def parse_request(self, fields: Mapping[str, bytes], history: History | None = None) -> ModelRequest:
+        return ChatRequest(fields, history)
 
     def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader:
         return StreamReader(options) if streamed else WholeReader(options)

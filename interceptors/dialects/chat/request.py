@@ -1,14 +1,13 @@
 """A Chat Completions request: where its results and tools sit, and how to edit them in place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
+from interceptors.dialects.base import History, Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.chat import wire
-from interceptors.dialects.json_request import CACHE_MARKERS, JsonRequest, definition_in, unmarked
+from interceptors.dialects.json_request import CACHE_MARKERS, JsonRequest, definition_in, only, unmarked
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
-from storage.text import to_bytes
 
 _ROLES = {
     "system": Role.SYSTEM,
@@ -20,29 +19,43 @@ _ROLES = {
 
 
 class ChatRequest(JsonRequest):
-    def __init__(self, fields: Mapping[str, bytes]) -> None:
-        super().__init__(fields)
-        self._read_each(_read_message)
+    def __init__(self, fields: Mapping[str, bytes], history: History | None) -> None:
+        super().__init__(fields, history)
         self.allows_hidden_rounds = self._field("n") in (None, 1)
         self.max_tokens = as_count(self._field("max_completion_tokens") or self._field("max_tokens")) or None
-
-    def lift_output_cap(self) -> None:
-        self.set_fields({"max_tokens": None, "max_completion_tokens": None})
 
     def own_reply(self, text: str) -> OwnReply:
         with_usage = as_object(self._field("stream_options")).get("include_usage") is True
         return wire.own_reply(self.model, text, streamed=self.streamed, with_usage=with_usage)
 
     def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
-        turn = {**reply.turn, "role": "assistant"}
-        replays_reasoning = any("reasoning_content" in message for message in self._history())
-        if replays_reasoning and turn.get("reasoning_content") is None:
-            turn["reasoning_content"] = ""  # DeepSeek wants the key even where the model did not think
+        turn = self._with_reasoning_key({**reply.turn, "role": "assistant"})
         results = (
             {"role": "tool", "tool_call_id": call.id, "content": answer}
             for call, answer in zip(reply.hidden_calls, answers, strict=True)
         )
         return [exact_json.dump(entry) for entry in (turn, *results)]
+
+    def _read_from(self, start: int) -> Iterator[tuple[range, Message]]:
+        return ((range(n, n + 1), _read_message(n, entry)) for n, entry in self._entries_from(start))
+
+    def _uncapped(self) -> dict[str, bytes | None]:
+        return {"max_tokens": None, "max_completion_tokens": None}
+
+    def _portable(self, entry: dict[str, Any]) -> dict[str, Any]:
+        if entry.get("role") != "assistant":
+            return entry
+        turn = only(entry, "role", "content", "tool_calls")
+        if isinstance(turn.get("content"), list):
+            turn["content"] = wire.read_text(turn["content"])
+        if calls := as_list(turn.get("tool_calls")):
+            turn["tool_calls"] = [only(as_object(call), "id", "type", "function", "custom") for call in calls]
+        return self._with_reasoning_key(turn)
+
+    def _with_reasoning_key(self, turn: dict[str, Any]) -> dict[str, Any]:
+        """If the client sends reasoning back, DeepSeek wants the key even where the model did not think."""
+        sends_it = any(b'"reasoning_content"' in entry for entry in self._sent_entries)
+        return turn | {"reasoning_content": turn.get("reasoning_content") or ""} if sends_it else turn
 
     def _name_of(self, tool: dict[str, Any]) -> str:
         return wire.read_call(tool).name
@@ -104,9 +117,9 @@ def _merge(rounds: Sequence[bytes], delivered: bytes, client_results: Sequence[b
 def _repairs_for(turn: dict[str, Any], delivered: dict[str, Any]) -> dict[str, Any]:
     """Hermes mends a call's name and arguments before it runs it. A server may refuse the broken ones."""
 
-    def meaning(call: object) -> tuple[str, object]:
+    def meaning(call: object) -> tuple[str, str]:
         made = wire.read_call(call)
-        return made.name, exact_json.load_object(to_bytes(made.arguments)) or made.arguments
+        return made.name, made.meaning
 
     as_run = {wire.read_call(call).id: as_object(call) for call in as_list(delivered.get("tool_calls"))}
     made = as_list(turn.get("tool_calls"))

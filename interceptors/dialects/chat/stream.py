@@ -13,8 +13,6 @@ from interceptors.wire.exact_json import as_list, as_object, as_text
 from storage.text import to_text
 
 _DONE = b"[DONE]"
-_LAST_EVENT = b"\n\ndata: [DONE]\n\n"
-_SIGNS_OF_WORK = (b"tool_calls", b"error", b"\\u00")  # the last could spell the others
 
 
 class _Chunk:
@@ -91,17 +89,6 @@ class StreamReader:
     @property
     def withholding(self) -> bool:
         return not self._first_round or bool(self._round.held) or self._round.calls_proxy
-
-    def ends_plainly(self, data: bytes) -> bool:
-        this = self._round
-        return (
-            data.endswith(_LAST_EVENT)
-            and self._first_round
-            and this.splitter.is_empty
-            and not (this.held or this.failed or this.assembly.calls or self._options.hold_ending)
-            and this.assembly.size + len(data) <= self._options.max_bytes
-            and not any(sign in data for sign in _SIGNS_OF_WORK)
-        )
 
     def feed(self, data: bytes) -> bytes:
         return b"".join([self._take(event) for event in self._round.splitter.feed(data)])
@@ -226,7 +213,7 @@ class StreamReader:
             return b""
         # An ending waits for `close` if another round may follow it, or rounds must be committed first.
         is_ending = this.finished or not chunk.choice
-        if is_ending and (this.calls_proxy or not self._first_round or self._options.hold_ending):
+        if is_ending and (this.calls_proxy or not self._first_round):
             return b""
         released, this.held, this.held_bytes = this.held, [], 0
         return b"".join([self._render(held) for held in released])

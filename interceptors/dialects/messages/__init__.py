@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
+from interceptors.dialects.base import History, ModelRequest, ReplyOptions, ReplyReader
 from interceptors.dialects.messages.readers import StreamReader, WholeReader
 from interceptors.dialects.messages.request import MessagesRequest
 from interceptors.wire import exact_json, sse
@@ -21,13 +21,14 @@ _ERROR_TYPES = {
 
 class Messages:
     name = "anthropic_messages"
+    history_field = MessagesRequest.history_field
     keepalive = sse.KEEPALIVE
 
     def handles(self, method: str, path: str) -> bool:
         return method == "POST" and bool(_PATH.search(path))
 
-    def parse_request(self, fields: Mapping[str, bytes]) -> ModelRequest:
-        return MessagesRequest(fields)
+    def parse_request(self, fields: Mapping[str, bytes], history: History | None = None) -> ModelRequest:
+        return MessagesRequest(fields, history)
 
     def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader:
         return StreamReader(options) if streamed else WholeReader(options)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.messages import wire
-from interceptors.dialects.reading import Buffering, Cautious, Part, Parts
+from interceptors.dialects.reading import Buffering, Part, Parts
 from interceptors.wire import exact_json, sse
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
@@ -102,7 +102,7 @@ class _Round:
     failed: bool = False
 
 
-class StreamReader(Cautious):
+class StreamReader:
     def __init__(self, options: ReplyOptions) -> None:
         self.has_output = False
         self._options = options

@@ -1,8 +1,8 @@
 """A Messages request. A thinking block's signature covers all that came before it, so nothing may drift."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
+from interceptors.dialects.base import History, Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.json_request import JsonRequest, definition_in, unmarked
 from interceptors.dialects.messages import wire
 from interceptors.dialects.reading import Part
@@ -10,7 +10,7 @@ from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 
 _ROLES = {"assistant": Role.ASSISTANT, "system": Role.SYSTEM}
-_UNMARKABLE = ("thinking", "redacted_thinking")
+_THINKING = ("thinking", "redacted_thinking")
 # This API has no way to leave the length open.
 _MODEST_OUTPUT_TOKENS = 4096
 
@@ -18,16 +18,10 @@ _MODEST_OUTPUT_TOKENS = 4096
 class MessagesRequest(JsonRequest):
     allows_hidden_rounds = True
 
-    def __init__(self, fields: Mapping[str, bytes]) -> None:
-        super().__init__(fields)
-        self._read_each(_read_message)
+    def __init__(self, fields: Mapping[str, bytes], history: History | None) -> None:
+        super().__init__(fields, history)
         self.messages.append(Message(Role.SYSTEM, wire.text_of(_blocks(self._field("system")))))
         self.max_tokens = as_count(self._field("max_tokens")) or None
-
-    def lift_output_cap(self) -> None:
-        thinking = as_count(as_object(self._field("thinking")).get("budget_tokens"))
-        modest = thinking + _MODEST_OUTPUT_TOKENS
-        self.set_fields({"max_tokens": exact_json.dump(min(modest, self.max_tokens or modest))})
 
     def own_reply(self, text: str) -> OwnReply:
         return wire.own_reply(self.model, text, streamed=self.streamed)
@@ -40,6 +34,17 @@ class MessagesRequest(JsonRequest):
         # A model may have nothing to add after a result, and the API refuses an empty message.
         entries = (reply.turn, {"role": "user", "content": results})
         return [exact_json.dump(entry) for entry in entries if entry["content"]]
+
+    def _read_from(self, start: int) -> Iterator[tuple[range, Message]]:
+        return ((range(n, n + 1), _read_message(n, entry)) for n, entry in self._entries_from(start))
+
+    def _uncapped(self) -> dict[str, bytes | None]:
+        modest = as_count(as_object(self._field("thinking")).get("budget_tokens")) + _MODEST_OUTPUT_TOKENS
+        return {"max_tokens": exact_json.dump(min(modest, self.max_tokens or modest))}
+
+    def _portable(self, entry: Part) -> Part | None:
+        blocks = [block for block in _blocks(entry.get("content")) if block.get("type") not in _THINKING]
+        return entry | {"content": blocks} if blocks else None
 
     def _read_tool(self, tool: Part) -> ToolDefinition | None:
         return (
@@ -121,8 +126,7 @@ def _marked_like(turn: bytes, delivered: bytes) -> bytes:
     if not markers:
         return turn
     message = exact_json.load_object(turn)
-    for block in [block for block in _blocks(message["content"]) if block.get("type") not in _UNMARKABLE][
-        -1:
-    ]:
+    markable = [block for block in _blocks(message["content"]) if block.get("type") not in _THINKING]
+    for block in markable[-1:]:
         block["cache_control"] = markers[-1]
     return exact_json.dump(message)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
+from interceptors.dialects.base import History, ModelRequest, ReplyOptions, ReplyReader
 from interceptors.dialects.ollama.readers import StreamReader, WholeReader
 from interceptors.dialects.ollama.request import OllamaRequest
 from interceptors.wire import exact_json
@@ -11,13 +11,14 @@ from interceptors.wire.errors import ProxyError
 
 class OllamaChat:
     name = "ollama"
+    history_field = OllamaRequest.history_field
     keepalive = b'{"message":{"role":"assistant","content":""},"done":false}\n'
 
     def handles(self, method: str, path: str) -> bool:
         return method == "POST" and path.rstrip("/").endswith("/api/chat")
 
-    def parse_request(self, fields: Mapping[str, bytes]) -> ModelRequest:
-        return OllamaRequest(fields)
+    def parse_request(self, fields: Mapping[str, bytes], history: History | None = None) -> ModelRequest:
+        return OllamaRequest(fields, history)
 
     def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader:
         return StreamReader(options) if streamed else WholeReader(options)

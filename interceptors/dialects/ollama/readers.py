@@ -3,7 +3,7 @@
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.ollama.request import read_call
-from interceptors.dialects.reading import Buffering, Cautious, Part
+from interceptors.dialects.reading import Buffering, Part
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 
@@ -75,7 +75,7 @@ class WholeReader(Buffering):
         return exact_json.dump(self._fields | {"message": shown, "eval_count": self._written})
 
 
-class StreamReader(Cautious):
+class StreamReader:
     def __init__(self, options: ReplyOptions) -> None:
         self.has_output = False
         self.withholding = False

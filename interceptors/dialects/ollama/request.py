@@ -1,11 +1,20 @@
 """An /api/chat request. Clients drop calls' ids, so calls go by their content and results by order."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
-from functools import partial
+from functools import reduce
 
-from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolCall, ToolDefinition, ToolResult
+from interceptors.dialects.base import (
+    History,
+    Message,
+    OwnReply,
+    Reply,
+    Role,
+    ToolCall,
+    ToolDefinition,
+    ToolResult,
+)
 from interceptors.dialects.json_request import JsonRequest, definition_in
 from interceptors.dialects.reading import Part
 from interceptors.wire import exact_json
@@ -18,23 +27,10 @@ _ROLES = {role.value: role for role in Role}
 class OllamaRequest(JsonRequest):
     allows_hidden_rounds = True
 
-    def __init__(self, fields: Mapping[str, bytes]) -> None:
-        super().__init__(fields)
+    def __init__(self, fields: Mapping[str, bytes], history: History | None) -> None:
+        super().__init__(fields, history)
         self.streamed = self._field("stream") is not False
         self.max_tokens = as_count(as_object(self._field("options")).get("num_predict")) or None
-        messages, waiting = [], list[ToolCall]()
-        for index in range(len(self._entries)):
-            messages.append(message := self._read_once(index, partial(_read_message, waiting=waiting)))
-            if message.role is Role.ASSISTANT:
-                waiting = list(message.calls)
-            for result in message.results:
-                if answered := next((call for call in waiting if call.id == result.call_id), None):
-                    waiting.remove(answered)
-        self._one_entry_each(messages)
-
-    def lift_output_cap(self) -> None:
-        options = exact_json.members(self._fields["options"])
-        self.set_fields({"options": exact_json.join_members(options | {"num_predict": b"-1"})})
 
     def own_reply(self, text: str) -> OwnReply:
         head = {"model": self.model, "created_at": datetime.now(UTC).isoformat()}
@@ -53,6 +49,19 @@ class OllamaRequest(JsonRequest):
             result = {"role": "tool", "content": answer, "tool_name": read_call(given).name}
             results.append(result | ({"tool_call_id": given["id"]} if "id" in given else {}))
         return [*map(exact_json.dump, (reply.turn, *results))]
+
+    def _read_from(self, start: int) -> Iterator[tuple[range, Message]]:
+        waiting = reduce(_still_waiting, self._sent_messages, list[ToolCall]())
+        for index, entry in self._entries_from(start):
+            yield range(index, index + 1), (message := _read_message(index, entry, waiting))
+            waiting = _still_waiting(waiting, message)
+
+    def _uncapped(self) -> dict[str, bytes | None]:
+        options = exact_json.members(self._fields["options"])
+        return {"options": exact_json.join_members(options | {"num_predict": b"-1"})}
+
+    def _portable(self, entry: Part) -> Part:
+        return {name: value for name, value in entry.items() if name != "thinking"}
 
     def _name_of(self, tool: Part) -> str:
         return as_text(as_object(tool.get("function")).get("name"))
@@ -86,8 +95,16 @@ def read_call(call: Part) -> ToolCall:
     return ToolCall(f"call_{key(name, arguments).hex()[:16]}", name, arguments)
 
 
+def _still_waiting(waiting: list[ToolCall], message: Message) -> list[ToolCall]:
+    """The calls that have no result yet, after this message."""
+    waiting = list(message.calls if message.role is Role.ASSISTANT else waiting)
+    for result in message.results:
+        if answered := next((call for call in waiting if call.id == result.call_id), None):
+            waiting.remove(answered)
+    return waiting
+
+
 def _read_message(index: int, entry: Part, waiting: list[ToolCall]) -> Message:
-    """`waiting` are the calls that have no result yet."""
     role, text = _ROLES.get(as_text(entry.get("role")).lower(), Role.USER), as_text(entry.get("content"))
     images = [*map(exact_json.dump, as_list(entry.get("images")))]
     if role is not Role.TOOL:

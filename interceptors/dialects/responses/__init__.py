@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from interceptors.dialects.base import ModelRequest, ReplyOptions, ReplyReader
+from interceptors.dialects.base import History, ModelRequest, ReplyOptions, ReplyReader
 from interceptors.dialects.chat import ChatCompletions
 from interceptors.dialects.reading import named_event
 from interceptors.dialects.responses.readers import StreamReader, WholeReader
@@ -13,6 +13,7 @@ from interceptors.wire.errors import ProxyError
 
 class Responses:
     name = "responses"
+    history_field = ResponsesRequest.history_field
     keepalive = sse.KEEPALIVE
 
     def handles(self, method: str, path: str) -> bool:
@@ -20,8 +21,8 @@ class Responses:
             ("/responses", "/responses/input_tokens", "/responses/compact")
         )
 
-    def parse_request(self, fields: Mapping[str, bytes]) -> ModelRequest:
-        return ResponsesRequest(fields)
+    def parse_request(self, fields: Mapping[str, bytes], history: History | None = None) -> ModelRequest:
+        return ResponsesRequest(fields, history)
 
     def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader:
         return StreamReader(options) if streamed else WholeReader(options)

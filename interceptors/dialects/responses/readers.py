@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
-from interceptors.dialects.reading import Buffering, Cautious, Part
+from interceptors.dialects.reading import Buffering, Part
 from interceptors.dialects.responses import wire
 from interceptors.wire import exact_json, sse
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
@@ -98,7 +98,7 @@ class _Round:
     failed: bool = False
 
 
-class StreamReader(Cautious):
+class StreamReader:
     def __init__(self, options: ReplyOptions) -> None:
         self.has_output = False
         self.withholding = False

@@ -1,9 +1,9 @@
 """A Responses request. One reply of the model's is a run of items: reasoning, text and calls."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 
-from interceptors.dialects.base import Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
-from interceptors.dialects.entries import Entry, entries_in
+from interceptors.dialects.base import History, Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.json_request import JsonRequest, definition_in, unmarked
 from interceptors.dialects.reading import Part
 from interceptors.dialects.responses import wire
@@ -17,26 +17,11 @@ _HELD_BY_THE_SERVER = ("previous_response_id", "conversation", "background")
 class ResponsesRequest(JsonRequest):
     history_field = "input"
 
-    def __init__(self, fields: Mapping[str, bytes]) -> None:
-        super().__init__(fields)
-        items = self._history()
-        roles = [*map(_role_of, items)]
-        starts = [n for n, role in enumerate(roles) if not (n and role is roles[n - 1] is Role.ASSISTANT)]
-        self._spans = [
-            range(start, end) for start, end in zip(starts, [*starts[1:], len(items)], strict=False)
-        ]
-        self.messages = [
-            _read_reply(items[span.start : span.stop])
-            if roles[span.start] is Role.ASSISTANT
-            else self._read_once(span.start, _read_message)
-            for span in self._spans
-        ]
+    def __init__(self, fields: Mapping[str, bytes], history: History | None) -> None:
+        super().__init__(fields, history)
         self.messages.append(Message(Role.SYSTEM, as_text(self._field("instructions"))))
         self.max_tokens = as_count(self._field("max_output_tokens")) or None
         self.allows_hidden_rounds = not any(map(self._field, _HELD_BY_THE_SERVER))
-
-    def lift_output_cap(self) -> None:
-        self.set_fields({"max_output_tokens": None})
 
     def own_reply(self, text: str) -> OwnReply:
         # A client that chains ids continues from ours, so it must be one that the server knows.
@@ -60,9 +45,28 @@ class ResponsesRequest(JsonRequest):
         ]
         return [*map(exact_json.dump, items)]
 
-    def _split_history(self) -> list[Entry]:
+    def _split_history(self) -> list[bytes]:
         given = self._fields.get("input", b"[]")
-        return entries_in(b'[{"role":"user","content":%b}]' % given if given.startswith(b'"') else given)
+        return exact_json.items(
+            b'[{"role":"user","content":%b}]' % given if given.startswith(b'"') else given
+        )
+
+    def _read_from(self, start: int) -> Iterator[tuple[range, Message]]:
+        for role, run in groupby(self._entries_from(start), lambda numbered: _role_of(numbered[1])):
+            items = dict(run)
+            if role is Role.ASSISTANT:
+                yield range(min(items), max(items) + 1), _read_reply([*items.values()])
+            else:
+                yield from ((range(n, n + 1), _read_message(n, item)) for n, item in items.items())
+
+    def _uncapped(self) -> dict[str, bytes | None]:
+        return {"max_output_tokens": None}
+
+    def _portable(self, entry: Part) -> Part | None:
+        """An item's id refers to what its server has stored."""
+        if entry.get("type") == "reasoning":
+            return None
+        return {name: value for name, value in entry.items() if name != "id"}
 
     def _name_of(self, tool: Part) -> str:
         return as_text(tool.get("name") or tool.get("type"))
@@ -73,11 +77,8 @@ class ResponsesRequest(JsonRequest):
         )
 
     def _write_tool(self, tool: ToolDefinition) -> Part:
-        return {
-            "type": "function",
-            **tool.fields,
-            "strict": False,
-        }  # strict would make every parameter required
+        # A strict tool would need every one of its parameters.
+        return {"type": "function", **tool.fields, "strict": False}
 
     def _merge(
         self, rounds: Sequence[bytes], _delivered: Sequence[bytes], results: Sequence[bytes]

@@ -56,13 +56,14 @@ class Reviewer:
     async def ask(self) -> str:
         """Raises ReviewError."""
         body = self.first_request()
-        request = _CHAT.parse_request(exact_json.members(body))
+        request, rounds = _CHAT.parse_request(exact_json.members(body)), list[bytes]()
         async with aiohttp.ClientSession(timeout=_TIMEOUT) as http:
             for _ in range(MAX_READS + 2):
                 reply = await self._round(http, body)
                 if not reply.hidden_calls:
                     break
-                request.append(request.encode_round(reply, [self._read(call) for call in reply.hidden_calls]))
+                rounds += request.encode_round(reply, [self._read(call) for call in reply.hidden_calls])
+                request.continue_with(rounds)
                 body = request.edited_body() or body
         if reply.hidden_calls or not reply.delivered_text.strip():
             raise ReviewError(f"{self.upstream.name} wrote no report")
@@ -132,4 +133,4 @@ class Reviewer:
             cached_tokens=usage.cached,
             output_tokens=usage.output,
         )
-        self.store.calls.add([CallRecords(record, [], None, {})])
+        self.store.calls.add([CallRecords(record)])

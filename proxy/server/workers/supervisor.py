@@ -12,9 +12,10 @@ from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 
 from proxy.config.settings import Settings
+from proxy.routes.status import Duty
 from proxy.server.workers import STOP_NOW
-from proxy.server.workers.board import Request, Seat
-from proxy.server.workers.crew import Membership
+from proxy.server.workers.group import Membership
+from proxy.server.workers.mailbox import Mailbox
 from proxy.transport.listening import StartError, bind
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,7 @@ class Supervisor:
         """Raises StartError."""
         self._work = work
         self._sockets = bind(settings.host, settings.port)
-        self._seats = [Seat() for _ in range(settings.workers)]
+        self._mailboxes = [Mailbox() for _ in range(settings.workers)]
         self._workers: dict[int, BaseProcess] = {}
         self._started: dict[int, float] = {}
         self._starts: Counter[int] = Counter()
@@ -45,7 +46,7 @@ class Supervisor:
         try:
             # The first goes alone, so that a fault is reported once, and the others get its policy.
             self._start_all([0])
-            self._start_all(list(range(1, len(self._seats))))
+            self._start_all(list(range(1, len(self._mailboxes))))
             while not self._stops:
                 for number in self._workers:
                     self._tend(number)
@@ -57,13 +58,15 @@ class Supervisor:
         for number in () if self._stops else numbers:
             self._start(number)
         for number in numbers:
-            while not (self._stops or self._seats[number].status.posted):
+            while not (self._stops or self._mailboxes[number].status.posted):
                 if not self._workers[number].is_alive():
-                    raise StartError(self._seats[number].start_error.read() or "a worker failed; see the log")
+                    raise StartError(
+                        self._mailboxes[number].start_error.read() or "a worker failed; see the log"
+                    )
                 time.sleep(_POLL_SECONDS / 5)
 
     def _start(self, number: int) -> None:
-        membership = Membership(self._seats, number, self._starts[number], self._sockets, os.getpid())
+        membership = Membership(self._mailboxes, number, self._starts[number], self._sockets, os.getpid())
         # Forking is safe here, since this process has no threads and no connections.
         worker = multiprocessing.get_context("fork").Process(target=self._be_a_worker, args=(membership,))
         worker.start()
@@ -76,7 +79,7 @@ class Supervisor:
         try:
             self._work(membership)
         except StartError as error:
-            membership.seat.start_error.post(str(error))
+            membership.mailbox.start_error.post(str(error))
             if membership.restarts:
                 log.error("a new worker could not start: %s", error)
             sys.exit(1)
@@ -96,7 +99,7 @@ class Supervisor:
             self._start(number)
 
     def _is_hung(self, number: int) -> bool:
-        heard = max(self._seats[number].status.posted, self._started[number])
+        heard = max(self._mailboxes[number].status.posted, self._started[number])
         return time.monotonic() - heard > _HUNG_SECONDS
 
     def _pause(self) -> None:
@@ -120,5 +123,5 @@ class Supervisor:
         self._stops += 1
 
     def _reload(self, *_: object) -> None:
-        for seat in self._seats:
-            seat.send(Request.RELOAD)
+        for mailbox in self._mailboxes:
+            mailbox.send(Duty.RELOAD)

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -254,20 +253,3 @@ def test_the_short_cut_for_text_changes_nothing(events):
     quick = run([*events, DONE])
     with mock.patch.object(StreamReader, "_take_more_text", return_value=False):
         assert run([*events, DONE]) == quick
-
-
-@given(
-    st.lists(_TEXT_OR_NOT, max_size=3), st.lists(_TEXT_OR_NOT, max_size=3), st.integers(0, 9), st.booleans()
-)
-def test_an_ending_that_is_called_plain_passes_unchanged(earlier, last, cut, hold_ending):
-    reader, ending = (
-        StreamReader(replace(OPTIONS, hold_ending=hold_ending)),
-        b"".join([*last, chunk({}, "stop"), DONE]),
-    )
-    reader.feed(b"".join(earlier) + ending[:cut])
-    if reader.ends_plainly(ending[cut:]):
-        relayed = reader.feed(ending[cut:])
-        assert not reader.end_round().hidden_calls
-        assert (relayed + reader.close(), hold_ending) == (ending[cut:], False)
-    else:
-        assert earlier or last or cut or hold_ending

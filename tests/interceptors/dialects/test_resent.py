@@ -1,5 +1,6 @@
 """Whatever was sent before, a body must be read exactly as it would be on its own."""
 
+import contextlib
 import json
 
 import pytest
@@ -7,14 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from interceptors import dialects
-from interceptors.conversation.dialogue import Dialogue
-from interceptors.dialects.entries import entries_in
+from interceptors.dialects import resent
 from interceptors.dialects.resent import ResentHistories
-from interceptors.wire import exact_json
 from interceptors.wire.payload import read_payload
 from tests.support.apis import APIS
 from tests.support.chat import big_log, chat, tool_turn
 
+CHAT = dialects.dialect_for("POST", "/v1/chat/completions")
 TURNS = [tool_turn(big_log(seed)[:9000]) for seed in range(5)]
 
 
@@ -24,12 +24,21 @@ def body_of(turns, layout=None, **fields):
 
 
 def read(histories, body, caller=""):
-    found = histories.recognise(caller, body)
-    payload = histories.read(found, "")
+    found = histories.recognise(caller, CHAT, body)
+    payload, history = found.read("")
     assert payload == read_payload(body)
-    if payload.fields.get("messages", b"").startswith(b"["):
-        assert entries_in(payload.fields["messages"]) == exact_json.items(bytes(payload.fields["messages"]))
+    with contextlib.suppress(ValueError):
+        request = CHAT.parse_request(payload.fields, history)
+        assert request.history == CHAT.parse_request(payload.fields).history
+        histories.keep(found, request.history)
     return found
+
+
+def test_of_a_history_too_heavy_to_keep_only_the_end_is_parsed_again(monkeypatch):
+    monkeypatch.setattr(resent, "_HEAVIEST_HISTORY", 200_000)
+    histories, body = ResentHistories(), body_of([0, 1, 2, 3, 4] * 2)
+    read(histories, body)
+    assert all(0 < read(histories, body).unknown_bytes < len(body) / 4 for _ in range(3))
 
 
 @pytest.mark.parametrize("layout", [{}, {"separators": (",", ":")}, {"indent": 2}])
@@ -44,7 +53,7 @@ def test_only_what_is_new_in_a_conversation_is_parsed(layout):
 def test_callers_share_nothing():
     histories, body = ResentHistories(), body_of([0, 1])
     read(histories, body, "emily")
-    assert not read(histories, body, "tutor").entries
+    assert not read(histories, body, "tutor").known.entries
 
 
 def test_conversations_with_one_system_prompt_do_not_displace_each_other():
@@ -91,11 +100,12 @@ def test_each_dialect_makes_the_same_of_a_known_history(kind, model):
     for number in range(4):
         history += api.tool_turn(number, big_log(number))
         body = json.dumps(api.body(history)).encode()
-        payloads = histories.read(histories.recognise("", body), ""), read_payload(body)
-        known, alone = (dialect.parse_request(payload.fields) for payload in payloads)
-        assert known.messages == alone.messages
-        assert vars(Dialogue(f"c{number}", known.messages)) == vars(Dialogue(f"c{number}", alone.messages))
+        found = histories.recognise("", dialect, body)
+        payload, resumed = found.read("")
+        known, alone = (dialect.parse_request(payload.fields, each) for each in (resumed, None))
+        assert (known.messages, bool(resumed)) == (alone.messages, number > 0)
         for request in (known, alone):
             for result in (result for message in request.messages for result in message.results):
                 request.replace_result(result, f"digest {number // 2}")
         assert known.edited_body() == alone.edited_body()
+        histories.keep(found, known.history)

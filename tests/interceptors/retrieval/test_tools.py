@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from interceptors.dialects.base import ToolCall
-from interceptors.outputs.shortening import Output, original_of
+from interceptors.outputs.verdicts import Output, original_of
 from interceptors.retrieval import pages
 from interceptors.retrieval.tools import REPLY_CHARACTERS, Retriever
 from storage.artifacts.search import Position

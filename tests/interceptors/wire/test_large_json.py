@@ -8,15 +8,13 @@ from storage.text import PIECE_SIZE
 from tests.fuzz.outputs import small_pieces
 
 
-def test_small_entries_are_read_in_batches_also_after_a_large_one():
-    value = {"log": "x" * 2 * PIECE_SIZE} | {f"key {n}": [n, "a,]"] for n in range(30_000)}
+def test_small_entries_are_read_in_batches():
+    value = {f"key {n}": [n, "a,]"] for n in range(30_000)}
     raw = json.dumps(value).encode()
     with mock.patch.object(exact_json, "members", wraps=exact_json.members) as read:
         members = large_json.members(raw)
     assert list(members.items()) == list(exact_json.members(raw).items())
-    large, *rest = (len(call.args[0]) for call in read.call_args_list)
-    assert large < 2 * PIECE_SIZE + 20
-    assert max(rest) <= PIECE_SIZE + 1
+    assert max(len(call.args[0]) for call in read.call_args_list) <= PIECE_SIZE + 1
 
 
 @pytest.mark.parametrize("raw", [b"[1,2,3,4,5,6,]", b"[1,2,3,,4,5,6]", b"[ ,1,2,3,4,5]", b"[1,2,3],[4,5,6]"])

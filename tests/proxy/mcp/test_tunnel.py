@@ -5,7 +5,6 @@ import pytest
 from aiohttp import WSMsgType, web
 from yarl import URL
 
-from proxy.relays import tunnel
 from tests.support.model import responding
 from tests.support.policy import bearer, key_of
 from tests.support.proxy import until
@@ -148,7 +147,7 @@ async def test_the_last_words_of_a_client_that_does_not_wait_are_passed_on(netwo
 async def test_closing_all_tunnels_tells_both_ends_that_we_are_going_away(network, heard):
     await start_with_relay(network, f"{network.model.root}/mcp")
     async with await connect(network) as socket:
-        closing = asyncio.create_task(tunnel.close_all(network.proxy.server.admission.open_calls))
+        closing = asyncio.create_task(network.proxy.server.admission.close_tunnels())
         assert (await socket.receive())[:2] == (WSMsgType.CLOSE, 1001)
         await closing
     await until(lambda: heard and heard[-1][:2] == (WSMsgType.CLOSE, 1001))

@@ -283,7 +283,7 @@ async def test_a_client_that_leaves_a_silent_stream_at_once_is_no_failure(networ
         await asyncio.Event().wait()
 
     def waiting():
-        return any(call.rounds and call.rounds[0].status for call in admission.open_calls)
+        return any(each.status for call in admission.open_calls for each in call.account().work.rounds)
 
     monkeypatch.setattr(mcp_relay, "_ENDPOINT_SECONDS", 60)
     await relaying(streaming(stay_silent))

@@ -63,7 +63,7 @@ class Unstored:
         return cls(shortest_id(hashlib.sha256(original.raw).hexdigest()), original.view)
 
 
-Store = Callable[[Original], Stored]
+Keep = Callable[[Original], Stored]
 
 
 def original_of(output: Output, envelope: Envelope | None = None) -> Original:
@@ -86,7 +86,7 @@ def original_of_bytes(raw: bytes, call: ToolCall) -> Original:
     return original_of(Output(text, call))
 
 
-def judge(output: Output, settings: OutputSettings, retrieval: ToolNames | None, store: Store) -> Verdict:
+def judge(output: Output, settings: OutputSettings, retrieval: ToolNames | None, store: Keep) -> Verdict:
     """No digest is made unless `store` has kept the original."""
     if settings.tools:
         settings = settings.for_tool(real_call(output.call)[0])
@@ -121,9 +121,8 @@ def _shorten(
     output: Output, envelope: Envelope, stored: Stored, settings: OutputSettings, retrieval: ToolNames | None
 ) -> Verdict:
     if envelope.view > max(stored.view, FIRST_VIEW):
-        envelope = open_envelope(
-            output.text, FIRST_VIEW
-        )  # An earlier release stored it, and its lines count.
+        # An earlier release stored it, and the lines of that release's view count.
+        envelope = open_envelope(output.text, FIRST_VIEW)
     if _is_protected(output, envelope, settings):
         return Verdict(Decision.PROTECTED, stored.id)
     # Compiling the engine's patterns is the largest part of our own start-up, so it waits for a digest.

@@ -1,7 +1,6 @@
 """Memory and pipes that the supervisor makes before it forks. They outlast any worker, and touch no disk."""
 
 import contextlib
-import enum
 import mmap
 import os
 import pickle
@@ -10,19 +9,13 @@ import time
 import zlib
 from typing import Generic, TypeVar
 
-from proxy.routes.status import Status
+from proxy.routes.status import Duty, Status
 
 T = TypeVar("T")
 
 # Far more than the metrics or a policy can take. Pages that are never written cost nothing.
 _NOTICE_BYTES = 16 * 2**20
 _HEAD = struct.Struct("<dQI")  # when it was posted, its size, its checksum
-
-
-class Request(enum.IntEnum):
-    STATUS = 0
-    FLUSH = 1
-    RELOAD = 2
 
 
 class Notice(Generic[T]):
@@ -54,26 +47,26 @@ def _posted(copy: mmap.mmap) -> float:
     return float(_HEAD.unpack_from(copy)[0])
 
 
-class Seat:
-    """One worker's place, which its successor takes over."""
+class Mailbox:
+    """What one worker posts for the others, and what they send it. Its successor takes it over."""
 
     def __init__(self) -> None:
         self.status: Notice[Status] = Notice()
         self.policy: Notice[bytes] = Notice()
         """The last good file. The one on disk may be invalid by the time that a successor starts."""
         self.start_error: Notice[str] = Notice()
-        self.answered = memoryview(mmap.mmap(-1, 8 * len(Request))).cast("d")
-        """For each kind of request, when the worker began the last one that it has finished."""
+        self.answered = memoryview(mmap.mmap(-1, 8 * len(Duty))).cast("d")
+        """For each kind of duty, when the worker began the last one that it has finished."""
         self.inbox, self._outbox = os.pipe()
         for descriptor in (self.inbox, self._outbox):
             os.set_blocking(descriptor, False)
 
-    def send(self, request: Request) -> None:
+    def send(self, duty: Duty) -> None:
         with contextlib.suppress(BlockingIOError):  # it has plenty to read already
-            os.write(self._outbox, bytes([request]))
+            os.write(self._outbox, bytes([duty]))
 
-    def receive(self) -> set[Request]:
+    def receive(self) -> set[Duty]:
         try:
-            return set(map(Request, os.read(self.inbox, 65536)))
+            return set(map(Duty, os.read(self.inbox, 65536)))
         except BlockingIOError:
             return set()

@@ -1,0 +1,106 @@
+"""The one way in which a caller's tool results are shortened, for model calls, MCP relays and plugins.
+
+It uses storage, so it blocks.
+"""
+
+import contextlib
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from interceptors.outputs.tally import Decision, Interval, NewResult
+from interceptors.outputs.verdicts import Output, Verdict, judge, original_of
+from interceptors.policy.outputs import OutputSettings
+from interceptors.wire.keys import key
+from interceptors.wire.tool_names import ToolNames
+from storage.artifacts.catalogue import Artifact
+from storage.artifacts.originals import Original
+from storage.errors import LedgerError, StoreError
+from storage.store import Store
+from storage.tables.pins import Pin, Receipt, UntrustedMark
+from storage.text import to_bytes, to_text
+
+
+@dataclass(frozen=True, slots=True)
+class Shortened:
+    verdict: Verdict
+    took: Interval
+
+    @property
+    def pin(self) -> Pin:
+        verdict = self.verdict
+        shown = to_bytes(verdict.shown or "")
+        return Pin(verdict.decision.value, verdict.artifact_id or "", verdict.handler or "", shown)
+
+    def counted(self, tool: str, call_id: str, size: int, *, just_ran: bool = False) -> NewResult:
+        verdict = self.verdict
+        shown_size = size if verdict.shown is None else len(to_bytes(verdict.shown))
+        return NewResult(
+            tool=tool,
+            call_id=call_id,
+            decision=verdict.decision,
+            size=size,
+            shown_size=shown_size,
+            possible_size=len(to_bytes(verdict.possible)) if verdict.possible else shown_size,
+            handler=verdict.handler,
+            artifact_id=verdict.artifact_id,
+            just_ran=just_ran,
+            judged=self.took,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Shortener:
+    store: Store
+    caller: str
+    settings: OutputSettings
+
+    def shorten(self, output: Output, retrieval: ToolNames | None) -> Shortened:
+        """`retrieval` is how the model can read more, if it can."""
+        started = time.time()
+        verdict = judge(output, self.settings, retrieval, self._put)
+        return Shortened(verdict, Interval(started, time.time()))
+
+    def shorten_for_client(self, output: Output) -> Shortened:
+        """The client keeps this digest in its history. It is pinned only for the console to show."""
+        shortened = self.shorten(output, ToolNames())
+        if shortened.verdict.decision is Decision.DIGESTED:
+            pin = shortened.pin
+            self.store.pins.replace({key("handed", self.caller, pin.value): pin})
+        return shortened
+
+    def store_again(self, output: Output, artifact_id: str) -> bool:
+        """For an artifact that was pruned or damaged. True if it can be read now."""
+        try:
+            return self._put(original_of(output)).id == artifact_id
+        except StoreError:
+            return False
+
+    def keep_receipt(self, call_id: str, receipt: Receipt) -> None:
+        self.store.receipts.replace({key("receipt", self.caller, call_id, receipt.artifact): receipt})
+
+    def receipt_for(self, call_id: str, artifact_ids: Iterable[str]) -> Receipt | None:
+        found = self.store.receipts.get([key("receipt", self.caller, call_id, each) for each in artifact_ids])
+        return next(iter(found.values()), None)
+
+    def mark_untrusted(self, artifact_ids: Iterable[str], opening: str) -> None:
+        """A plugin reads an artifact without the conversation, so it can't see how the digest was wrapped."""
+        mark = UntrustedMark(to_bytes(opening))
+        self.store.untrusted_marks.replace(
+            {key("untrusted", self.caller, each): mark for each in artifact_ids}
+        )
+
+    def untrusted_opening(self, artifact_id: str) -> str:
+        mark = self.store.untrusted_marks.one(key("untrusted", self.caller, artifact_id))
+        return to_text(mark.opening) if mark else ""
+
+    def _put(self, original: Original) -> Artifact:
+        return self.store.artifacts.put(self.caller, original)
+
+
+def handlers_of(store: Store, artifact_id: str) -> dict[str, str]:
+    """What made the artifact's latest digest, if that can be found out, as `Tally.handlers` holds it."""
+    with contextlib.suppress(LedgerError):
+        for pin in store.pins.digests_of(artifact_id, 1):
+            return {artifact_id: pin.handler or "none"}
+    return {}

@@ -1,0 +1,143 @@
+"""What happened in a call. Relays give it, and telemetry reads it."""
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from interceptors.conversation.estimates import Scale
+from interceptors.dialects.base import ModelRequest, Reply, Usage
+from interceptors.outputs.tally import Tally
+from interceptors.policy.ask import Ask
+from interceptors.policy.upstreams import Upstream
+from interceptors.wire.errors import ProxyError
+from proxy.core.call import Call, Identified, Received, Routed
+from proxy.core.trace_context import new_span_id
+from storage.tables.turns import Turn
+
+CLIENT_CLOSED = 499
+
+
+class Outcome(enum.StrEnum):
+    """How a call ended, where no ProxyError gives a code of its own."""
+
+    OK = "ok"
+    UPSTREAM_ERROR = "upstream_error"
+    CANCELLED = "cancelled"
+
+
+@dataclass(slots=True)
+class Round:
+    """One request to the upstream, which is filled in as it goes. Times are seconds into the call."""
+
+    number: int
+    started: float
+    span_id: str = field(default_factory=new_span_id)
+    reached: bool = True
+    """False if no connection was made."""
+    status: int = 0
+    sent_bytes: int = 0
+    reply_bytes: int = 0
+    first_output: float | None = None
+    ended: float | None = None
+    usage: Usage = field(default_factory=Usage)
+    reply: Reply | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """What the client got."""
+
+    status: int = 0
+    outcome: str = Outcome.CANCELLED
+    error: ProxyError | None = None
+    first_chunk_seconds: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """Where a prompt stands in its conversation."""
+
+    conversation: str
+    parent: Turn | None
+    is_opening: bool
+    prompt_tokens: int
+    """As the server counted them, or 0."""
+    kept_out_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Work:
+    """What a relay did."""
+
+    rounds: Sequence[Round] = ()
+    tally: Tally = field(default_factory=Tally)
+    resolved_model: str = ""
+    run: str = ""
+    session: str = ""
+    request: ModelRequest | None = None
+    context: Context | None = None
+    scale: Scale = field(default_factory=Scale)
+    refused: Sequence["Account"] = ()
+    """Attempts that a tier had no room for. Each went somewhere too, so each is recorded."""
+
+    @property
+    def usage(self) -> Usage:
+        return sum((each.usage for each in self.rounds), Usage())
+
+    @property
+    def sent_bytes(self) -> int:
+        return sum(each.sent_bytes for each in self.rounds if each.reached)
+
+
+@dataclass(frozen=True, slots=True)
+class Account:
+    call: Call
+    """As far as it got."""
+    seconds: float
+    ending: Ending
+    work: Work
+
+    @property
+    def caller(self) -> str:
+        return self.call.caller.name if isinstance(self.call, Identified) else ""
+
+    @property
+    def ask(self) -> Ask:
+        return self.call.ask if isinstance(self.call, Routed) else Ask("", "", "")
+
+    @property
+    def upstream(self) -> Upstream | None:
+        return self.call.policy.upstreams.get(self.ask.upstream)
+
+    @property
+    def upstream_name(self) -> str:
+        """Empty unless the policy has it, so that it is safe as a label."""
+        return self.ask.upstream if self.upstream else ""
+
+    @property
+    def conversation(self) -> str:
+        return self.work.context.conversation if self.work.context else ""
+
+    @property
+    def parent(self) -> Turn | None:
+        return self.work.context.parent if self.work.context else None
+
+    @property
+    def received_bytes(self) -> int:
+        return len(self.call.body.sent) if isinstance(self.call, Received) else 0
+
+    @property
+    def proxy_seconds(self) -> float:
+        """The time before and between rounds, in which nothing but Toolweir kept the client waiting."""
+        rounds, received = self.work.rounds, self.call.received if isinstance(self.call, Received) else 0
+        ends = [received, *(each.ended or each.started for each in rounds)]
+        return sum(max(each.started - free, 0) for each, free in zip(rounds, ends, strict=False))
+
+    @property
+    def charged_tokens(self) -> int:
+        """What counts against a route's daily limit: an estimate, if the upstream reported none."""
+        work, ask, usage = self.work, self.ask, self.work.usage
+        if usage.input or usage.output or not ask.starts_work or ask.rpcs or self.ending.status >= 400:
+            return usage.input + usage.output
+        said = sum(len(each.reply.delivered_text) for each in work.rounds[-1:] if each.reply)
+        return work.scale.of_text(work.sent_bytes + said)

@@ -1,0 +1,44 @@
+"""Chooses a call's relay. This is the only place where the pipeline looks at the upstream's kind."""
+
+from interceptors.conversation.estimates import Calibration
+from interceptors.dialects.resent import ResentHistories
+from interceptors.policy.operations import Operation
+from interceptors.policy.upstreams import Kind
+from proxy.core.call import Authorised
+from proxy.relays.agent import AgentRelay
+from proxy.relays.agent_models import AgentModels
+from proxy.relays.base import Outbound, Relay
+from proxy.relays.evals import EvalSaver
+from proxy.relays.mcp import McpRelay
+from proxy.relays.mcp_sessions import Sessions
+from proxy.relays.model import ModelMemory, ModelRelay
+from proxy.relays.plain import PlainRelay
+from proxy.relays.tunnel import TunnelRelay
+from proxy.transport.downstream import Downstream
+from storage.store import Store
+
+
+class Relays:
+    """It holds what each kind of relay remembers between calls."""
+
+    def __init__(
+        self, outbound: Outbound, store: Store, histories: ResentHistories, evals: EvalSaver
+    ) -> None:
+        self._outbound = outbound
+        self._store = store
+        self._evals = evals
+        self._model_memory = ModelMemory(store, histories, Calibration())
+        self._agent_models = AgentModels(outbound.client)
+        self._mcp_sessions = Sessions()
+
+    def choose(self, call: Authorised, downstream: Downstream) -> Relay:
+        outbound, operation = self._outbound, call.ask.endpoint.operation
+        if operation is Operation.TUNNEL:
+            return TunnelRelay(call, downstream, outbound)
+        if operation is Operation.MCP:
+            return McpRelay(call, downstream, outbound, self._store, self._mcp_sessions)
+        if call.grant.upstream.kind is Kind.AGENT:
+            return AgentRelay(call, downstream, outbound, self._store, self._agent_models, self._evals)
+        if call.dialect and call.payload.fields:
+            return ModelRelay(call, downstream, outbound, call.dialect, self._model_memory, self._evals)
+        return PlainRelay(call, downstream, outbound)

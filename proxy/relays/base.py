@@ -1,0 +1,60 @@
+"""What all relays share: sending a round, and counting the call against its route's limits."""
+
+import abc
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+
+from interceptors.outputs.tally import Tally
+from proxy.core.account import Round, Work
+from proxy.core.call import Authorised
+from proxy.core.limits import Limits
+from proxy.core.threads import Pools
+from proxy.relays.route_limits import RouteCounts, RouteHold
+from proxy.transport.downstream import Downstream
+from proxy.transport.upstream import UpstreamClient, UpstreamResponse
+
+
+@dataclass(frozen=True, slots=True)
+class Outbound:
+    client: UpstreamClient
+    route_counts: RouteCounts
+    limits: Limits
+    pools: Pools
+
+
+class Relay(abc.ABC):
+    """Each is made for one call. It answers through `downstream`, or raises ProxyError."""
+
+    def __init__(self, call: Authorised, downstream: Downstream, outbound: Outbound) -> None:
+        self.call = call
+        self._downstream = downstream
+        self._client, self._limits, self._pools = outbound.client, outbound.limits, outbound.pools
+        self._rounds: list[Round] = []
+        self._tally = Tally()
+        self._hold = RouteHold(outbound.route_counts, self._rounds)
+
+    async def run(self) -> None:
+        async with self._hold:
+            await self._relay()
+
+    def work(self) -> Work:
+        """So far."""
+        return Work(self._rounds, self._tally, self.call.model)
+
+    @abc.abstractmethod
+    async def _relay(self) -> None:
+        """It takes `_hold` before it contacts the upstream."""
+
+    def _new_round(self) -> Round:
+        self._rounds.append(Round(len(self._rounds) + 1, self.call.elapsed))
+        return self._rounds[-1]
+
+    def _send(
+        self, edited: bytes | None, *, reads_reply: bool
+    ) -> AbstractAsyncContextManager[UpstreamResponse]:
+        return self._client.send(self.call, self._new_round(), edited, reads_reply=reads_reply)
+
+    async def _pass_through(self, edited: bytes | None) -> None:
+        await self._hold.take(self.call)
+        async with self._send(edited, reads_reply=False) as upstream:
+            await self._downstream.relay_untouched(upstream)

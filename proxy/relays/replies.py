@@ -1,0 +1,153 @@
+"""For relays that speak a model dialect: reading a request, and making one reply of several rounds."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+
+from aiohttp import hdrs
+
+from interceptors.dialects.base import Dialect, ModelRequest, Reply, ReplyOptions, ReplyReader
+from interceptors.dialects.reading import error_message
+from interceptors.wire.errors import ProxyError
+from proxy.core.call import Received
+from proxy.core.limits import Limits
+from proxy.transport.downstream import Downstream
+from proxy.transport.upstream import UpstreamResponse
+
+# A body's end follows its last event at once. Reading it lets the connection be used again.
+_LINGER_SECONDS = 1
+_ERROR_BODY_BYTES = 16_384
+
+
+def parse_request(call: Received, edits: Mapping[str, bytes]) -> ModelRequest | None:
+    """None if it is no request of its dialect. The upstream will then say what is wrong with it."""
+    if not (call.dialect and call.payload.fields):
+        return None
+    history = None if call.dialect.history_field in edits else call.history
+    try:
+        request = call.dialect.parse_request({**call.payload.fields, **edits}, history)
+    except (ValueError, RecursionError):
+        return None
+    request.set_fields(edits)
+    return request
+
+
+class ReplyWriter:
+    """After each `relay_round` comes either `next_round` or `finish`. In the end, call `stop`."""
+
+    def __init__(
+        self,
+        downstream: Downstream,
+        dialect: Dialect,
+        request: ModelRequest,
+        options: ReplyOptions,
+        limits: Limits,
+    ) -> None:
+        self._downstream = downstream
+        self._dialect = dialect
+        self._asked_for_a_stream = request.streamed
+        self._options = options
+        self._keepalive_seconds = limits.keepalive_seconds
+        self._reader: ReplyReader | None = None
+        self._unsent = b""
+        self._keepalive: asyncio.Task[None] | None = None
+        self._last_write = 0.0
+
+    async def relay_round(self, upstream: UpstreamResponse) -> Reply | None:
+        """Relays all that the client may see, short of the ending. None for an error, which goes whole."""
+        downstream, this = self._downstream, upstream.round
+        if upstream.status != 200 and not downstream.framed:
+            await downstream.relay_untouched(upstream)
+            return None
+        reader = await self._reader_for(upstream)
+        async for chunk in upstream.chunks:
+            relayed = reader.feed(chunk)
+            if this.first_output is None and reader.round_has_output:
+                this.first_output = downstream.elapsed
+            if reader.done:
+                self._unsent = relayed  # It can share a packet with the ending.
+                break
+            await self._write(relayed)
+        this.ended = downstream.elapsed
+        this.reply = reply = reader.end_round()
+        this.usage = reply.usage
+        if reply.hidden_calls:  # Answering them may take a while.
+            unsent, self._unsent = self._unsent, b""
+            await self._write(unsent)
+        return reply
+
+    async def next_round(self) -> None:
+        await self._write(self._reader.next_round() if self._reader else b"")
+
+    async def finish(self, upstream: UpstreamResponse, reply: Reply) -> None:
+        downstream, ending = self._downstream, self._unsent + (self._reader.close() if self._reader else b"")
+        failed, is_last = reply.failed or "X-Hermes-Error" in upstream.headers, upstream.is_read()
+        if downstream.framed:
+            await self._write(ending, last=is_last)
+        else:
+            await downstream.relay_whole(upstream, ending)
+        self.stop()
+        downstream.succeed(upstream_failed=failed)  # Now, since SDKs hang up once they have the last event.
+        if not is_last:
+            with contextlib.suppress(TimeoutError, ProxyError):
+                async with asyncio.timeout(_LINGER_SECONDS):
+                    async for chunk in upstream.chunks:
+                        # After an error nothing filters the stream, and it might name a hidden call.
+                        await downstream.write(b"" if reply.failed else chunk)
+            await downstream.write(b"", last=True)
+
+    def stop(self) -> None:
+        if self._keepalive:
+            self._keepalive.cancel()
+        self._keepalive = None  # Its traceback leads back here, and that cycle would hold the request.
+
+    async def _reader_for(self, upstream: UpstreamResponse) -> ReplyReader:
+        is_json = upstream.content_type == "application/json"
+        streamed = upstream.content_type == "text/event-stream" or (self._asked_for_a_stream and not is_json)
+        if self._reader is None:
+            self._reader = self._dialect.reply_reader(self._options, streamed=streamed)
+            if streamed:
+                upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
+                await self._downstream.begin(upstream, framed=True)
+        elif upstream.status != 200 or streamed != self._downstream.framed:
+            raise await _failed_round(upstream)
+        return self._reader
+
+    async def _write(self, data: bytes, *, last: bool = False) -> None:
+        downstream, reader = self._downstream, self._reader
+        if not (downstream.framed and reader):
+            return
+        if data:
+            self._last_write = downstream.elapsed
+            if reader.has_output:
+                downstream.note_output()
+        await downstream.write(data, last=last)
+        if reader.withholding and not (last or self._keepalive):
+            self._keepalive = asyncio.create_task(self._keep_alive(reader))
+
+    async def _keep_alive(self, reader: ReplyReader) -> None:
+        """A hidden round's prefill can take minutes, and clients give up on a silent stream."""
+        with contextlib.suppress(ConnectionError):
+            while True:
+                await asyncio.sleep(self._keepalive_seconds / 4)
+                if (
+                    reader.withholding
+                    and self._downstream.elapsed - self._last_write >= self._keepalive_seconds
+                ):
+                    await self._write(self._dialect.keepalive)
+
+
+async def _failed_round(upstream: UpstreamResponse) -> ProxyError:
+    """The upstream's own words go on, so that a client still recognises an overflow."""
+    body = b""
+    async for chunk in upstream.chunks:
+        body += chunk
+        if len(body) > _ERROR_BODY_BYTES:
+            break
+    said = error_message(body) if upstream.status != 200 else "its reply changed in kind."
+    return ProxyError(
+        502,
+        "hidden_round_failed",
+        f"After a retrieval, {upstream.name} answered {upstream.status}: {said[:2000]}",
+        retryable=not 400 <= upstream.status < 500 or upstream.status == 429,
+    )

@@ -1,0 +1,43 @@
+"""What ledgers of schema 2 kept of their conversations. It is only read, until retention removes it."""
+
+from collections.abc import Sequence
+
+from storage.ledger.base import Ledger
+from storage.tables.turns import Turn
+
+_STANDING = (
+    "trace_id", "root_span", "prompt_bytes", "tool_output_bytes", "prompt_tokens", "kept_out_bytes",
+    "kept_out_tokens",
+)  # fmt: skip
+_PRUNED_AT_ONCE = 5000
+
+
+class Released:
+    """Reads find nothing while the ledger fails."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def exists(self) -> bool:
+        return bool(self._ledger.recall(lambda: self._ledger.query("SELECT 1 FROM released_pins LIMIT 1"))[0])
+
+    def pins(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        sql = "SELECT key, value FROM released_pins WHERE key IN ({keys})"
+        return dict(self._ledger.recall(lambda: self._ledger.query_each(sql, keys))[0])
+
+    def last_turn(self, reply: bytes) -> Turn | None:
+        """The figures of the conversation that had ended with this reply."""
+        sql = (
+            f"SELECT id, replied, {', '.join(_STANDING)} FROM conversations WHERE reply = ? ORDER BY replied"
+        )
+        rows, _ = self._ledger.recall(lambda: self._ledger.query(f"{sql} DESC LIMIT 1", (reply,)))
+        names = ("conversation", "created", *_STANDING)
+        return Turn(**dict(zip(names, rows[0], strict=True))) if rows else None
+
+    def prune(self, before: float) -> None:
+        """Only when even the newest is that old, since a pin does not name its conversation."""
+        newest = "SELECT max(created) FROM released_pins"
+        some = f"SELECT key FROM released_pins ORDER BY created LIMIT {_PRUNED_AT_ONCE}"
+        while (self._ledger.query(newest)[0][0] or before) < before:
+            with self._ledger.transaction() as ledger:
+                ledger.execute(f"DELETE FROM released_pins WHERE key IN ({some})")

@@ -1,0 +1,173 @@
+"""Conversations: one record for each reply that was delivered, and the hidden rounds behind some."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from storage.artifacts.originals import ID_PATTERN
+from storage.ledger.backlog import Statement
+from storage.ledger.base import Ledger
+from storage.recent import Recent
+from storage.tables.keyed import KeyedTable
+
+KEY_BYTES = 12
+
+# A job that is repeated leaves many replies to one dialogue. Only the latest are searched.
+_SEARCHED_REPLIES = 1000
+_CANDIDATES = 8
+_REMEMBERED_TURNS = 16_384
+_ROUNDS_MEMORY_BYTES = 8 * 2**20
+
+
+class Turn(NamedTuple):
+    """A reply, and all that Toolweir had added to its prompt. It is never changed."""
+
+    id: bytes = b""
+    parent: bytes = b""
+    """The id of the nearest earlier turn that was known."""
+    conversation: str = ""
+    created: float = 0
+
+    prompt: bytes = b""
+    """A hash of the caller and the dialogue before the reply. The next four are hashes too."""
+    reply: bytes = b""
+    """Empty if the call ended without one."""
+    outline: bytes = b""
+    session: bytes = b""
+    system: bytes = b""
+
+    upstream: str = ""
+    dialect: str = ""
+    had_tools: bool = False
+    offer: bytes | None = None
+    """The JSON of the tools that we add. None until a request of the conversation has had tools."""
+    earlier_rounds: bytes = b""
+    """The keys of the hidden rounds behind earlier replies, one after another."""
+    own_rounds: bytes = b""
+    forms: int | None = None
+    """A checksum of the digests that the prompt showed."""
+
+    alias: str = ""
+    """The model that the client asked for, if that has tiers."""
+    rung: str = ""
+    reasoning: bool = False
+    moved: bool = False
+    """The conversation changed its tier in this turn."""
+
+    prompt_bytes: int = 0
+    tool_output_bytes: int = 0
+    prompt_tokens: int = 0
+    """As the server counted them, or 0."""
+    kept_out_bytes: int = 0
+    kept_out_tokens: int = 0
+    """Carried on and not estimated afresh, or a conversation would shrink whenever the rate was corrected."""
+    trace_id: str = ""
+    root_span: str = ""
+
+
+class Rounds(NamedTuple):
+    """The hidden rounds behind one reply, and that reply as the model wrote it."""
+
+    conversation: str
+    depth: int
+    """How many replies came before it."""
+    upstream: str
+    dialect: str
+    entries: bytes
+    """A JSON array."""
+    loaded_tools: bytes
+    """A JSON array of the names that the model loaded in them."""
+
+
+class RoundsTable(KeyedTable[Rounds]):
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger, "rounds", Rounds, _ROUNDS_MEMORY_BYTES)
+
+    def _written_with(self, key: bytes, row: Rounds) -> list[Statement]:
+        """Forgetting an artifact removes the rounds that quote it."""
+        quoted = sorted(set(ID_PATTERN.findall(row.entries.decode("latin-1"))))
+        return [("INSERT INTO quotes VALUES (?, ?) ON CONFLICT DO NOTHING", (each, key)) for each in quoted]
+
+
+_COLUMNS = ", ".join(Turn._fields)
+_INSERT = (
+    f"INSERT INTO turns ({_COLUMNS}) VALUES ({', '.join('?' * len(Turn._fields))}) ON CONFLICT DO NOTHING"
+)
+# Nearly all turns have the same offer, so it is stored once, and a turn has its hash.
+_SELECT = f"SELECT {_COLUMNS.replace('offer', 'tools')} FROM ({{}}) AS found LEFT JOIN offers ON key = offer"
+_LATEST = "SELECT * FROM turns WHERE prompt = ? ORDER BY created DESC LIMIT"
+_MOST_ALIKE = f"""SELECT * FROM ({_LATEST} {_SEARCHED_REPLIES}) AS latest
+    ORDER BY reply = ? DESC, outline = ? DESC, session = ? DESC, system = ? DESC, created DESC LIMIT"""
+_LAST_MOVE = "SELECT * FROM turns WHERE session = ? AND alias = ? AND moved = 1 ORDER BY created DESC LIMIT 1"
+
+
+class Turns:
+    """The ledger is the authority, since other processes share it. Memory stands in while it fails."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._by_prompt: Recent[bytes, tuple[Turn, ...]] = Recent(_REMEMBERED_TURNS, len)
+        self._last_moves: Recent[tuple[bytes, str], tuple[Turn, ...]] = Recent(_REMEMBERED_TURNS, len)
+
+    def add(self, turn: Turn) -> None:
+        self._remember([turn])
+        self._ledger.write(_statements(turn))
+
+    def latest(self, prompt: bytes) -> list[Turn]:
+        """A few of the turns that answered this prompt."""
+        return self._find(f"{_LATEST} {_CANDIDATES}", [prompt], self._by_prompt.get(prompt))
+
+    def most_alike(self, wanted: Turn) -> list[Turn]:
+        """The same, but those first that have the wanted reply, then its session, then its system text."""
+        values = [wanted.prompt, wanted.reply, wanted.outline, wanted.session, wanted.system]
+        return self._find(f"{_MOST_ALIKE} {_CANDIDATES}", values, self._by_prompt.get(wanted.prompt))
+
+    def last_move(self, session: bytes, alias: str) -> Turn | None:
+        found = self._find(_LAST_MOVE, [session, alias], self._last_moves.get((session, alias)))
+        return max(found, key=lambda turn: turn.created, default=None)
+
+    def answered(self, prompts: Sequence[bytes]) -> set[bytes]:
+        """Those of the prompts that have a turn."""
+        sql = "SELECT DISTINCT prompt FROM turns WHERE prompt IN ({keys})"
+        rows, use_memory = self._ledger.recall(lambda: self._ledger.query_each(sql, prompts))
+        return {prompt for (prompt,) in rows} | set(
+            filter(self._by_prompt.get, prompts if use_memory else ())
+        )
+
+    def write_back(self) -> None:
+        """Give a rebuilt ledger the turns that it lacks."""
+        turns = (turn for _, kept in self._by_prompt.items() for turn in kept)
+        self._ledger.write([statement for turn in turns for statement in _statements(turn)])
+
+    def _find(self, sql: str, values: Sequence[Any], remembered: Sequence[Turn] | None) -> list[Turn]:
+        rows, use_memory = self._ledger.recall(lambda: self._ledger.query(_SELECT.format(sql), values))
+        found = [*map(Turn._make, rows)]
+        self._remember(found)
+        return _distinct([*found, *(remembered or ())]) if use_memory else found
+
+    def _remember(self, turns: Sequence[Turn]) -> None:
+        if turns:
+            self._by_prompt.update(
+                turns[0].prompt, lambda kept: _newest([*turns, *(kept or ())], _CANDIDATES)
+            )
+        for turn in filter(lambda turn: turn.moved and turn.session, turns):
+            self._remember_move(turn)
+
+    def _remember_move(self, turn: Turn) -> None:
+        self._last_moves.update((turn.session, turn.alias), lambda kept: _newest([turn, *(kept or ())], 1))
+
+
+def _distinct(turns: Sequence[Turn]) -> list[Turn]:
+    return [*{turn.id: turn for turn in turns}.values()]
+
+
+def _newest(turns: Sequence[Turn], count: int) -> tuple[Turn, ...]:
+    return tuple(sorted(_distinct(turns), key=lambda turn: turn.created)[-count:])
+
+
+def _statements(turn: Turn) -> list[Statement]:
+    if turn.offer is None:
+        return [(_INSERT, turn)]
+    key = hashlib.sha256(turn.offer).digest()[:KEY_BYTES]
+    offer = ("INSERT INTO offers VALUES (?, ?) ON CONFLICT DO NOTHING", (key, turn.offer))
+    return [offer, (_INSERT, turn._replace(offer=key))]
