@@ -29,7 +29,8 @@ class Recent(Generic[K, V]):
     def put_all(self, values: Mapping[K, V]) -> None:
         with self._lock:
             for key, value in values.items():
-                if self._values.getsizeof(value) <= self._values.maxsize:
+                # Most are here already, and looking them up renews them without weighing them again.
+                if self._values.get(key) != value and self._values.getsizeof(value) <= self._values.maxsize:
                     self._values[key] = value
 
     def update(self, key: K, change: Callable[[V | None], V]) -> None:

@@ -75,7 +75,6 @@ class Conversation:
         self._past_rounds = PastRounds(request, dialogue, tally)
         retriever = Retriever(store.artifacts, origin.caller, self._results.revive, self._results.wrappers)
         self._new_rounds = NewRounds(request, retriever, tally)
-        self._is_committed = False
 
     @property
     def is_opening(self) -> bool:
@@ -101,8 +100,15 @@ class Conversation:
     @property
     def has_decided(self) -> bool:
         """Whether the next request would lack something without this turn, even if no reply comes."""
-        is_new = self._ancestry.latest is None or self._ancestry.unsaved_rounds
-        return not self._is_committed and bool(is_new or self.tally.prefix_breaks or self.tally.promotions)
+        if self.tally.prefix_breaks or self.tally.promotions or self._ancestry.unsaved_rounds:
+            return True
+        latest = self._ancestry.latest
+        known = [latest] if latest else self._store.turns.remembered(self._draft)
+        return not any(turn.offer == self._draft.offer for turn in known)
+
+    @property
+    def had_hidden_rounds(self) -> bool:
+        return bool(self._new_rounds.count)
 
     def rewrite(self) -> None:
         """Give the request all that the model has seen in it, and the first form of each new result."""
@@ -150,10 +156,10 @@ class Conversation:
         return self._new_rounds.answer(reply, self._offered.lazy)
 
     def commit(self, reply: Reply | None, trace_id: str, root_span: str) -> None:
-        """Before the client has the end of the reply, so that its next request finds this turn."""
-        self._is_committed = True
+        """Without a reply, this stores what has been decided about the prompt."""
         store, prompt, nearest = self._store, self.tally.prompt, self._ancestry.nearest
-        self._calibration.learn(*self._model, prompt, self.prompt_tokens, self.parent)
+        if reply:
+            self._calibration.learn(*self._model, prompt, self.prompt_tokens, self.parent)
         turn = self._draft._replace(
             id=os.urandom(8),
             parent=nearest.id if nearest else b"",

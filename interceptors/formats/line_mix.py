@@ -106,7 +106,7 @@ class LineMix:
 
     @cached_property
     def records(self) -> float:
-        """The share of lines that are like the last but for a name, or for a number that does not count up."""
+        """The share of lines like the last but for a name, or for a number that does not count up."""
         return sum(_is_next_record(*pair) for pair in pairwise(self._starts)) / max(len(self._lines), 1)
 
     @cached_property

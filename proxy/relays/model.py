@@ -1,8 +1,9 @@
 """A call to a model: its conversation is rewritten, and rounds are sent until the client has a reply."""
 
+import asyncio
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 from interceptors.conversation import commands, tiers
 from interceptors.conversation.commands import ANSWER_MARK, Command, Verb
@@ -35,6 +36,10 @@ class ModelMemory:
     store: Store
     histories: ResentHistories
     calibration: Calibration
+    shares_ledger: bool
+    """Other processes may get a conversation's next request."""
+    commits: set[asyncio.Future[None]] = field(default_factory=set)
+    """Turns on their way into the ledger."""
 
 
 class ModelRelay(Relay):
@@ -54,6 +59,7 @@ class ModelRelay(Relay):
         self._body = call.body_with(call.edits)
         """The next round's, unless that is the client's own."""
         self._refused: list[Account] = []
+        self._commits: list[asyncio.Future[None]] = []
         self._may_climb = True
         self._lifted_cap: Mapping[str, bytes | None] | None = None
 
@@ -71,6 +77,7 @@ class ModelRelay(Relay):
         if request and not (self.call.tiers or has_past(request) or commands.last_command(request.messages)):
             prepared = self._prepare(request)
         else:
+            await _finished(self._memory.commits)
             prepared = await self._pools.calls.run(self._prepare, request)
 
         if isinstance(prepared, OwnReply):
@@ -83,13 +90,14 @@ class ModelRelay(Relay):
     async def _converse(self, conversation: Conversation) -> None:
         options = conversation.reply_options(self._limits.max_body)
         writer = ReplyWriter(self._downstream, self._dialect, conversation.request, options, self._limits)
+        if conversation.has_decided:  # It is stored while the model works.
+            self._start_commit(conversation, None)
         try:
             while not await self._round(conversation, writer):
                 pass
         finally:
             writer.stop()
-            if conversation.has_decided:
-                self._pools.calls.start(self._commit, conversation, None)
+        await _finished(self._commits)  # If one fails, the call's record says so.
 
     async def _round(self, conversation: Conversation, writer: ReplyWriter) -> bool:
         """False if another must follow: after an overflow that was made room for, or a hidden round."""
@@ -98,17 +106,41 @@ class ModelRelay(Relay):
             if self.call.tiers and upstream.status in _OVERFLOW_STATUSES and not self._downstream.has_begun:
                 error = await read_whole(upstream.chunks, self._limits.max_body)
                 if await self._pools.calls.run(self._make_room, conversation, error.decode(errors="replace")):
+                    self._start_commit(conversation, None)
                     return False
                 upstream = upstream.with_chunks(only(error))
             if (reply := await writer.relay_round(upstream)) is None:
                 return True
-            pool = self._pools.retrieval if reply.hidden_calls else self._pools.calls
-            if not reply.failed and await pool.run(self._settle, conversation, reply):
+            if not reply.failed and await self._take_round(conversation, reply):
                 await writer.next_round()
                 return False
             await self._hold.leave()
+            if not reply.failed:
+                await self._commit_reply(conversation, reply)
             await writer.finish(upstream, reply)
             return True
+
+    async def _take_round(self, conversation: Conversation, reply: Reply) -> bool:
+        """True if the model only called us, and the body now holds the next round."""
+        if not reply.hidden_calls:
+            return conversation.take_round(reply)
+        if another_round := await self._pools.retrieval.run(conversation.take_round, reply):
+            self._body = await self._pools.calls.run(conversation.request.edited_body)
+        return another_round
+
+    async def _commit_reply(self, conversation: Conversation, reply: Reply) -> None:
+        """The reply's ending waits for whatever the next request can't do without."""
+        await _finished(self._commits)
+        self._start_commit(conversation, reply)
+        if conversation.had_hidden_rounds or self._memory.shares_ledger:
+            await _finished(self._commits)
+
+    def _start_commit(self, conversation: Conversation, reply: Reply | None) -> None:
+        """It runs to its end even if the client hangs up."""
+        commit = asyncio.wrap_future(self._pools.calls.start(self._commit, conversation, reply))
+        self._commits.append(commit)
+        self._memory.commits.add(commit)
+        commit.add_done_callback(self._memory.commits.discard)
 
     # The methods from here on use storage, so they block.
 
@@ -192,14 +224,6 @@ class ModelRelay(Relay):
         )
         return True
 
-    def _settle(self, conversation: Conversation, reply: Reply) -> bool:
-        """True if the model only called us, and the body now holds the next round."""
-        if another_round := conversation.take_round(reply):
-            self._body = conversation.request.edited_body()
-        else:
-            self._commit(conversation, reply)
-        return another_round
-
     def _commit(self, conversation: Conversation, reply: Reply | None) -> None:
         trace = self.call.trace
         try:
@@ -207,3 +231,8 @@ class ModelRelay(Relay):
         except Exception:
             log.exception("a turn was not stored, but its reply goes on")
             self._tally.note_break(PrefixBreak.REWRITE_FAILED)
+
+
+async def _finished(commits: Iterable[asyncio.Future[None]]) -> None:
+    if running := [each for each in commits if not each.done()]:
+        await asyncio.wait(running)

@@ -30,12 +30,12 @@ class RouteCounts:
         self.brakes = Brakes()
         self._store = store
         self._threads = threads
-        self._shared = shared
+        self.shared = shared
         self._holds: set[str] = set()
 
     async def take(self, edge: Edge, limits: RouteLimits, calls: int) -> str | None:
         """Names the hold in the ledger, if one was made. Raises DenialError."""
-        if not self._shared or limits == RouteLimits() or self._store.ledger.problem:
+        if not self.shared or limits == RouteLimits() or self._store.ledger.problem:
             return None
         try:
             return await self._take(edge, limits, calls)
@@ -55,7 +55,7 @@ class RouteCounts:
             await asyncio.shield(self._threads.run(end))
 
     async def keep_leases(self) -> None:
-        while self._shared:
+        while self.shared:
             await asyncio.sleep(LEASE_SECONDS / 4)
             if self._holds:
                 with contextlib.suppress(LedgerError):

@@ -1,6 +1,7 @@
 """Writes on their way into the ledger. While it fails they wait here, in order."""
 
 import logging
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -104,5 +105,4 @@ class Backlog:
 
 def _size(statements: Sequence[Statement]) -> int:
     """Roughly what `statements` occupy in memory."""
-    values = (value for _, parameters in statements for value in parameters)
-    return sum(64 + (len(value) if isinstance(value, str | bytes) else 0) for value in values)
+    return sum(sum(map(sys.getsizeof, parameters)) for _, parameters in statements)

@@ -17,9 +17,15 @@ class Released:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self._is_empty = False
 
     def exists(self) -> bool:
-        return bool(self._ledger.recall(lambda: self._ledger.query("SELECT 1 FROM released_pins LIMIT 1"))[0])
+        """Nothing is ever added, so an empty table is not asked again."""
+        if not self._is_empty:
+            sql = "SELECT 1 FROM released_pins LIMIT 1"
+            rows, failed = self._ledger.recall(lambda: self._ledger.query(sql))
+            self._is_empty = not (rows or failed)
+        return not self._is_empty
 
     def pins(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         sql = "SELECT key, value FROM released_pins WHERE key IN ({keys})"

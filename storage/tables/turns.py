@@ -113,6 +113,10 @@ class Turns:
         self._remember([turn])
         self._ledger.write(_statements(turn))
 
+    def remembered(self, wanted: Turn) -> Sequence[Turn]:
+        """Those with the same prompt that this process has seen lately. It never blocks."""
+        return self._by_prompt.get(wanted.prompt) or ()
+
     def latest(self, prompt: bytes) -> list[Turn]:
         """A few of the turns that answered this prompt."""
         return self._find(f"{_LATEST} {_CANDIDATES}", [prompt], self._by_prompt.get(prompt))
