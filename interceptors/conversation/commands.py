@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from interceptors.dialects.base import Message, ModelRequest, Role
+from interceptors.dialects.base import Message, Role
+from interceptors.dialects.request import ModelRequest
 
 ANSWER_MARK = "[toolweir] "
 

@@ -17,7 +17,8 @@ from interceptors.conversation.released import released_ancestry
 from interceptors.conversation.results import PinnedResults
 from interceptors.conversation.rounds import NewRounds, PastRounds
 from interceptors.conversation.tiers import Ladder, Tiers
-from interceptors.dialects.base import Message, ModelRequest, Reply, ReplyOptions, Role
+from interceptors.dialects.base import Message, Reply, ReplyOptions, Role
+from interceptors.dialects.request import ModelRequest
 from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.tally import PrefixBreak, Prompt, Tally
 from interceptors.policy.model import Policy

@@ -9,7 +9,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from interceptors.dialects.base import ModelRequest, ToolCall, ToolDefinition
+from interceptors.dialects.base import ToolCall, ToolDefinition
+from interceptors.dialects.request import ModelRequest
 from interceptors.policy.patterns import Patterns
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_list, as_object

@@ -7,7 +7,8 @@ conversation that has begun.
 from dataclasses import dataclass
 
 from interceptors.conversation.lazy_tools import LOAD, LazyTools
-from interceptors.dialects.base import ModelRequest, ToolDefinition
+from interceptors.dialects.base import ToolDefinition
+from interceptors.dialects.request import ModelRequest
 from interceptors.outputs.tally import PrefixBreak, Tally
 from interceptors.policy.model import Policy
 from interceptors.policy.patterns import Patterns

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from interceptors.dialects.base import ModelRequest, Role, ToolCall, ToolResult
+from interceptors.dialects.base import Role, ToolCall, ToolResult
+from interceptors.dialects.request import ModelRequest
 from interceptors.formats import wrapper
 from interceptors.outputs import parts
 from interceptors.outputs.calls import real_call

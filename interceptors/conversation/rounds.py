@@ -5,7 +5,8 @@ import time
 from interceptors.conversation.ancestry import Ancestry
 from interceptors.conversation.dialogue import Dialogue
 from interceptors.conversation.lazy_tools import LazyTools
-from interceptors.dialects.base import ModelRequest, Reply, ToolCall
+from interceptors.dialects.base import Reply, ToolCall
+from interceptors.dialects.request import ModelRequest
 from interceptors.outputs.tally import Interval, PrefixBreak, Retrieval, Tally
 from interceptors.retrieval.tools import REPLY_CHARACTERS, Answer, Retriever
 from interceptors.wire import exact_json

@@ -207,78 +207,6 @@ class OwnReply:
     body: bytes
 
 
-class ModelRequest(Protocol):
-    """A parsed request to a model. Edits touch what they name, and every other value stays exact."""
-
-    @property
-    def model(self) -> str: ...
-
-    @property
-    def streamed(self) -> bool: ...
-
-    @property
-    def messages(self) -> Sequence[Message]:
-        """The history as the client sent it. Edits don't show here."""
-
-    @property
-    def history(self) -> History:
-        """For the next request of the conversation to start from."""
-
-    @property
-    def tool_names(self) -> Sequence[str] | None:
-        """The client's tools, or None if the request has none at all."""
-
-    @property
-    def tools(self) -> Sequence[ToolDefinition]:
-        """Those of them that a JSON Schema describes."""
-
-    @property
-    def tool_sizes(self) -> Sequence[int]:
-        """The bytes in each one's definition."""
-
-    @property
-    def max_tokens(self) -> int | None: ...
-
-    @property
-    def allows_hidden_rounds(self) -> bool: ...
-
-    def replace_result(self, result: ToolResult, text: str) -> None: ...
-
-    def drop_results(self, parts: Sequence[ToolResult], instead: str) -> None:
-        """Remove later parts of one result. A part that holds more than text stays, and says `instead`."""
-
-    def add_tools(self, tools: Sequence[ToolDefinition]) -> None: ...
-
-    def replace_tools(self, tools: Mapping[str, ToolDefinition]) -> None: ...
-
-    def set_fields(self, fields: Mapping[str, bytes | None]) -> None:
-        """Members of the body. None removes one."""
-
-    def lift_output_cap(self) -> Mapping[str, bytes | None]:
-        """Leave the reply's length to the server. Returns the members that would put the cap back."""
-
-    def drop_messages(self, indices: Collection[int]) -> None:
-        """An empty system message stands in for each in `messages`, so that the others keep their indices."""
-
-    def own_reply(self, text: str) -> OwnReply:
-        """Streamed if the request asks for that."""
-
-    def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
-        """The history entries for a reply, and for the answers to its hidden calls."""
-
-    def portable(self, entries: Sequence[bytes]) -> list[bytes]:
-        """Entries from `encode_round`, less what only the server that wrote them accepts: its reasoning."""
-
-    def continue_with(self, entries: Sequence[bytes]) -> None:
-        """Set the entries from `encode_round` that follow the client's history."""
-
-    def restore(self, index: int, entries: Sequence[bytes]) -> None:
-        """Put entries from `encode_round` in place of the message that the client made of them."""
-
-    def edited_body(self) -> bytes | None:
-        """None while nothing has been edited."""
-
-
 class ReplyReader(Protocol):
     """Makes one reply for the client from one or more upstream rounds. It does no I/O.
 
@@ -313,20 +241,6 @@ class ReplyReader(Protocol):
 
 
 class ErrorShape(Protocol):
-    def error_body(self, error: ProxyError) -> bytes: ...
+    def error_body(self, error: ProxyError, /) -> bytes: ...
 
-    def error_event(self, error: ProxyError) -> bytes: ...
-
-
-class Dialect(ErrorShape, Protocol):
-    name: str
-    history_field: str
-    keepalive: bytes
-    """What keeps a silent stream open without meaning anything."""
-
-    def handles(self, method: str, path: str) -> bool: ...
-
-    def parse_request(self, fields: Mapping[str, bytes], history: History | None = None) -> ModelRequest:
-        """From a body's members, whose `history` may be known. Raises ValueError if they are no request."""
-
-    def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader: ...
+    def error_event(self, error: ProxyError, /) -> bytes: ...

@@ -4,12 +4,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from interceptors.dialects.base import ReplyOptions, ToolCall, Usage
+from interceptors.dialects.base import Reply, ReplyOptions, ToolCall, Usage
 from interceptors.wire import exact_json, sse
 from interceptors.wire.errors import ProxyError
 from storage.text import to_text
 
 Part = dict[str, Any]
+
+
+def as_objects(value: object) -> list[Part]:
+    return [*map(exact_json.as_object, exact_json.as_list(value))]
 
 
 class Buffering:
@@ -30,6 +34,19 @@ class Buffering:
         if len(self._body) > self._options.max_bytes:
             raise reply_too_large(self._options.max_bytes)
         return b""
+
+    def next_round(self) -> bytes:
+        self._first_round = False
+        self._body.clear()
+        return b""
+
+    def _failure(self) -> Reply:
+        """For a body that is no reply. In the first round, the client gets it as it came."""
+        if not self._first_round:
+            said = error_message(bytes(self._body))[:2000]
+            message = f"After a retrieval, the upstream sent no reply, but: {said}"
+            raise ProxyError(502, "hidden_round_failed", message)
+        return Reply(Usage(), failed=True)
 
 
 @dataclass(slots=True)
@@ -101,8 +118,3 @@ def reply_too_large(limit: int) -> ProxyError:
 
 def cut_stream() -> ProxyError:
     return ProxyError(502, "upstream_cut_stream", "The upstream closed the stream before the reply ended.")
-
-
-def not_a_reply(body: bytes) -> ProxyError:
-    message = f"After a retrieval, the upstream sent no reply, but: {error_message(body)[:2000]}"
-    return ProxyError(502, "hidden_round_failed", message)

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
-from interceptors.dialects.base import Dialect, History
+from interceptors.dialects import Dialect
+from interceptors.dialects.base import History
 from interceptors.wire import exact_json
 from interceptors.wire.payload import Payload, read_payload
 from storage.recent import Recent

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from interceptors.conversation.estimates import Scale
-from interceptors.dialects.base import ModelRequest, Reply, Usage
+from interceptors.dialects.base import Reply, Usage
+from interceptors.dialects.request import ModelRequest
 from interceptors.outputs.tally import Tally
 from interceptors.policy.ask import Ask
 from interceptors.policy.upstreams import Upstream

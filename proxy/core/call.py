@@ -8,7 +8,8 @@ from dataclasses import dataclass, field, replace
 from aiohttp import hdrs, web
 
 from interceptors import dialects
-from interceptors.dialects.base import Dialect, History
+from interceptors.dialects import Dialect
+from interceptors.dialects.base import History
 from interceptors.dialects.resent import Recognised
 from interceptors.policy.ask import Ask
 from interceptors.policy.authorise import Grant

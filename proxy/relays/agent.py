@@ -10,7 +10,8 @@ from typing import Any
 
 from interceptors.conversation import commands
 from interceptors.dialects import asks_for_a_reply
-from interceptors.dialects.base import ModelRequest, OwnReply, ReplyOptions, Usage
+from interceptors.dialects.base import OwnReply, ReplyOptions, Usage
+from interceptors.dialects.request import ModelRequest
 from interceptors.policy.operations import Operation
 from interceptors.policy.ownership import Ownership, Resource
 from interceptors.wire import exact_json, sse

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from interceptors.conversation.commands import command_in
 from interceptors.conversation.dialogue import Dialogue
 from interceptors.conversation.transcript import Transcript
-from interceptors.dialects.base import Message, ModelRequest
+from interceptors.dialects.base import Message
+from interceptors.dialects.request import ModelRequest
 from interceptors.wire.keys import key
 from proxy.core.call import Authorised
 from storage.errors import LedgerError

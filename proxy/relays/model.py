@@ -10,8 +10,9 @@ from interceptors.conversation.commands import ANSWER_MARK, Command, Verb
 from interceptors.conversation.conversation import Conversation, Destination, has_past
 from interceptors.conversation.dialogue import Origin
 from interceptors.conversation.estimates import Calibration
-from interceptors.dialects import asks_for_a_reply
-from interceptors.dialects.base import Dialect, ModelRequest, OwnReply, Reply
+from interceptors.dialects import Dialect, asks_for_a_reply
+from interceptors.dialects.base import OwnReply, Reply
+from interceptors.dialects.request import ModelRequest
 from interceptors.dialects.resent import ResentHistories
 from interceptors.outputs.tally import PrefixBreak
 from proxy.core.account import Account, Context, Ending, Outcome, Work

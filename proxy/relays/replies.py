@@ -6,8 +6,10 @@ from collections.abc import Mapping
 
 from aiohttp import hdrs
 
-from interceptors.dialects.base import Dialect, ModelRequest, Reply, ReplyOptions, ReplyReader
+from interceptors.dialects import Dialect
+from interceptors.dialects.base import Reply, ReplyOptions, ReplyReader
 from interceptors.dialects.reading import error_message
+from interceptors.dialects.request import ModelRequest
 from interceptors.wire.errors import ProxyError
 from proxy.core.call import Received
 from proxy.core.limits import Limits

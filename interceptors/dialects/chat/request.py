@@ -3,9 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from interceptors.dialects.base import History, Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
+from interceptors.dialects.base import History, Message, OwnReply, Reply, Role, ToolResult
 from interceptors.dialects.chat import wire
-from interceptors.dialects.json_request import CACHE_MARKERS, JsonRequest, definition_in, only, unmarked
+from interceptors.dialects.reading import as_objects
+from interceptors.dialects.request import (
+    CACHE_MARKERS,
+    ModelRequest,
+    in_call_order,
+    only,
+    unmarked,
+)
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 
@@ -18,8 +25,8 @@ _ROLES = {
 }
 
 
-class ChatRequest(JsonRequest):
-    def __init__(self, fields: Mapping[str, bytes], history: History | None) -> None:
+class ChatRequest(ModelRequest):
+    def __init__(self, fields: Mapping[str, bytes], history: History | None = None) -> None:
         super().__init__(fields, history)
         self.allows_hidden_rounds = self._field("n") in (None, 1)
         self.max_tokens = as_count(self._field("max_completion_tokens") or self._field("max_tokens")) or None
@@ -57,19 +64,18 @@ class ChatRequest(JsonRequest):
         sends_it = any(b'"reasoning_content"' in entry for entry in self._sent_entries)
         return turn | {"reasoning_content": turn.get("reasoning_content") or ""} if sends_it else turn
 
-    def _name_of(self, tool: dict[str, Any]) -> str:
-        return wire.read_call(tool).name
-
-    def _read_tool(self, tool: dict[str, Any]) -> ToolDefinition | None:
-        return definition_in(as_object(tool["function"])) if "function" in tool else None
-
-    def _write_tool(self, tool: ToolDefinition) -> dict[str, Any]:
-        return {"type": "function", "function": tool.fields}
-
     def _merge(
         self, rounds: Sequence[bytes], delivered: Sequence[bytes], results: Sequence[bytes]
     ) -> list[bytes]:
-        return _merge(rounds, delivered[0], results)
+        """The last turn gets the client's cache markers, and the client's results join ours."""
+        last = max(
+            n for n, entry in enumerate(rounds) if exact_json.load_object(entry).get("role") == "assistant"
+        )
+        turn, client_copy = exact_json.load_object(rounds[last]), exact_json.load_object(delivered[0])
+        calls = [wire.read_call(call).id for call in as_list(turn.get("tool_calls"))]
+        edits = _markers_for(turn, client_copy) | _repairs_for(turn, client_copy)
+        following = in_call_order(calls, rounds[last + 1 :], results, "tool_call_id")
+        return [*rounds[:last], exact_json.dump(turn | edits) if edits else rounds[last], *following]
 
 
 def _read_message(index: int, message: dict[str, Any]) -> Message:
@@ -79,7 +85,7 @@ def _read_message(index: int, message: dict[str, Any]) -> Message:
         {(index, "content"): content} if isinstance(content, str) else {}
     )
     attachments = []
-    for number, part in enumerate(map(as_object, as_list(content))):
+    for number, part in enumerate(as_objects(content)):
         if isinstance(part.get("text"), str):
             texts[index, "content", number, "text"] = part["text"]
         elif role is not Role.ASSISTANT:  # an assistant's other parts are its reasoning
@@ -91,27 +97,6 @@ def _read_message(index: int, message: dict[str, Any]) -> Message:
         return Message(role, results=results, attachments=attachments)
     calls = [wire.read_call(call) for call in as_list(message.get("tool_calls"))]
     return Message(role, "".join(texts.values()), calls, attachments=attachments)
-
-
-def _merge(rounds: Sequence[bytes], delivered: bytes, client_results: Sequence[bytes]) -> list[bytes]:
-    """Hidden rounds, with the client's cache markers and the client's results for their last turn."""
-    last = max(
-        n for n, entry in enumerate(rounds) if exact_json.load_object(entry).get("role") == "assistant"
-    )
-    turn = exact_json.load_object(rounds[last])
-    # Many chat templates pair results with calls by position alone.
-    order = {wire.read_call(call).id: n for n, call in enumerate(as_list(turn.get("tool_calls")))}
-
-    def call_order(result: bytes) -> int:
-        call_id = exact_json.peek(exact_json.members(result).get("tool_call_id", b"null"))
-        return order.get(as_text(call_id), len(order))
-
-    results = [*rounds[last + 1 :], *client_results]
-    if len(rounds) > last + 1:
-        results.sort(key=call_order)
-    client_copy = exact_json.load_object(delivered)
-    edits = _markers_for(turn, client_copy) | _repairs_for(turn, client_copy)
-    return [*rounds[:last], exact_json.dump(turn | edits) if edits else rounds[last], *results]
 
 
 def _repairs_for(turn: dict[str, Any], delivered: dict[str, Any]) -> dict[str, Any]:
@@ -135,7 +120,7 @@ def _repairs_for(turn: dict[str, Any], delivered: dict[str, Any]) -> dict[str, A
 def _markers_for(turn: dict[str, Any], delivered: dict[str, Any]) -> dict[str, Any]:
     """The fields that give `turn` the cache markers that the client set on its own copy."""
     fields = {name: delivered[name] for name in CACHE_MARKERS if name in delivered}
-    for part in map(as_object, as_list(delivered.get("content"))):
+    for part in as_objects(delivered.get("content")):
         if markers := {name: part[name] for name in CACHE_MARKERS if name in part}:
             text = as_text(turn.get("content"))
             fields |= {"content": [{"type": "text", "text": text, **markers}]} if text else markers

@@ -7,6 +7,7 @@ from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.chat import wire
 from interceptors.dialects.chat.assembly import Assembly, Owner, StreamedCall
+from interceptors.dialects.reading import as_objects
 from interceptors.wire import exact_json, sse
 from interceptors.wire.errors import ProxyError
 from interceptors.wire.exact_json import as_list, as_object, as_text
@@ -188,7 +189,7 @@ class StreamReader:
     def _observe(self, chunk: _Chunk) -> None:
         this = self._round
         this.usage = wire.read_usage(chunk.fields) or this.usage
-        for choice in map(as_object, as_list(chunk.fields.get("choices"))):
+        for choice in as_objects(chunk.fields.get("choices")):
             index = str(choice.get("index") or 0)
             this.finishes[index] = choice.get("finish_reason") or this.finishes.get(index)
         this.has_output = this.has_output or chunk.has_output

@@ -40,9 +40,7 @@ class WholeReader(reading.Buffering):
 
     def next_round(self) -> bytes:
         self._earlier += wire.read_usage(self._completion) or Usage()
-        self._first_round = False
-        self._body.clear()
-        return b""
+        return super().next_round()
 
     def close(self) -> bytes:
         calls = as_list(self._message.get("tool_calls"))

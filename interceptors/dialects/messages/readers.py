@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.messages import wire
-from interceptors.dialects.reading import Buffering, Part, Parts
+from interceptors.dialects.reading import Buffering, Part, Parts, as_objects
 from interceptors.wire import exact_json, sse
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_bytes
@@ -15,7 +15,7 @@ from storage.text import to_bytes
 def _reply(message: Part, earlier_text: str, options: ReplyOptions) -> tuple[Reply, Parts]:
     stop = as_text(message.get("stop_reason"))
     parts = reading.sort_parts(
-        map(as_object, as_list(message.get("content"))), wire.read_call, options, cut_off=stop in wire.CUT_OFF
+        as_objects(message.get("content")), wire.read_call, options, cut_off=stop in wire.CUT_OFF
     )
     # The API sends empty text blocks, and refuses them when they come back.
     content = [block for block in parts.replayed if block.get("type") != "text" or block.get("text")]
@@ -48,18 +48,14 @@ class WholeReader(Buffering):
     def end_round(self) -> Reply:
         self._message = exact_json.load_object(bytes(self._body))
         if not isinstance(self._message.get("content"), list):
-            if not self._first_round:
-                raise reading.not_a_reply(bytes(self._body))
-            return Reply(Usage(), failed=True)
+            return self._failure()
         reply, parts = _reply(self._message, wire.text_of(self._visible), self._options)
         self._visible += parts.visible
         return reply
 
     def next_round(self) -> bytes:
         self._earlier += wire.read_usage(as_object(self._message.get("usage")))
-        self._first_round = False
-        self._body.clear()
-        return b""
+        return super().next_round()
 
     def close(self) -> bytes:
         if self._first_round and len(self._visible) == len(as_list(self._message.get("content"))):

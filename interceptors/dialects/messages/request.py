@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from interceptors.dialects.base import History, Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
-from interceptors.dialects.json_request import JsonRequest, definition_in, unmarked
 from interceptors.dialects.messages import wire
-from interceptors.dialects.reading import Part
+from interceptors.dialects.reading import Part, as_objects
+from interceptors.dialects.request import ModelRequest, definition_in, in_call_order, unmarked
 from interceptors.wire import exact_json
-from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire.exact_json import as_count, as_object, as_text
 
 _ROLES = {"assistant": Role.ASSISTANT, "system": Role.SYSTEM}
 _THINKING = ("thinking", "redacted_thinking")
@@ -15,10 +15,8 @@ _THINKING = ("thinking", "redacted_thinking")
 _MODEST_OUTPUT_TOKENS = 4096
 
 
-class MessagesRequest(JsonRequest):
-    allows_hidden_rounds = True
-
-    def __init__(self, fields: Mapping[str, bytes], history: History | None) -> None:
+class MessagesRequest(ModelRequest):
+    def __init__(self, fields: Mapping[str, bytes], history: History | None = None) -> None:
         super().__init__(fields, history)
         self.messages.append(Message(Role.SYSTEM, wire.text_of(_blocks(self._field("system")))))
         self.max_tokens = as_count(self._field("max_tokens")) or None
@@ -46,12 +44,12 @@ class MessagesRequest(JsonRequest):
         blocks = [block for block in _blocks(entry.get("content")) if block.get("type") not in _THINKING]
         return entry | {"content": blocks} if blocks else None
 
+    def _name_of(self, tool: Part) -> str:
+        return as_text(tool.get("name"))
+
     def _read_tool(self, tool: Part) -> ToolDefinition | None:
-        return (
-            definition_in(tool, "input_schema")
-            if "input_schema" in tool and not tool.get("defer_loading")
-            else None
-        )
+        is_shown = "input_schema" in tool and not tool.get("defer_loading")
+        return definition_in(tool, "input_schema") if is_shown else None
 
     def _write_tool(self, tool: ToolDefinition) -> Part:
         return {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
@@ -70,11 +68,7 @@ class MessagesRequest(JsonRequest):
 
 
 def _blocks(content: object) -> list[Part]:
-    return (
-        [{"type": "text", "text": content}]
-        if isinstance(content, str)
-        else [*map(as_object, as_list(content))]
-    )
+    return [{"type": "text", "text": content}] if isinstance(content, str) else as_objects(content)
 
 
 def _read_message(index: int, entry: Part) -> Message:
@@ -100,20 +94,11 @@ def _read_message(index: int, entry: Part) -> Message:
 
 
 def _joined(turn: bytes, ours: bytes, theirs: bytes) -> bytes:
-    """Every result must open the one message after its call. Templates pair them by position."""
-    order = {
-        block["id"]: n
-        for n, block in enumerate(_blocks(exact_json.load_object(turn).get("content")))
-        if as_text(block.get("id"))
-    }
-    message = exact_json.members(theirs)
-    blocks = exact_json.items(exact_json.members(ours)["content"]) + exact_json.items(message["content"])
-    blocks.sort(
-        key=lambda block: order.get(
-            as_text(exact_json.load_object(block).get("tool_use_id")), len(order) + 2**20
-        )
-    )
-    return exact_json.join_members(message | {"content": exact_json.join_items(blocks)})
+    """Every result must open the one message after its call."""
+    calls = [as_text(block.get("id")) for block in _blocks(exact_json.load_object(turn).get("content"))]
+    our_blocks, blocks = (exact_json.items(exact_json.members(each)["content"]) for each in (ours, theirs))
+    content = exact_json.join_items(in_call_order(calls, our_blocks, blocks, "tool_use_id"))
+    return exact_json.join_members(exact_json.members(theirs) | {"content": content})
 
 
 def _marked_like(turn: bytes, delivered: bytes) -> bytes:

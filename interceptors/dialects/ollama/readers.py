@@ -3,13 +3,13 @@
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.ollama.request import read_call
-from interceptors.dialects.reading import Buffering, Part
+from interceptors.dialects.reading import Buffering, Part, as_objects
 from interceptors.wire import exact_json
-from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire.exact_json import as_count, as_object, as_text
 
 
 def _calls(message: Part) -> list[Part]:
-    return [*map(as_object, as_list(message.get("tool_calls")))]
+    return as_objects(message.get("tool_calls"))
 
 
 def _reply(ending: Part, turn: Part, delivered_text: str, options: ReplyOptions) -> Reply:
@@ -52,19 +52,12 @@ class WholeReader(Buffering):
     def end_round(self) -> Reply:
         self._fields = exact_json.load_object(bytes(self._body))
         if not (message := as_object(self._fields.get("message"))):
-            if not self._first_round:
-                raise reading.not_a_reply(bytes(self._body))
-            return Reply(Usage(), failed=True)
+            return self._failure()
         for name, said in self._said.items():
             text = as_text(message.get(name))
             self._said[name] += reading.paragraph_break(said, text) + text
         self._written += as_count(self._fields.get("eval_count"))
         return _reply(self._fields, message, self._said["content"], self._options)
-
-    def next_round(self) -> bytes:
-        self._first_round = False
-        self._body.clear()
-        return b""
 
     def close(self) -> bytes:
         message = as_object(self._fields.get("message"))

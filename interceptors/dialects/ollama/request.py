@@ -12,11 +12,10 @@ from interceptors.dialects.base import (
     Reply,
     Role,
     ToolCall,
-    ToolDefinition,
     ToolResult,
 )
-from interceptors.dialects.json_request import JsonRequest, definition_in
-from interceptors.dialects.reading import Part
+from interceptors.dialects.reading import Part, as_objects
+from interceptors.dialects.request import ModelRequest
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 from interceptors.wire.keys import key
@@ -24,10 +23,8 @@ from interceptors.wire.keys import key
 _ROLES = {role.value: role for role in Role}
 
 
-class OllamaRequest(JsonRequest):
-    allows_hidden_rounds = True
-
-    def __init__(self, fields: Mapping[str, bytes], history: History | None) -> None:
+class OllamaRequest(ModelRequest):
+    def __init__(self, fields: Mapping[str, bytes], history: History | None = None) -> None:
         super().__init__(fields, history)
         self.streamed = self._field("stream") is not False
         self.max_tokens = as_count(as_object(self._field("options")).get("num_predict")) or None
@@ -42,7 +39,7 @@ class OllamaRequest(JsonRequest):
         return OwnReply("application/x-ndjson", b"".join(exact_json.dump(line) + b"\n" for line in lines))
 
     def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
-        made = {read_call(call).id: call for call in map(as_object, as_list(reply.turn.get("tool_calls")))}
+        made = {read_call(call).id: call for call in as_objects(reply.turn.get("tool_calls"))}
         results = []
         for call, answer in zip(reply.hidden_calls, answers, strict=True):
             given = made[call.id]
@@ -63,22 +60,13 @@ class OllamaRequest(JsonRequest):
     def _portable(self, entry: Part) -> Part:
         return {name: value for name, value in entry.items() if name != "thinking"}
 
-    def _name_of(self, tool: Part) -> str:
-        return as_text(as_object(tool.get("function")).get("name"))
-
-    def _read_tool(self, tool: Part) -> ToolDefinition | None:
-        return definition_in(as_object(tool["function"])) if "function" in tool else None
-
-    def _write_tool(self, tool: ToolDefinition) -> Part:
-        return {"type": "function", "function": tool.fields}
-
     def _merge(
         self, rounds: Sequence[bytes], _delivered: Sequence[bytes], results: Sequence[bytes]
     ) -> list[bytes]:
         entries = [*map(exact_json.load_object, rounds)]
         last = max(n for n, entry in enumerate(entries) if entry.get("role") == "assistant")
         ours, theirs, ordered = list(range(last + 1, len(rounds))), list(results), []
-        for call in map(as_object, as_list(entries[last].get("tool_calls"))):
+        for call in as_objects(entries[last].get("tool_calls")):
             if ours and entries[ours[0]]["tool_name"] == read_call(call).name:
                 ordered.append(rounds[ours.pop(0)])
             elif theirs:

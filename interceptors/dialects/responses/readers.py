@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 from interceptors.dialects import reading
 from interceptors.dialects.base import Reply, ReplyOptions, Usage
-from interceptors.dialects.reading import Buffering, Part
+from interceptors.dialects.reading import Buffering, Part, as_objects
 from interceptors.dialects.responses import wire
 from interceptors.wire import exact_json, sse
-from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire.exact_json import as_count, as_object, as_text
 from storage.text import to_bytes
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -68,15 +68,8 @@ class WholeReader(Buffering):
     def end_round(self) -> Reply:
         self._response = exact_json.load_object(bytes(self._body))
         if not isinstance(self._response.get("output"), list):
-            if not self._first_round:
-                raise reading.not_a_reply(bytes(self._body))
-            return Reply(Usage(), failed=True)
+            return self._failure()
         return self._output.add(self._response, [*map(as_object, self._response["output"])])
-
-    def next_round(self) -> bytes:
-        self._first_round = False
-        self._body.clear()
-        return b""
 
     def close(self) -> bytes:
         return (
@@ -131,7 +124,7 @@ class StreamReader:
         if this.ending is None:
             raise reading.cut_stream()
         response = as_object(exact_json.load_object(this.ending.data or b"").get("response"))
-        listed = [*map(as_object, as_list(response.get("output")))]
+        listed = as_objects(response.get("output"))
         # The copy in an item's own last event is the one with its encrypted reasoning.
         reply = self._output.add(response, this.items if len(this.items) >= len(listed) else listed)
         return replace(reply, id=reply.id or as_text(self._identity.get("id")))

@@ -4,20 +4,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from interceptors.dialects.base import History, Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
-from interceptors.dialects.json_request import JsonRequest, definition_in, unmarked
-from interceptors.dialects.reading import Part
+from interceptors.dialects.reading import Part, as_objects
+from interceptors.dialects.request import ModelRequest, definition_in, in_call_order, unmarked
 from interceptors.dialects.responses import wire
 from interceptors.wire import exact_json
-from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
+from interceptors.wire.exact_json import as_count, as_text
 
 _ROLES = {"assistant": Role.ASSISTANT, "system": Role.SYSTEM, "developer": Role.SYSTEM}
 _HELD_BY_THE_SERVER = ("previous_response_id", "conversation", "background")
 
 
-class ResponsesRequest(JsonRequest):
+class ResponsesRequest(ModelRequest):
     history_field = "input"
 
-    def __init__(self, fields: Mapping[str, bytes], history: History | None) -> None:
+    def __init__(self, fields: Mapping[str, bytes], history: History | None = None) -> None:
         super().__init__(fields, history)
         self.messages.append(Message(Role.SYSTEM, as_text(self._field("instructions"))))
         self.max_tokens = as_count(self._field("max_output_tokens")) or None
@@ -85,15 +85,8 @@ class ResponsesRequest(JsonRequest):
     ) -> list[bytes]:
         items = [*map(exact_json.load_object, rounds)]
         end = max((n + 1 for n, item in enumerate(items) if _role_of(item) is not Role.TOOL), default=0)
-        if end == len(rounds):
-            return [*rounds, *results]
-        # Many chat templates pair results with calls by position alone.
-        order = {as_text(item.get("call_id")): n for n, item in enumerate(items[:end])}
-        following = sorted(
-            [*rounds[end:], *results],
-            key=lambda raw: order.get(as_text(exact_json.load_object(raw).get("call_id")), end),
-        )
-        return [*rounds[:end], *following]
+        calls = [as_text(item.get("call_id")) for item in items[:end]]
+        return [*rounds[:end], *in_call_order(calls, rounds[end:], results, "call_id")]
 
 
 def _role_of(item: Part) -> Role:
@@ -112,7 +105,7 @@ def _read_reply(items: list[Part]) -> Message:
 
 def _read_message(index: int, item: Part) -> Message:
     role = _role_of(item)
-    parts = [*map(as_object, as_list(item.get("output" if role is Role.TOOL else "content")))]
+    parts = as_objects(item.get("output" if role is Role.TOOL else "content"))
     others = [unmarked(part) for part in parts if not ("text" in part or "stdout" in part)]
     if role is not Role.TOOL:
         return Message(role, wire.text_of([item]), attachments=others if "role" in item else [unmarked(item)])
@@ -126,7 +119,7 @@ def _read_message(index: int, item: Part) -> Message:
 def _texts(output: object) -> Iterator[tuple[tuple[int | str, ...], str]]:
     if isinstance(output, str):
         yield (), output
-    for number, part in enumerate(map(as_object, as_list(output))):
+    for number, part in enumerate(as_objects(output)):
         yield from (
             ((number, name), part[name])
             for name in ("text", "stdout", "stderr")

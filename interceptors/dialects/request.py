@@ -1,20 +1,34 @@
-"""What the dialects' requests share: a JSON object with a list of history entries, and a list of tools."""
+"""A request to a model. In every dialect it is a JSON object with a list of history entries, and of tools."""
 
 import abc
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from interceptors.dialects.base import History, Message, Replacement, Role, ToolDefinition, ToolResult
+from interceptors.dialects.base import (
+    History,
+    Message,
+    OwnReply,
+    Replacement,
+    Reply,
+    Role,
+    ToolDefinition,
+    ToolResult,
+)
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_list, as_object, as_text
 
 CACHE_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 
-class JsonRequest(abc.ABC):
-    history_field = "messages"
+class ModelRequest(abc.ABC):
+    """Edits touch what they name, and every other value stays exact."""
 
-    def __init__(self, fields: Mapping[str, bytes], history: History | None) -> None:
+    history_field = "messages"
+    allows_hidden_rounds = True
+    max_tokens: int | None
+
+    def __init__(self, fields: Mapping[str, bytes], history: History | None = None) -> None:
+        """From a body's members, whose `history` may be known. Raises ValueError if they are no request."""
         self._fields = dict(fields)
         history = history or History(self._split_history())
         self._sent_entries = history.entries
@@ -29,6 +43,7 @@ class JsonRequest(abc.ABC):
         self._edited = False
 
         self.messages = list(self._sent_messages)
+        """As the client sent them. Edits don't show here."""
         self.model = as_text(self._field("model"))
         self.streamed = self._field("stream") is True
         self._sent_tools = listed = [as_object(tool) for tool in as_list(self._field("tools"))]
@@ -41,6 +56,7 @@ class JsonRequest(abc.ABC):
 
     @property
     def history(self) -> History:
+        """For the next request of the conversation to start from."""
         return History(self._sent_entries, self._sent_messages, self._spans, dict(self._replacements))
 
     def replace_result(self, result: ToolResult, text: str) -> None:
@@ -54,6 +70,7 @@ class JsonRequest(abc.ABC):
         self._entries[index], self._edited = made.entry, True
 
     def drop_results(self, parts: Sequence[ToolResult], instead: str) -> None:
+        """Remove later parts of one result. A part that holds more than text stays, and says `instead`."""
         if not parts:
             return
         index, *path = parts[0].position[:-2]
@@ -81,35 +98,50 @@ class JsonRequest(abc.ABC):
         self.set_fields({"tools": exact_json.join_items(listed)})
 
     def set_fields(self, fields: Mapping[str, bytes | None]) -> None:
+        """Members of the body. None removes one."""
         self._fields = {
             name: value for name, value in {**self._fields, **fields}.items() if value is not None
         }
         self._edited |= bool(fields)
 
     def lift_output_cap(self) -> dict[str, bytes | None]:
+        """Leave the reply's length to the server. Returns the members that would put the cap back."""
         lifted = self._uncapped()
         capped = {name: self._fields.get(name) for name in lifted}
         self.set_fields(lifted)
         return capped
 
     def drop_messages(self, indices: Collection[int]) -> None:
+        """An empty system message stands in for each in `messages`, so that the others keep their indices."""
         for index in indices:
             self.messages[index], self._edited = Message(Role.SYSTEM), True
             for entry in self._spans[index]:
                 self._entries[entry] = b""
 
+    @abc.abstractmethod
+    def own_reply(self, text: str) -> OwnReply:
+        """Streamed if the request asks for that."""
+
+    @abc.abstractmethod
+    def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
+        """The history entries for a reply, and for the answers to its hidden calls."""
+
     def portable(self, entries: Sequence[bytes]) -> list[bytes]:
+        """Entries from `encode_round`, less what only the server that wrote them accepts: its reasoning."""
         kept = (self._portable(exact_json.load_object(entry)) for entry in entries)
         return [exact_json.dump(entry) for entry in kept if entry]
 
     def continue_with(self, entries: Sequence[bytes]) -> None:
+        """Set the entries from `encode_round` that follow the client's history."""
         self._continuation, self._edited = entries, True
 
     def restore(self, index: int, entries: Sequence[bytes]) -> None:
+        """Put entries from `encode_round` in place of the message that the client made of them."""
         self._restored[index] = entries
         self._edited = True
 
     def edited_body(self) -> bytes | None:
+        """None while nothing has been edited."""
         if not self._edited:
             return None
         entries = list(self._entries)
@@ -137,7 +169,13 @@ class JsonRequest(abc.ABC):
             yield index, as_object(exact_json.peek(self._sent_entries[index]))
 
     def _name_of(self, tool: dict[str, Any]) -> str:
-        return as_text(tool.get("name"))
+        return as_text(as_object(tool.get("function") or tool.get("custom")).get("name"))
+
+    def _read_tool(self, tool: dict[str, Any]) -> ToolDefinition | None:
+        return definition_in(as_object(tool["function"])) if "function" in tool else None
+
+    def _write_tool(self, tool: ToolDefinition) -> dict[str, Any]:
+        return {"type": "function", "function": tool.fields}
 
     @abc.abstractmethod
     def _read_from(self, start: int) -> Iterator[tuple[range, Message]]:
@@ -150,12 +188,6 @@ class JsonRequest(abc.ABC):
     def _portable(self, entry: dict[str, Any]) -> dict[str, Any] | None: ...
 
     @abc.abstractmethod
-    def _read_tool(self, tool: dict[str, Any]) -> ToolDefinition | None: ...
-
-    @abc.abstractmethod
-    def _write_tool(self, tool: ToolDefinition) -> dict[str, Any]: ...
-
-    @abc.abstractmethod
     def _merge(
         self, rounds: Sequence[bytes], delivered: Sequence[bytes], results: Sequence[bytes]
     ) -> list[bytes]:
@@ -166,6 +198,18 @@ def definition_in(fields: dict[str, Any], schema_key: str = "parameters") -> Too
     return ToolDefinition(
         as_text(fields.get("name")), as_text(fields.get("description")), as_object(fields.get(schema_key))
     )
+
+
+def in_call_order(
+    call_ids: Sequence[str], ours: Sequence[bytes], theirs: Sequence[bytes], id_field: str
+) -> list[bytes]:
+    """Our results among the client's. Many chat templates pair results with calls by position alone."""
+    order = {call_id: n for n, call_id in enumerate(call_ids) if call_id}
+
+    def place(result: bytes) -> int:
+        return order.get(as_text(exact_json.load_object(result).get(id_field)), len(call_ids))
+
+    return sorted([*ours, *theirs], key=place) if ours else list(theirs)
 
 
 def only(fields: dict[str, Any], *names: str) -> dict[str, Any]:
