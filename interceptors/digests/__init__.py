@@ -12,8 +12,8 @@ from dataclasses import replace
 
 from interceptors.digests import folding, general, wording
 from interceptors.digests.document import Document
-from interceptors.digests.evidence import Evidence
-from interceptors.digests.handlers import diff, log_handlers, text_handler
+from interceptors.digests.evidence import GENERAL, Evidence
+from interceptors.digests.handlers import diff, read_log, session_search, snapshot, web_page
 from interceptors.digests.log import Log
 from interceptors.digests.roles import SUMMARIES, LineRole
 from interceptors.digests.selection import Selection
@@ -23,28 +23,26 @@ from interceptors.formats.html_text import page_text
 
 log = logging.getLogger(__name__)
 
-GENERAL = "general"
-
-_Weigh = Callable[[Document], tuple[str, Evidence]]
-"""Gives a handler's name, and what it found."""
+_Weigh = Callable[[Document], Evidence]
 
 
 def of_any_text(source: Source, frame: Frame) -> Digest:
     """By the general engine alone."""
-    return _excerpts(source, frame, _by_general_engine)
+    return _excerpts(source, frame, lambda document: general.weigh(Log(document)))
 
 
 def of_log(source: Source, frame: Frame) -> Digest:
-    return _excerpts(source, frame, _by_log_handlers)
+    return _excerpts(source, frame, lambda document: general.weigh(read_log(document)))
 
 
 def of_diff(source: Source, frame: Frame) -> Digest:
-    return _excerpts(source, frame, lambda document: ("diff", diff.weigh(document, frame.room)), folds=False)
+    return _excerpts(source, frame, lambda document: diff.weigh(document, frame.room), folds=False)
 
 
 def of_text(source: Source, frame: Frame) -> Digest:
     """For a page, a browser's snapshot, or other text that is read and is no log."""
-    return _excerpts(source, frame, _by_text_handler)
+    weigh = next((each.weigh for each in (session_search, snapshot) if each.applies(source)), web_page.weigh)
+    return _excerpts(source, frame, weigh)
 
 
 def of_html(source: Source, frame: Frame) -> Digest:
@@ -57,7 +55,7 @@ def of_html(source: Source, frame: Frame) -> Digest:
 
 def reports_a_run(source: Source) -> bool:
     """Whether the engine knows much of the text, or its ending, as what programs print when they run."""
-    return _with_handlers(Document(source))[1].is_a_run()
+    return read_log(Document(source)).is_a_run()
 
 
 def has_a_verdict(source: Source) -> bool:
@@ -71,38 +69,13 @@ def _excerpts(source: Source, frame: Frame, weigh: _Weigh, *, folds: bool = True
     if folds and folding.show_everything(sheet):
         return Digest(sheet.render(), GENERAL)
     try:
-        name, evidence = weigh(document)
-        return Digest(_fill(evidence, document, frame), name)
+        return _fill(Sheet(document, frame), weigh(document))
     except Exception:
         log.exception("a digest handler failed, so the general engine takes over")
-    return Digest(_fill(general.weigh(Log(document)), document, frame), GENERAL)
+    return _fill(Sheet(document, frame), general.weigh(Log(document)))
 
 
-def _by_general_engine(document: Document) -> tuple[str, Evidence]:
-    return GENERAL, general.weigh(Log(document))
-
-
-def _by_log_handlers(document: Document) -> tuple[str, Evidence]:
-    name, run = _with_handlers(document)
-    return name, general.weigh(run)
-
-
-def _by_text_handler(document: Document) -> tuple[str, Evidence]:
-    handler = text_handler(document)
-    return handler.name, handler.weigh(document)
-
-
-def _with_handlers(document: Document) -> tuple[str, Log]:
-    helpers = log_handlers(document)
-    run = Log(document, [handler.rules for handler in helpers])
-    for handler in helpers:
-        handler.refine(run)
-    busiest = max(helpers, key=lambda handler: run.rules_used[handler.rules], default=None)
-    return busiest.name if busiest and run.rules_used[busiest.rules] else GENERAL, run
-
-
-def _fill(evidence: Evidence, document: Document, frame: Frame) -> str:
-    sheet = Sheet(document, frame)
+def _fill(sheet: Sheet, evidence: Evidence) -> Digest:
     folding.offer_every_shape(evidence, sheet)
     Selection(evidence, sheet).fill()
-    return sheet.render()
+    return Digest(sheet.render(), evidence.handler)

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from interceptors.digests import weights
 from interceptors.digests.log import Log
-from interceptors.digests.roles import BOUNDARIES, LineRole, any_of
+from interceptors.digests.roles import BOUNDARIES, LineRole
 
 _LOCATION = re.compile(r"\w\.\w{1,6}(?::\d|\(\d|\", line \d| line \d)")
-_LIBRARY = any_of(
-    r"site-packages|dist-packages|/lib/python|<frozen|node_modules|node:|<anonymous>\)|/gems/|/vendor/",
-    r"/usr/(?:lib|include|share|local|src)|/rustc/|\.cargo/|sanitizer|libc[._-]",
-    r"/src/(?:runtime|testing|reflect)/|/pkg/mod/|at (?:java|jdk|sun|scala|kotlin|junit)",
-    r"at org\.(?:junit|gradle|apache\.maven|springframework|assertj|opentest4j)",
+_LIBRARY = re.compile(
+    r"site-packages|dist-packages|/lib/python|<frozen|node_modules|node:|<anonymous>\)|/gems/|/vendor/"
+    r"|/usr/(?:lib|include|share|local|src)|/rustc/|\.cargo/|sanitizer|libc[._-]"
+    r"|/src/(?:runtime|testing|reflect)/|/pkg/mod/|at (?:java|jdk|sun|scala|kotlin|junit)"
+    r"|at org\.(?:junit|gradle|apache\.maven|springframework|assertj|opentest4j)"
 )
 _MARKED_CODE = re.compile(r"\s*+>|[^^]*+\^\W*+\w")
 _CHANGE = re.compile(r"\s*+(?:E\s++)?[-+](?: ++\S|[^-+ ])")

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+GENERAL = "general"
+
 Group = tuple[Hashable, float]
 """A name that lines share, and how much each one that is shown takes from the rest."""
 
 
 @dataclass(slots=True)
 class Evidence:
+    handler: str = GENERAL
     worth: dict[int, float] = field(default_factory=dict)
     groups: Callable[[int], Sequence[Group]] = lambda _: ()
     needs: Callable[[int], Iterable[int]] = lambda _: ()

@@ -43,9 +43,7 @@ class _Engine:
         self._minority = {index: worth for index, worth in minority.items() if self._may_be_rare(index)}
         self._typical: dict[int, Sequence[int]] = {}
         self.evidence = Evidence(
-            focus=self._long_lines.focus,
-            end=max(log.endings),
-            notes=log.notes,
+            log.handler, focus=self._long_lines.focus, end=max(log.endings), notes=log.notes
         )
         self._offer_reports()
         for ending in [*log.endings, *self._unexplained_summaries()]:

@@ -1,13 +1,16 @@
 """An output read as the log of a run. Log handlers correct this reading before it is weighed."""
 
+import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import compress, count
 
 from interceptors.digests import weights
 from interceptors.digests.document import Document
-from interceptors.digests.roles import BOUNDARIES, GRAVE, SUMMARIES, LineRole, Rules
+from interceptors.digests.evidence import GENERAL
+from interceptors.digests.roles import BOUNDARIES, GRAVE, SUMMARIES, LineRole, Rules, compile_rules
 from interceptors.digests.vocabulary import Vocabulary
 
 _VERDICTS = GRAVE | SUMMARIES | {LineRole.EXIT}
@@ -16,13 +19,29 @@ _CLOSING_LINES, _RUN_SHARE = 10, 0.1
 _BULK_ROLES = frozenset([LineRole.PLAIN, LineRole.NOISE, LineRole.PASS])
 
 
+@dataclass(frozen=True)
+class LogHandler:
+    """Teaches the general engine one tool's habits. Several can apply, since one log can hold many tools."""
+
+    name: str
+    signs: Sequence[str]
+    """It applies if the output holds any of these."""
+    rules: Rules = field(default_factory=dict)
+    refine: Callable[["Log"], None] = lambda _: None
+
+    @cached_property
+    def pattern(self) -> re.Pattern[str]:
+        return compile_rules(self.rules)
+
+
 class Log:
-    def __init__(self, document: Document, rules: Sequence[Rules] = ()) -> None:
-        vocabulary, bodies = Vocabulary(rules), document.bodies
+    def __init__(self, document: Document, handlers: Sequence[LogHandler] = ()) -> None:
+        vocabulary, bodies = Vocabulary({each.name: each.pattern for each in handlers}), document.bodies
         role_of = {shape: vocabulary.role(bodies[lines[0]]) for shape, lines in document.by_shape.items()}
         self.document = document
         self.roles = list(map(role_of.__getitem__, document.shapes))
-        self.rules_used = vocabulary.used
+        used = (each.name for each in handlers if vocabulary.credit[each.name])
+        self.handler = max(used, key=vocabulary.credit.__getitem__, default=GENERAL)
         self.weights = [1.0] * len(document)
         """Scales each line's worth: low in set-up and clean-up."""
         self.endings = [len(document) - 1]
@@ -33,10 +52,12 @@ class Log:
         self.explaining: set[int] = set()
         """Lines known to explain a failed test, however far from its name they stand."""
         self.notes: list[str] = []
+        for handler in handlers:
+            handler.refine(self)
 
     @cached_property
     def families(self) -> dict[int, list[int]]:
-        """For each line of the bulk, its like: many plain lines that begin alike and are as long in words."""
+        """By line, its family: a large group of plain lines with the same first word and word count."""
         families: dict[tuple[int, bytes], list[int]] = {}
         for shape, lines in self.document.by_shape.items():
             if self.roles[lines[0]] in _BULK_ROLES and (words := shape.split()):

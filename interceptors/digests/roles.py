@@ -2,8 +2,6 @@
 
 import enum
 import re
-from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 
 class LineRole(enum.IntEnum):
@@ -41,18 +39,11 @@ BOUNDARIES = frozenset([LineRole.PASS, LineRole.NOISE, LineRole.EXIT, *SUMMARIES
 """No diagnostic runs on past one of these."""
 
 
-class Rules:
-    """Patterns for the start of a line, less its indentation. The first that matches gives its role."""
-
-    def __init__(self, patterns: Mapping[LineRole, Sequence[str]]) -> None:
-        self._patterns = patterns
-
-    @cached_property
-    def pattern(self) -> re.Pattern[str]:
-        """The name of the group that matched is the role's."""
-        groups = (f"(?P<{role.name}>{'|'.join(patterns)})" for role, patterns in self._patterns.items())
-        return re.compile("|".join(groups) or "(?!)")
+Rules = dict[LineRole, list[str]]
+"""Patterns for the start of a line, less its indentation. The first that matches gives the line's role."""
 
 
-def any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns))
+def compile_rules(rules: Rules) -> re.Pattern[str]:
+    """The group that matches is named after its role."""
+    groups = (f"(?P<{role.name}>{'|'.join(patterns)})" for role, patterns in rules.items())
+    return re.compile("|".join(groups) or "(?!)")

@@ -5,43 +5,42 @@ Lines are untrusted, so only their starts are read, and repeats in patterns don'
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from interceptors.digests.roles import LineRole, Rules
+from interceptors.digests.roles import LineRole, compile_rules
 from interceptors.digests.scanner import Scanner
 
 JUDGED_CHARACTERS = 320
 
-_COMMON_RULES = Rules(
-    {
-        LineRole.BLANK: [r"[\W_]*+$"],
-        LineRole.PASS: [
-            r"ERROR SUMMARY: 0 ",
-            r"ok\s",
-            r"(?:PASS(?:ED)?|SKIP(?:PED)?|XFAIL|XPASS)\b",
-            r"[✓✔√○↓]",
-            r"(?:===|---) (?:RUN|PAUSE|CONT|NAME|PASS|SKIP)",
-            r"[\[(] *+(?i:ok|run|pass(?:ed)?|skip(?:ped)?) *+[\])]",
-            r"Start ++\d++: \S++$",
-            r"# (?:Subtest: |X?(?:FAIL|PASS): ++0$|ERROR: 0$)",
-        ],
-        LineRole.CODE: [r">?\s*+\d*+\s*+[|│](?:$|\s(?!.*[|│]$))", r"\+\++ ", r"\+ [a-z./]"],
-        LineRole.FRAME: [
-            r"at\s\S.*(?::\d++|\)|>)\.?\s*+\{?$",
-            r'File "[^"]++", line \d',
-            r"#\d++\s++0x|(?:at|by) 0x",
-            r"from \S+:\d++:in\b",
-            r"\S+\.go:\d++(?: \+0x\w++)?$",
-            r"\.\.\. \d++ (?:more|common)",
-        ],
-        LineRole.NOISE: [
-            r"\[[-=]{5,}+\] ",
-            r"● Console$",
-            r"(?:DEBUG|TRACE)\b",
-            r"[^\x00-\x08\ufffd]{0,40}+(?:[\x00-\x08\ufffd][^\x00-\x08\ufffd]{0,40}+){3}",
-        ],
-    }
-)
+_COMMON_RULES = {
+    LineRole.BLANK: [r"[\W_]*+$"],
+    LineRole.PASS: [
+        r"ERROR SUMMARY: 0 ",
+        r"ok\s",
+        r"(?:PASS(?:ED)?|SKIP(?:PED)?|XFAIL|XPASS)\b",
+        r"[✓✔√○↓]",
+        r"(?:===|---) (?:RUN|PAUSE|CONT|NAME|PASS|SKIP)",
+        r"[\[(] *+(?i:ok|run|pass(?:ed)?|skip(?:ped)?) *+[\])]",
+        r"Start ++\d++: \S++$",
+        r"# (?:Subtest: |X?(?:FAIL|PASS): ++0$|ERROR: 0$)",
+    ],
+    LineRole.CODE: [r">?\s*+\d*+\s*+[|│](?:$|\s(?!.*[|│]$))", r"\+\++ ", r"\+ [a-z./]"],
+    LineRole.FRAME: [
+        r"at\s\S.*(?::\d++|\)|>)\.?\s*+\{?$",
+        r'File "[^"]++", line \d',
+        r"#\d++\s++0x|(?:at|by) 0x",
+        r"from \S+:\d++:in\b",
+        r"\S+\.go:\d++(?: \+0x\w++)?$",
+        r"\.\.\. \d++ (?:more|common)",
+    ],
+    LineRole.NOISE: [
+        r"\[[-=]{5,}+\] ",
+        r"● Console$",
+        r"(?:DEBUG|TRACE)\b",
+        r"[^\x00-\x08\ufffd]{0,40}+(?:[\x00-\x08\ufffd][^\x00-\x08\ufffd]{0,40}+){3}",
+    ],
+}
+_COMMON = compile_rules(_COMMON_RULES)
 _PASSED_AT_END = re.compile(
     r"(?:\.\.\.? ?(?:ok|OK|ignored|skipped|[Pp]assed|Skipped|expected failure)"
     r"|\s(?:PASSED|SKIPPED|XFAIL|XPASS)|\.\.\s++Passed)(?:$|[ ,])|:PASS$"
@@ -128,21 +127,17 @@ _DECISIVE: Sequence[tuple[LineRole, Sequence[LineRole]]] = (
     (LineRole.FAILURE, (LineRole.WARNING,)),
 )
 """Roles that come before a line's label, each with the labels that still overrule it."""
-_UNLABELLED = (
-    ("crash", LineRole.ERROR),
-    (LineRole.DETAIL, LineRole.DETAIL),
-    (LineRole.TROUBLE, LineRole.TROUBLE),
-)
+_UNLABELLED = (LineRole.DETAIL, LineRole.TROUBLE, LineRole.TITLE, LineRole.MENTION)
 _ROLE_NAMED: dict[str | None, LineRole] = {role.name: role for role in LineRole}
-_SAY = {LineRole.ERROR: 3000, LineRole.FAILURE: 3000, LineRole.DETAIL: 1000, LineRole.NOISE: 1}
+# How much a matched line counts toward naming a digest after its handler. Reports count most.
+_CREDIT = {LineRole.ERROR: 3000, LineRole.FAILURE: 3000, LineRole.DETAIL: 1000, LineRole.NOISE: 1}
 
 
 class Vocabulary:
-    def __init__(self, extra_rules: Sequence[Rules] = ()) -> None:
-        """Extra rules come first, in their order."""
-        self._rules = [(rules, rules.pattern.match) for rules in (*extra_rules, _COMMON_RULES)]
-        self.used: Counter[Rules] = Counter()
-        """How much each table has had to say. A report counts for more than a routine line."""
+    def __init__(self, handlers_rules: Mapping[str, re.Pattern[str]] = {}) -> None:
+        """The handlers' rules, by handler, are tried in their order and before the common ones."""
+        self._rules = [*handlers_rules.items(), ("", _COMMON)]
+        self.credit: Counter[str] = Counter()
 
     def role(self, line: str) -> LineRole:
         might_pass = "PASS" in line or "SKIP" in line or ".." in line or "XFAIL" in line
@@ -150,10 +145,10 @@ class Vocabulary:
             return LineRole.PASS
         line = line[:JUDGED_CHARACTERS]
         start = line.lstrip()
-        for rules, match in self._rules:
-            if rule := match(start):
+        for handler, rules in self._rules:
+            if rule := rules.match(start):
                 role = _ROLE_NAMED[rule.lastgroup]
-                self.used[rules] += _SAY.get(role, 30)
+                self.credit[handler] += _CREDIT.get(role, 30)
                 return role
         found = _WORDS.found_in(line)
         return _by_words(line, found) if found else LineRole.PLAIN
@@ -169,7 +164,8 @@ def _by_words(line: str, found: set[LineRole | str]) -> LineRole:
             return role
     if isinstance(label, LineRole):
         return label
-    for name, role in _UNLABELLED:
-        if name in found:
-            return LineRole.MENTION if label == "chatter" else role
-    return next((role for role in (LineRole.TITLE, LineRole.MENTION) if role in found), LineRole.PLAIN)
+    if label == "chatter" and not found.isdisjoint(["crash", LineRole.DETAIL, LineRole.TROUBLE]):
+        return LineRole.MENTION
+    if "crash" in found:
+        return LineRole.ERROR
+    return next((role for role in _UNLABELLED if role in found), LineRole.PLAIN)

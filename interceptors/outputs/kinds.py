@@ -63,7 +63,7 @@ class Content:
             return ResultKind.WORKING_MATERIAL
         if diffs.is_diff(self._lines):
             return ResultKind.DIFF
-        if session_search.HANDLER.applies(source) or snapshot.HANDLER.applies(source):
+        if session_search.applies(source) or snapshot.applies(source):
             return ResultKind.TEXT
         if self.listing and self.listing.are_hits and not self._sums_up_a_run(self.listing):
             return ResultKind.LISTING

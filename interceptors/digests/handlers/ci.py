@@ -7,9 +7,8 @@ import re
 from bisect import bisect_right
 from itertools import pairwise
 
-from interceptors.digests.handlers.base import LogHandler
-from interceptors.digests.log import Log
-from interceptors.digests.roles import GRAVE, LineRole, Rules
+from interceptors.digests.log import Log, LogHandler
+from interceptors.digests.roles import GRAVE, LineRole
 
 # Another step may still hold the cause: one that a later step checks, or one that prints a log afterwards.
 _OTHER_STEP, _SUSPECT_STEP, _CLEAN_UP = 0.33, 0.75, 0.12
@@ -153,21 +152,17 @@ def _refine_buildkit(log: Log) -> None:
 
 
 _CHECKOUT = [r"hint:", r"\* \[new (?:branch|tag|ref)\]", r"remote: \w++ objects", r"Received \d++ of \d"]
-GITHUB = Rules(  # and Azure Pipelines
-    {
-        LineRole.NOISE: [r"##\[(?:endgroup|debug)\]", r"##\[section\]Finishing", r"\[command\]", *_CHECKOUT],
-        LineRole.TITLE: [r"##\[group\]Run ", r"##\[section\]Starting"],
-    }
-)
-GITLAB = Rules({LineRole.NOISE: [r"section_(?:start|end):", *_CHECKOUT]})
-JENKINS = Rules({LineRole.NOISE: [r"\[Pipeline\] ", r"> git ", *_CHECKOUT]})
-BUILDKIT = Rules(
-    {
-        LineRole.NOISE: [r"#\d++ (?:DONE|CACHED|sha256:|extracting|transferring|resolve|\.\.\.)"],
-        LineRole.DETAIL: [r"> \[.*\] [A-Z]++ ", r"\d++ \| >>>", r"\S*Dockerfile\S*:\d++$"],
-        LineRole.TITLE: [r"#\d++ \["],
-    }
-)
+GITHUB = {  # and Azure Pipelines
+    LineRole.NOISE: [r"##\[(?:endgroup|debug)\]", r"##\[section\]Finishing", r"\[command\]", *_CHECKOUT],
+    LineRole.TITLE: [r"##\[group\]Run ", r"##\[section\]Starting"],
+}
+GITLAB = {LineRole.NOISE: [r"section_(?:start|end):", *_CHECKOUT]}
+JENKINS = {LineRole.NOISE: [r"\[Pipeline\] ", r"> git ", *_CHECKOUT]}
+BUILDKIT = {
+    LineRole.NOISE: [r"#\d++ (?:DONE|CACHED|sha256:|extracting|transferring|resolve|\.\.\.)"],
+    LineRole.DETAIL: [r"> \[.*\] [A-Z]++ ", r"\d++ \| >>>", r"\S*Dockerfile\S*:\d++$"],
+    LineRole.TITLE: [r"#\d++ \["],
+}
 
 HANDLERS = (
     LogHandler("github_actions", ["##[group]", "##[error]", "##[section]"], GITHUB, _refine_github),

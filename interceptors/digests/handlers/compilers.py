@@ -2,9 +2,8 @@
 
 import re
 
-from interceptors.digests.handlers.base import LogHandler
-from interceptors.digests.log import Log
-from interceptors.digests.roles import LineRole, Rules
+from interceptors.digests.log import Log, LogHandler
+from interceptors.digests.roles import LineRole
 
 _SYSTEM_HEADER = re.compile(r"(?:/usr|/opt|/Library|/Applications)\S*/include/")
 _HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@|Diff in \S+")
@@ -30,51 +29,45 @@ def _refine_formatter(log: Log) -> None:
             )
 
 
-C_COMPILER = Rules(  # GCC and Clang, with make, CMake, ninja and configure around them
-    {
-        LineRole.ERROR: [r"CMake Error", r"\S*\bld(?:\.\w++)?: (?!warning)"],
-        LineRole.EXIT: [r"g?make(?:\[\d++\])?: (?:\*\*\* \[.*\] Error \d|Target .* not remade)"],
-        LineRole.DETAIL: [r"\S++ ++required from here"],
-        LineRole.TITLE: [r"\S+: In (?:member )?(?:function|constructor|instantiation|substitution)"],
-        LineRole.FRAME: [r"(?:In file included )?from \S+:\d++[,:]$", r"\S+:\d++: ++required (?:from|by) "],
-        LineRole.CODE: [
-            r"\S+:\d++: note: ++(?:candidate|template argument|no known|mismatched|‘.*’ is not der)"
-        ],
-        LineRole.NOISE: [
-            r"\[ *+\d++(?:%|/\d++)\] (?:Building|Built|Linking|Generating|Compiling|/|: &&)",
-            r"g?make(?:\[\d++\])?: (?:Entering|Leaving)",
-            r"checking .*\.\.\. (?!no$)",
-            r"-- (?:Looking for|Performing Test|Detecting|Check for|Installing:)",
-        ],
-    }
-)
-RUSTC = Rules(
-    {
-        LineRole.DETAIL: [r"--> \S+\.rs:\d"],
-        LineRole.NOISE: [
-            r"(?:Compiling|Checking|Download(?:ing|ed)|Fresh|Adding) \S++ v\d",
-            r"For more information about (?:this|an) error",
-            r"= note: `#\[warn",
-        ],
-    }
-)
-LINTER = Rules(  # those that give a code or a rule's name, and no severity
-    {
-        LineRole.ERROR: [
-            r"(?:\S+:\d++: )?[A-Z]{1,5}\d{3,4}:? (?:\[\*\] )?[A-Z`'a-z]",
-            r"\S+\.go:\d++(?::\d++)?: .*\(\w++\)$",
-            r"[Ww]ould reformat",
-            r"\[warn\] Code style issues",
-        ],
-        LineRole.DETAIL: [r"--> \S+:\d"],
-    }
-)
-PRE_COMMIT = Rules(
-    {LineRole.DETAIL: [r"- files were modified"], LineRole.CODE: [r"- (?:duration|exit code|hook id):"]}
-)
-FORMATTER = Rules(
-    {LineRole.TROUBLE: [r"\+\+\+ \S", r"Diff in \S"], LineRole.CODE: [r"diff --git ", r"index \w++\.\."]}
-)
+C_COMPILER = {  # GCC and Clang, with make, CMake, ninja and configure around them
+    LineRole.ERROR: [r"CMake Error", r"\S*\bld(?:\.\w++)?: (?!warning)"],
+    LineRole.EXIT: [r"g?make(?:\[\d++\])?: (?:\*\*\* \[.*\] Error \d|Target .* not remade)"],
+    LineRole.DETAIL: [r"\S++ ++required from here"],
+    LineRole.TITLE: [r"\S+: In (?:member )?(?:function|constructor|instantiation|substitution)"],
+    LineRole.FRAME: [r"(?:In file included )?from \S+:\d++[,:]$", r"\S+:\d++: ++required (?:from|by) "],
+    LineRole.CODE: [r"\S+:\d++: note: ++(?:candidate|template argument|no known|mismatched|‘.*’ is not der)"],
+    LineRole.NOISE: [
+        r"\[ *+\d++(?:%|/\d++)\] (?:Building|Built|Linking|Generating|Compiling|/|: &&)",
+        r"g?make(?:\[\d++\])?: (?:Entering|Leaving)",
+        r"checking .*\.\.\. (?!no$)",
+        r"-- (?:Looking for|Performing Test|Detecting|Check for|Installing:)",
+    ],
+}
+RUSTC = {
+    LineRole.DETAIL: [r"--> \S+\.rs:\d"],
+    LineRole.NOISE: [
+        r"(?:Compiling|Checking|Download(?:ing|ed)|Fresh|Adding) \S++ v\d",
+        r"For more information about (?:this|an) error",
+        r"= note: `#\[warn",
+    ],
+}
+LINTER = {  # those that give a code or a rule's name, and no severity
+    LineRole.ERROR: [
+        r"(?:\S+:\d++: )?[A-Z]{1,5}\d{3,4}:? (?:\[\*\] )?[A-Z`'a-z]",
+        r"\S+\.go:\d++(?::\d++)?: .*\(\w++\)$",
+        r"[Ww]ould reformat",
+        r"\[warn\] Code style issues",
+    ],
+    LineRole.DETAIL: [r"--> \S+:\d"],
+}
+PRE_COMMIT = {
+    LineRole.DETAIL: [r"- files were modified"],
+    LineRole.CODE: [r"- (?:duration|exit code|hook id):"],
+}
+FORMATTER = {
+    LineRole.TROUBLE: [r"\+\+\+ \S", r"Diff in \S"],
+    LineRole.CODE: [r"diff --git ", r"index \w++\.\."],
+}
 
 HANDLERS = (
     LogHandler(

@@ -71,6 +71,7 @@ def weigh(document: Document, room: int) -> Evidence:
             yield from (edit.file_line, edit.hunk_line, *edit.removed, *edit.added)
 
     evidence = Evidence(
+        "diff",
         groups=lambda index: [(change_of[index], 3), (edits[index].path, 0.35)] if index in edits else [],
         needs=needs,
         block=around,

@@ -2,9 +2,8 @@
 
 import re
 
-from interceptors.digests.handlers.base import LogHandler
-from interceptors.digests.log import Log
-from interceptors.digests.roles import LineRole, Rules
+from interceptors.digests.log import Log, LogHandler
+from interceptors.digests.roles import LineRole
 
 _DEFERRED_WARNINGS = re.compile(r"(?:In addition: )?Warning messages?:")
 
@@ -19,26 +18,19 @@ def _refine_r(log: Log) -> None:
             log.recast([index], LineRole.WARNING)
 
 
-R = Rules(
-    {
-        LineRole.ERROR: [r"Error(?: in |:)", r"Execution halted", r"! \w"],
-        LineRole.WARNING: [r"Warning in ", r"There were \d++ (?:or more )?warnings"],
-        LineRole.DETAIL: [r"Calls: ", r"Caused by (?:error|warning)", r"Quitting from lines"],
-        LineRole.PLAIN: [r".*Std\. Error", r"Residual standard error"],
-        LineRole.NOISE: [
-            r"Loading required package|Attaching package",
-            r"The following objects? \w++ masked",
-        ],
-    }
-)
-SLURM = Rules(
-    {
-        LineRole.ERROR: [
-            r".*(?:\*\*\* (?:JOB|STEP) .*CANCELLED|\b(?:OUT_OF_ME\w*+|NODE_FAIL|TIMEOUT|PREEMPTED)\b)",
-            r"(?:srun|slurmstepd\S*): (?:error: |Job step aborted|Force Terminated)",
-        ]
-    }
-)
+R = {
+    LineRole.ERROR: [r"Error(?: in |:)", r"Execution halted", r"! \w"],
+    LineRole.WARNING: [r"Warning in ", r"There were \d++ (?:or more )?warnings"],
+    LineRole.DETAIL: [r"Calls: ", r"Caused by (?:error|warning)", r"Quitting from lines"],
+    LineRole.PLAIN: [r".*Std\. Error", r"Residual standard error"],
+    LineRole.NOISE: [r"Loading required package|Attaching package", r"The following objects? \w++ masked"],
+}
+SLURM = {
+    LineRole.ERROR: [
+        r".*(?:\*\*\* (?:JOB|STEP) .*CANCELLED|\b(?:OUT_OF_ME\w*+|NODE_FAIL|TIMEOUT|PREEMPTED)\b)",
+        r"(?:srun|slurmstepd\S*): (?:error: |Job step aborted|Force Terminated)",
+    ]
+}
 
 HANDLERS = (
     LogHandler(

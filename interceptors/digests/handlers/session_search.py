@@ -5,12 +5,16 @@ from bisect import bisect_right
 
 from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
-from interceptors.digests.handlers.base import TextHandler
 from interceptors.digests.prose import Passages
+from interceptors.digests.source import Source
 
 _SESSION = re.compile(r'\s*\{?"session_id":')
 _SESSION_FACT = re.compile(r'\s*"(?:when|title|started_at)":')
 _SPEECH = re.compile(r'.*"(?:content|snippet|summary|preview)": ?"')
+
+
+def applies(source: Source) -> bool:
+    return source.tool.endswith("session_search") and '"session_id"' in source.text
 
 
 def weigh(document: Document) -> Evidence:
@@ -40,6 +44,7 @@ def weigh(document: Document) -> Evidence:
         ]
 
     evidence = Evidence(
+        "session_search",
         groups=lambda index: [(document.shapes[index], 1), (bisect_right(sessions, index), 0.15)],
         needs=session_of,
         block=exchange,
@@ -51,10 +56,3 @@ def weigh(document: Document) -> Evidence:
     evidence.offer_all({index: 3 * 0.9**position for position, index in enumerate(sessions[:10])})
     evidence.offer_all(dict.fromkeys(spoken[:2], 2.0))
     return evidence
-
-
-HANDLER = TextHandler(
-    "session_search",
-    lambda source: source.tool.endswith("session_search") and '"session_id"' in source.text,
-    weigh,
-)

@@ -5,7 +5,6 @@ import re
 from interceptors.digests import signals
 from interceptors.digests.document import JUDGED_WIDTH, Document
 from interceptors.digests.evidence import Evidence
-from interceptors.digests.handlers.base import TextHandler
 from interceptors.digests.source import Source
 
 _NODE = re.compile(r"""\s*(?:- '?|uid=\S+ |\[\d+\] ?)(?P<role>/?[A-Za-z]+)(?: "(?P<name>[^"]*)")?""")
@@ -54,6 +53,7 @@ def weigh(document: Document) -> Evidence:
         return near
 
     evidence = Evidence(
+        "browser_snapshot",
         groups=lambda index: (
             [] if index in urgent or index not in nodes else [(kind_of[index], 1), (kind_of[index][0], 0.03)]
         ),
@@ -71,6 +71,3 @@ def weigh(document: Document) -> Evidence:
     evidence.offer_all(signals.notable(document), 1.2)
     evidence.offer_all(dict.fromkeys([*sorted(urgent)[:20], *document.matching(_PAGE_FACT)], 11.0))
     return evidence
-
-
-HANDLER = TextHandler("browser_snapshot", applies, weigh)

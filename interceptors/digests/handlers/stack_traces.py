@@ -2,9 +2,8 @@
 
 import re
 
-from interceptors.digests.handlers.base import LogHandler
-from interceptors.digests.log import Log
-from interceptors.digests.roles import LineRole, Rules
+from interceptors.digests.log import Log, LogHandler
+from interceptors.digests.roles import LineRole
 
 _PYTHON_TRACEBACK = re.compile(r"\s*Traceback \(most recent call last\):")
 _DEEPEST_TRACEBACK = 4000
@@ -26,19 +25,17 @@ def _refine_python(log: Log) -> None:
             log.recast([end], LineRole.ERROR)
 
 
-PYTHON = Rules({LineRole.BLANK: [r"During handling of the above", r"The above exception was"]})
-JVM = Rules({LineRole.ERROR: [r"Caused by: ", r"Exception in thread "]})
-NATIVE = Rules(  # Go's panics and races, and the sanitizers
-    {
-        LineRole.TROUBLE: [r"goroutine \d++ \[(?:semacquire|sync\.|chan send|.* minutes)"],
-        LineRole.FRAME: [r"[\w./-]++\.?(?:\(\*?\w++\)\.[\w.]++)?\(.*\)$", r"created by "],
-        LineRole.NOISE: [
-            r"(?:=>)?0x[0-9a-f]++:(?:[ \[\]]++[0-9a-f]{2}){8}",
-            r"Shadow byte",
-            r"[A-Z][\w ]++: ++(?:[0-9a-f]{2} ?)++$",
-        ],
-    }
-)
+PYTHON = {LineRole.BLANK: [r"During handling of the above", r"The above exception was"]}
+JVM = {LineRole.ERROR: [r"Caused by: ", r"Exception in thread "]}
+NATIVE = {  # Go's panics and races, and the sanitizers
+    LineRole.TROUBLE: [r"goroutine \d++ \[(?:semacquire|sync\.|chan send|.* minutes)"],
+    LineRole.FRAME: [r"[\w./-]++\.?(?:\(\*?\w++\)\.[\w.]++)?\(.*\)$", r"created by "],
+    LineRole.NOISE: [
+        r"(?:=>)?0x[0-9a-f]++:(?:[ \[\]]++[0-9a-f]{2}){8}",
+        r"Shadow byte",
+        r"[A-Z][\w ]++: ++(?:[0-9a-f]{2} ?)++$",
+    ],
+}
 
 HANDLERS = (
     LogHandler("python_traceback", ["Traceback (most recent call last):"], PYTHON, _refine_python),

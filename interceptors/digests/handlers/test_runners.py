@@ -2,9 +2,8 @@
 
 import re
 
-from interceptors.digests.handlers.base import LogHandler
-from interceptors.digests.log import Log
-from interceptors.digests.roles import LineRole, Rules
+from interceptors.digests.log import Log, LogHandler
+from interceptors.digests.roles import LineRole
 
 _PYTEST_SECTION = re.compile(r"={3,} (.+?) ={3,}$")
 _PYTEST_CASE = re.compile(r"_+ \S.* _+$")
@@ -69,87 +68,71 @@ def _refine_jest(log: Log) -> None:
             log.weights[index] *= 0.25
 
 
-PYTEST = Rules(
-    {
-        LineRole.FAILURE: [r"(?:FAILED|ERROR) \S+(?:::|\.py)"],
-        LineRole.ERROR: [
-            r"E {3,7}(?:assert\b|[\w.]*(?:Error|Exception|Warning|Failed|Exit|Timeout\w*+)\b|[\w.]++: )"
-        ],
-        LineRole.DETAIL: [r"E ++[^\s?]", r"\S+:\d++: \w*(?:Error|Exception|Failure|Failed)$"],
-        LineRole.BLANK: [r"E(?: ++\?.*)?$", r"=++ (?:FAILURES|ERRORS|short test summary info) ="],
-        LineRole.FRAME: [r"\S+\.py:\d++:(?: in \S++)?$"],
-        LineRole.TITLE: [r"_++ [^\s_].* _++$"],
-        LineRole.NOISE: [
-            r"[\d.]++s (?:call|setup|teardown) ",
-            r"(?:\S++ )?[.sxXFE]++ *+\[ *+\d++%\]$",
-            r"[.sxXFE]{20}",
-            r"-- Docs: ",
-        ],
-        LineRole.PASS: [
-            r"\S+\.py::[^\s\[]++(?:\[.*\])?$",
-            r"\[gw\d++\] \[[ \d]++%\] (?:PASS|SKIP|XFAIL|XPASS)",
-        ],
-    }
-)
-UNITTEST = Rules(
-    {LineRole.FAILURE: [r"(?:FAIL|ERROR): \w++ \("], LineRole.BAD_SUMMARY: [r"FAILED \((?:failures|errors)="]}
-)
-JEST = Rules(  # and vitest, which took over its layout
-    {
-        LineRole.DETAIL: [r"expect\(", r"→ "],
-        LineRole.FRAME: [r"❯ (?:\S++ )?\S+:\d++:\d++$"],
-        LineRole.FAILURE: [r"❯ .*\d failed"],
-        LineRole.NOISE: [r"console\.(?:log|info|debug|warn|error)$", _COVERAGE_ROW],
-    }
-)
-GO = Rules(
-    {
-        LineRole.DETAIL: [r"(?:Error Trace|Messages|Test):\s", r"(?:Previous )?(?:[Rr]ead|[Ww]rite) at 0x"],
-        LineRole.PASS: [r"\?\s++\S++\s++\[no test files\]"],
-        LineRole.ERROR: [r"\S+\.go:\d++:\d++: "],
-        LineRole.EXIT: [r"FAIL$"],
-    }
-)
-CARGO = Rules(
-    {
-        LineRole.FAILURE: [r"---- .*\S stdout ----"],
-        LineRole.FRAME: [r"\d++: ++[\w<]"],
-        LineRole.NOISE: [r"note: (?:run with|Some details)"],
-    }
-)
-JUNIT = Rules(  # under Maven or Gradle
-    {
-        LineRole.PASS: [
-            r"(?:\[\w++\] )?Running [\w.$]++$",
-            r"(?:\[\w++\] )?Tests run: \d++, Failures: 0, Errors: 0,.*Time elapsed",
-        ],
-        LineRole.BLANK: [r"\[(?:INFO|ERROR|WARNING)\][\s-]*+$"],
-        LineRole.NOISE: [
-            r"\[ERROR\] (?:To see the full|Re-run Maven|For more information|(?:-> )?\[Help|Please refer)",
-            r"\[ERROR\] (?:After correcting|  mvn )",
-            r"(?:\[INFO\] )?Download(?:ing|ed) from",
-            r"\* (?:Try:|Get more)|> Run with",
-            r"> Task \S++(?: (?:UP-TO-DATE|NO-SOURCE|SKIPPED|FROM-CACHE))?$",
-        ],
-        LineRole.FAILURE: [r".*<<< (?:FAILURE|ERROR)!$"],
-        LineRole.ERROR: [r"Execution failed for task", r"\* What went wrong"],
-    }
-)
-TESTTHAT = Rules(
-    {
-        LineRole.FAILURE: [r"[─-]{2} (?:\d++\. )?(?:Failure|Error)\b", r"(?:Failure|Error) \('"],
-        LineRole.GOOD_SUMMARY: [r"\[ FAIL 0 \|"],
-        LineRole.DETAIL: [r"`(?:actual|expected)\b"],
-        LineRole.NOISE: [r"[⠀-⣿] \|"],
-    }
-)
-NUMBERED = Rules(  # Mocha, RSpec, PHPUnit, Playwright, ExUnit and minitest
-    {
-        LineRole.FAILURE: [r"\d++\) \S", r"rspec \./"],
-        LineRole.FRAME: [r"(?:# |│ )?/?[\w./-]+\.(?:rb|php):\d++(?::in .*)?$"],
-        LineRole.NOISE: [_COVERAGE_ROW],
-    }
-)
+PYTEST = {
+    LineRole.FAILURE: [r"(?:FAILED|ERROR) \S+(?:::|\.py)"],
+    LineRole.ERROR: [
+        r"E {3,7}(?:assert\b|[\w.]*(?:Error|Exception|Warning|Failed|Exit|Timeout\w*+)\b|[\w.]++: )"
+    ],
+    LineRole.DETAIL: [r"E ++[^\s?]", r"\S+:\d++: \w*(?:Error|Exception|Failure|Failed)$"],
+    LineRole.BLANK: [r"E(?: ++\?.*)?$", r"=++ (?:FAILURES|ERRORS|short test summary info) ="],
+    LineRole.FRAME: [r"\S+\.py:\d++:(?: in \S++)?$"],
+    LineRole.TITLE: [r"_++ [^\s_].* _++$"],
+    LineRole.NOISE: [
+        r"[\d.]++s (?:call|setup|teardown) ",
+        r"(?:\S++ )?[.sxXFE]++ *+\[ *+\d++%\]$",
+        r"[.sxXFE]{20}",
+        r"-- Docs: ",
+    ],
+    LineRole.PASS: [r"\S+\.py::[^\s\[]++(?:\[.*\])?$", r"\[gw\d++\] \[[ \d]++%\] (?:PASS|SKIP|XFAIL|XPASS)"],
+}
+UNITTEST = {
+    LineRole.FAILURE: [r"(?:FAIL|ERROR): \w++ \("],
+    LineRole.BAD_SUMMARY: [r"FAILED \((?:failures|errors)="],
+}
+JEST = {  # and vitest, which took over its layout
+    LineRole.DETAIL: [r"expect\(", r"→ "],
+    LineRole.FRAME: [r"❯ (?:\S++ )?\S+:\d++:\d++$"],
+    LineRole.FAILURE: [r"❯ .*\d failed"],
+    LineRole.NOISE: [r"console\.(?:log|info|debug|warn|error)$", _COVERAGE_ROW],
+}
+GO = {
+    LineRole.DETAIL: [r"(?:Error Trace|Messages|Test):\s", r"(?:Previous )?(?:[Rr]ead|[Ww]rite) at 0x"],
+    LineRole.PASS: [r"\?\s++\S++\s++\[no test files\]"],
+    LineRole.ERROR: [r"\S+\.go:\d++:\d++: "],
+    LineRole.EXIT: [r"FAIL$"],
+}
+CARGO = {
+    LineRole.FAILURE: [r"---- .*\S stdout ----"],
+    LineRole.FRAME: [r"\d++: ++[\w<]"],
+    LineRole.NOISE: [r"note: (?:run with|Some details)"],
+}
+JUNIT = {  # under Maven or Gradle
+    LineRole.PASS: [
+        r"(?:\[\w++\] )?Running [\w.$]++$",
+        r"(?:\[\w++\] )?Tests run: \d++, Failures: 0, Errors: 0,.*Time elapsed",
+    ],
+    LineRole.BLANK: [r"\[(?:INFO|ERROR|WARNING)\][\s-]*+$"],
+    LineRole.NOISE: [
+        r"\[ERROR\] (?:To see the full|Re-run Maven|For more information|(?:-> )?\[Help|Please refer)",
+        r"\[ERROR\] (?:After correcting|  mvn )",
+        r"(?:\[INFO\] )?Download(?:ing|ed) from",
+        r"\* (?:Try:|Get more)|> Run with",
+        r"> Task \S++(?: (?:UP-TO-DATE|NO-SOURCE|SKIPPED|FROM-CACHE))?$",
+    ],
+    LineRole.FAILURE: [r".*<<< (?:FAILURE|ERROR)!$"],
+    LineRole.ERROR: [r"Execution failed for task", r"\* What went wrong"],
+}
+TESTTHAT = {
+    LineRole.FAILURE: [r"[─-]{2} (?:\d++\. )?(?:Failure|Error)\b", r"(?:Failure|Error) \('"],
+    LineRole.GOOD_SUMMARY: [r"\[ FAIL 0 \|"],
+    LineRole.DETAIL: [r"`(?:actual|expected)\b"],
+    LineRole.NOISE: [r"[⠀-⣿] \|"],
+}
+NUMBERED = {  # Mocha, RSpec, PHPUnit, Playwright, ExUnit and minitest
+    LineRole.FAILURE: [r"\d++\) \S", r"rspec \./"],
+    LineRole.FRAME: [r"(?:# |│ )?/?[\w./-]+\.(?:rb|php):\d++(?::in .*)?$"],
+    LineRole.NOISE: [_COVERAGE_ROW],
+}
 
 HANDLERS = (
     LogHandler(

@@ -6,7 +6,6 @@ from bisect import bisect_right
 from interceptors.digests import relevance, signals
 from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
-from interceptors.digests.handlers.base import TextHandler
 from interceptors.digests.prose import Passages
 
 _HEADING = re.compile(r"(#{1,6}) \S|==> .* <==$")
@@ -42,6 +41,7 @@ def weigh(document: Document) -> Evidence:
         ]
 
     evidence = Evidence(
+        "web_page",
         groups=lambda index: [] if index in minority else [(section(index), 0.1)],
         needs=lambda index: headings[max(section(index), 0) : section(index) + 1],
         block=neighbours,
@@ -68,6 +68,3 @@ def _offer_outline(document: Document, headings: list[int], evidence: Evidence) 
     ):
         size += len(document.lines[index]) + 28
         evidence.offer(index, 4 if size <= _OUTLINE_CHARACTERS else 0)
-
-
-HANDLER = TextHandler("web_page", lambda _: True, weigh)
