@@ -18,6 +18,8 @@ _MARKED_CODE = re.compile(r"\s*+>|[^^]*+\^\W*+\w")
 _CHANGE = re.compile(r"\s*+(?:E\s++)?[-+](?: ++\S|[^-+ ])")
 _BEGUN = re.compile(r"\W*+(?:RUN|Running|Start)\b")
 _HEADS = (LineRole.ERROR, LineRole.FAILURE, LineRole.WARNING)
+_ENDS_A_BLOCK = BOUNDARIES | {*_HEADS, LineRole.TITLE}
+_SOURCE = (LineRole.CODE, LineRole.BLANK)
 
 
 def block_of(log: Log, head: int, heads: int = 1) -> Iterator[tuple[int, float]]:
@@ -25,11 +27,8 @@ def block_of(log: Log, head: int, heads: int = 1) -> Iterator[tuple[int, float]]
     document = log.document
     for index, share in _around(log, head):
         share *= min(log.weights[index] / log.weights[head], 1)
-        if (
-            abs(index - head) > 1
-            and log.roles[index] is LineRole.PLAIN
-            and len(log.families.get(index, ())) > weights.BULK_CONTEXT_RATIO * heads
-        ):
+        is_bulk = len(log.families.get(index, ())) > weights.BULK_CONTEXT_RATIO * heads
+        if is_bulk and abs(index - head) > 1 and log.roles[index] is LineRole.PLAIN:
             share *= weights.BULK_CONTEXT_SCALE
         if log.roles[index] is LineRole.CODE and log.roles[index - 1] is LineRole.FRAME:
             share *= not _LIBRARY.search(document.bodies[index - 1])
@@ -58,7 +57,7 @@ def _below(log: Log, head: int) -> Iterator[tuple[int, float]]:
             share *= weights.MORE_BLANKS_SCALE if blanks > 1 else weights.ONE_BLANK_SCALE
             continue
         inside, blanks = document.indent(index) > depth, 0
-        if role in BOUNDARIES or role in _HEADS or role is LineRole.TITLE:
+        if role in _ENDS_A_BLOCK:
             yield index, _share_of_report(log, head, index)
             if not (inside and role in _HEADS):
                 return
@@ -85,14 +84,14 @@ def _share_of_report(log: Log, head: int, index: int) -> float:
 
 def _above(log: Log, head: int) -> Iterator[tuple[int, float]]:
     frames, share = _Frames(log), weights.ABOVE_SHARE
-    # Frames above an error are its own in Python. Elsewhere they end the error before, and name it by rote.
+    # Python prints an error's frames above it. In other languages, frames above belong to the error before.
     for index in range(head - 1, max(head - weights.LINES_ABOVE, -1), -1):
         role = log.roles[index]
         if role in _HEADS and index == head - 1 and LineRole.FRAME in log.roles[head + 1 : head + 2]:
             yield index, weights.ACTIVITY_SHARE  # the logger's own line, which says what was being done
         if role is LineRole.PASS and _BEGUN.match(log.document.bodies[index]):
             yield index, weights.ACTIVITY_SHARE  # it never ended, so this may be where it crashed
-        if role in BOUNDARIES or role in _HEADS or role is LineRole.TITLE:
+        if role in _ENDS_A_BLOCK:
             return
         if role is LineRole.FRAME:
             foreign = log.document.bodies[index].lstrip().startswith("at ")
@@ -107,9 +106,7 @@ def _own_frames_far_above(log: Log, head: int) -> Iterator[tuple[int, float]]:
     frames, bodies = _Frames(log), log.document.bodies
     for index in range(head - 1, max(head - weights.LINES_TO_TITLE, -1), -1):
         role = log.roles[index]
-        quoted = role in (LineRole.CODE, LineRole.BLANK) or (
-            role is LineRole.FRAME and 'File "' in bodies[index]
-        )
+        quoted = 'File "' in bodies[index] if role is LineRole.FRAME else role in _SOURCE
         if role is LineRole.TITLE or not (quoted or index in log.explaining):
             return
         if role is LineRole.FRAME and (share := frames.share(index)) > weights.LIBRARY_FRAME_SHARE:

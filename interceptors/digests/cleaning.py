@@ -1,7 +1,6 @@
 """Takes from a text what was meant for a terminal or added by a log collector. Every line stays a line."""
 
 import re
-from itertools import compress
 
 from interceptors.formats.colours import without_colours
 
@@ -42,10 +41,8 @@ def last_progress(line: str) -> str:
     """Of the states that a progress bar wrote over each other, the last. Other text before a CR stays."""
     parts = line.split("\r")
     shapes = [_PROGRESS_MARKS.sub("", part) for part in parts]
-    overwritten = (
-        "%" in part and shape == later for part, shape, later in zip(parts, shapes, shapes[1:], strict=False)
-    )
-    return "\r".join([*compress(parts, (not each for each in overwritten)), parts[-1]])
+    states = zip(parts, shapes, [*shapes[1:], None], strict=True)
+    return "\r".join(part for part, shape, later in states if "%" not in part or shape != later)
 
 
 def for_judging(text: str) -> tuple[str, list[str]]:

@@ -1,4 +1,4 @@
-"""An output as the engine and the handlers read it. They name lines by index; `numbers` has the real ones."""
+"""An output as the engine and the handlers read it. `numbers` gives the real line number of each index."""
 
 import re
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from interceptors.digests import cleaning, relevance
+from interceptors.digests.grouping import grouped
 from interceptors.digests.source import Source
 from interceptors.digests.thinning import thin
 from storage.text import LINE_BREAK, in_pieces, to_bytes
@@ -19,6 +20,7 @@ _SHORTEST_HASH = b"\1" * 7
 _NAME = re.compile(rb""""[^"]*+"|\[[^\[\]]*+\]|(?<!\S)[^\s\d_./\\:]*+(?:[\d_./\\]|:\w)\S*+""")
 _PADDING = re.compile(rb"(?<=\S) ++")
 _TEMPLATE_WIDTH = 200
+_LINES_TO_PARENT = 300
 
 
 class Document:
@@ -41,10 +43,6 @@ class Document:
     def thinned(self) -> bool:
         return len(self) < self.line_count
 
-    def count(self, number: int) -> str:
-        """A count of something in the lines. In a thinned document it can only be a floor."""
-        return f"{'at least ' * self.thinned}{number:,}"
-
     @cached_property
     def original_lines(self) -> list[str]:
         return self._kept.split("\n")
@@ -62,10 +60,7 @@ class Document:
 
     @cached_property
     def by_shape(self) -> dict[bytes, list[int]]:
-        groups: dict[bytes, list[int]] = defaultdict(list)
-        for index, shape in enumerate(self.shapes):
-            groups[shape].append(index)
-        return dict(groups)
+        return grouped(zip(self.shapes, range(len(self)), strict=True))
 
     @cached_property
     def by_template(self) -> dict[bytes, list[int]]:
@@ -81,10 +76,10 @@ class Document:
         depth = len(body) - len(body.lstrip())
         return len(body[:depth].expandtabs(4)) if "\t" in body else depth
 
-    def parent(self, index: int, within: int = 300) -> int | None:
+    def parent(self, index: int) -> int | None:
         """The nearest line above that is indented less."""
         if indent := self.indent(index):
-            for above in range(index - 1, max(index - within, -1), -1):
+            for above in range(index - 1, max(index - _LINES_TO_PARENT, -1), -1):
                 if self.bodies[above] and self.indent(above) < indent:
                     return above
         return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 GENERAL = "general"
 
 Group = tuple[Hashable, float]
-"""A name that lines share, and how much each one that is shown takes from the rest."""
+"""A name that similar lines share, and their decay."""
 
 
 @dataclass(slots=True)
@@ -20,8 +20,8 @@ class Evidence:
     """The lines that a shown line makes worth showing, each with its share of that line's worth."""
     repeats: Callable[[int], Sequence[int]] = lambda _: ()
     """All the lines that say what a line says, if they should be counted."""
-    focus: Callable[[int], int] = lambda _: 0
-    """Where in a long line the interest lies."""
+    focus: dict[int, int] = field(default_factory=dict)
+    """For a long line, the column at which the interest lies."""
     width: int = 260
     end: int | None = None
     """The last line worth reading on to, if the rest is clean-up."""

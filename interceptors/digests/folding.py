@@ -11,24 +11,20 @@ _WHOLE_LINE = (0, 10**9)
 
 
 def show_everything(sheet: Sheet) -> bool:
-    """Every line, or else every different line with a count. False, and the sheet spoilt, if neither fits."""
+    """Shows every line, or each different line with a count. If neither fits, discard the sheet."""
     document = sheet.document
     if not document.thinned and sum(map(len, document.lines)) + _LINE_COST * len(document) <= sheet.room:
         return sheet.add(dict.fromkeys(range(len(document)), _WHOLE_LINE))
     same: dict[str, list[int]] = {}
     size = 0
     for index, body in enumerate(document.bodies):
-        if body in same:
-            same[body].append(index)
-            continue
-        same[body] = [index]
-        size += len(document.lines[index]) + _LINE_COST
-        if size > sheet.room:
-            return False
-    ending = {len(document) - 1: _WHOLE_LINE}
-    return all(
-        sheet.add({lines[0]: _WHOLE_LINE}, lines[0], lines) for body, lines in same.items() if body
-    ) and sheet.add(ending)
+        if body not in same:
+            size += len(document.lines[index]) + _LINE_COST
+            if size > sheet.room:
+                return False
+        same.setdefault(body, []).append(index)
+    fits = all(sheet.add({lines[0]: _WHOLE_LINE}, lines[0], lines) for body, lines in same.items() if body)
+    return fits and sheet.add({len(document) - 1: _WHOLE_LINE})
 
 
 def offer_every_shape(evidence: Evidence, sheet: Sheet) -> None:
@@ -46,14 +42,11 @@ def offer_every_shape(evidence: Evidence, sheet: Sheet) -> None:
                 return
         alike += lines
     groups = {lines[0]: sorted(lines) for lines in merged.values() if document.bodies[lines[0]]}
-    if size + _FOLD_COST * sum(len(lines) > 1 for lines in groups.values()) > sheet.room:
+    repeated = {first: len(lines) for first, lines in groups.items() if len(lines) > 1}
+    if size + _FOLD_COST * len(repeated) > sheet.room:
         return
     # A passage that repeats is counted once, under its last line.
-    continued = {
-        first
-        for first, lines in groups.items()
-        if len(lines) > 1 and len(groups.get(first + 1, ())) > len(lines) / 2
-    }
+    continued = {first for first, count in repeated.items() if len(groups.get(first + 1, ())) > count / 2}
     counted = evidence.repeats
     evidence.repeats = lambda index: counted(index) or (() if index in continued else groups.get(index, ()))
     for first, lines in groups.items():

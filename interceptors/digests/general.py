@@ -9,7 +9,7 @@ from interceptors.digests import signals, weights
 from interceptors.digests.blocks import block_of
 from interceptors.digests.evidence import Evidence, Group
 from interceptors.digests.log import Log
-from interceptors.digests.long_lines import LongLines
+from interceptors.digests.long_lines import buried
 from interceptors.digests.problems import Problems
 from interceptors.digests.roles import GRAVE, SUMMARIES, LineRole
 
@@ -18,33 +18,33 @@ _HEADS = frozenset([LineRole.ERROR, LineRole.FAILURE, LineRole.TROUBLE, LineRole
 
 
 def weigh(log: Log) -> Evidence:
-    return _Engine(log).findings()
+    return _Engine(log).weigh()
 
 
 class _Engine:
     def __init__(self, log: Log) -> None:
+        document = log.document
         self._log = log
-        self._long_lines = LongLines(log.document)
         self._problems = Problems(log)
         self._failures = self._central(LineRole.FAILURE)
-        self._passed = self._tests_passed()
-        grave = len(
-            {log.document.shapes[at] for at in self._problems.lines_with(*GRAVE) if log.weights[at] >= 1}
+        went_wrong = log.failed or bool(self._failures or self._problems.lines_with(LineRole.BAD_SUMMARY))
+        self._passed = not went_wrong and any(
+            "pass" in document.lowered[index] or document.bodies[index].startswith(("OK", "BUILD", "Job"))
+            for index in self._problems.lines_with(LineRole.GOOD_SUMMARY)
         )
-        self._diagnosed = grave > 1 and (
-            log.failed or bool(self._failures) or LineRole.BAD_SUMMARY in log.roles
-        )
+        grave = {document.shapes[at] for at in self._problems.lines_with(*GRAVE) if log.weights[at] >= 1}
+        self._diagnosed = went_wrong and len(grave) > 1
         """The log says in so many words what went wrong, so mere oddities don't matter."""
-        document = log.document
         self._notable = (
             signals.asked_about(document) if self._diagnosed else signals.notable(document, self._may_be_rare)
         )
         minority = {} if self._diagnosed or self._passed else signals.minority(document)
         self._minority = {index: worth for index, worth in minority.items() if self._may_be_rare(index)}
         self._typical: dict[int, Sequence[int]] = {}
-        self.evidence = Evidence(
-            log.handler, focus=self._long_lines.focus, end=max(log.endings), notes=log.notes
-        )
+        self.evidence = Evidence(log.handler, end=max(log.endings), notes=log.notes)
+
+    def weigh(self) -> Evidence:
+        log = self._log
         self._offer_reports()
         for ending in [*log.endings, *self._unexplained_summaries()]:
             self._offer_lead_up(ending)
@@ -53,11 +53,10 @@ class _Engine:
             self._offer_typical()
         self.evidence.offer_all(self._minority)
         self.evidence.offer_all(log.landmarks)
-        for index, worth in self._long_lines.worth.items():
+        for index, column, worth in buried(log.document):
+            self.evidence.focus[index] = column
             self.evidence.offer(index, worth * log.weights[index])
-
-    def findings(self) -> Evidence:
-        """A copy, since a cycle between the two would keep the whole text until the garbage collector ran."""
+        # A copy, since a cycle between the two would keep the whole text until the garbage collector ran.
         return replace(
             self.evidence, groups=self._groups, block=self._block, repeats=self._repeats, rest=self._rest
         )
@@ -69,15 +68,6 @@ class _Engine:
 
     def _may_be_rare(self, index: int) -> bool:
         return self._log.roles[index] not in _DULL and self._log.weights[index] > weights.ASIDE_WEIGHT
-
-    def _tests_passed(self) -> bool:
-        log, document = self._log, self._log.document
-        if log.failed or self._failures or LineRole.BAD_SUMMARY in log.roles:
-            return False
-        return any(
-            "pass" in document.lowered[index] or document.bodies[index].startswith(("OK", "BUILD", "Job"))
-            for index in self._problems.lines_with(LineRole.GOOD_SUMMARY)
-        )
 
     def _offer_reports(self) -> None:
         log = self._log
@@ -112,7 +102,7 @@ class _Engine:
 
     def _favour_the_first_of_each_kind(self) -> None:
         log, worth = self._log, self.evidence.worth
-        for lines in self._problems.kinds:
+        for lines in self._problems.by_kind.values():
             if (offered := [index for index in lines if index in worth]) and log.roles[lines[0]] in _HEADS:
                 first = max(offered, key=lambda index: (log.weights[index], self._explains_failure(index)))
                 worth[first] = weights.FIRST_OF_A_KIND_SCALE * max(worth[index] for index in offered)
@@ -164,10 +154,8 @@ class _Engine:
             weight = min(log.weights[index] / log.weights[ending], 1)
             if index != ending and self._is_routine(index):
                 # The last of a long list shows how far the run got. What came before the list still counts.
-                passed_over += 1
-                self.evidence.offer(
-                    index, worth * weight * routine_scale ** min(passed_over, weights.ROUTINE_STEPS)
-                )
+                passed_over = min(passed_over + 1, weights.ROUTINE_STEPS)
+                self.evidence.offer(index, worth * weight * routine_scale**passed_over)
                 worth *= weights.SEEKING_PAST_ROUTINE_SCALE if seeking else weights.PAST_ROUTINE_SCALE
             else:
                 self.evidence.offer(index, worth * weight)
@@ -215,12 +203,9 @@ class _Engine:
         if self._passed:
             return
         for lines in sorted(document.by_template.values(), key=lambda lines: (len(lines), -lines[-1])):
-            # Once the log has named a cause, or where the lines only count something off, one of a kind is
-            # enough.
-            if self._diagnosed or len({document.shapes[index] for index in lines[:40]}) * 4 <= len(
-                lines[:40]
-            ):
-                lines = lines[:1] if len(lines) > weights.ROUTINE_COUNT else lines
+            only_counts = 4 * len({document.shapes[index] for index in lines[:40]}) <= len(lines[:40])
+            if (self._diagnosed or only_counts) and len(lines) > weights.ROUTINE_COUNT:
+                lines = lines[:1]  # The cause is known, or they only count something off, so one is enough.
             yield from filter(self._may_be_rare, lines)
 
     def _groups(self, index: int) -> list[Group]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from interceptors.digests import relevance, signals
 from interceptors.digests.document import Document
@@ -13,44 +13,39 @@ _MAX_SENTENCES = 20_000
 _DIGIT = re.compile(r"\d+")
 
 
-class Passages:
-    """A sentence counts by the request's terms in it, and by being said once: boilerplate repeats."""
+def passages(document: Document, lines: Sequence[int]) -> tuple[dict[int, float], dict[int, int]]:
+    """The worth of each line, and the column of its best sentence.
 
-    def __init__(self, document: Document, lines: Sequence[int]) -> None:
-        pieces = [(index, at) for index in lines for at in range(0, len(document.lines[index]), PIECE_SIZE)]
-        owners: list[tuple[int, int]] = []
-        sentences: list[str] = []
-        allowance = max(_MAX_SENTENCES // max(len(pieces), 1), 8)
-        for index, start in pieces:
-            parts = _SENTENCE_END.split(_lowered_piece(document, index, start), allowance)
-            owners += [(index, start)] * len(parts)
-            sentences += parts
-        wordings = _DIGIT.sub("", "\n".join([sentence[:80].strip(' ".,') for sentence in sentences])).split(
-            "\n"
-        )
-        said = Counter(wordings)
-
-        self.worth: dict[int, float] = {}
-        self._best: dict[int, tuple[float, str, int]] = {}
-        self._document = document
-        for position, score in relevance.scores(document.terms, sentences).items():
-            (index, start), score = owners[position], score / said[wordings[position]] ** 0.5
-            best = self._best.get(index, (0.0,))[0]
-            self.worth[index] = self.worth.get(index, 0) + 6 * (max(score - best, 0) + 0.3 * min(score, best))
-            if score > best:
-                self._best[index] = (score, sentences[position], start)
-        wanted = set(lines)
-        for index, worth in signals.rare(document, wanted.__contains__).items():
-            self.worth[index] = self.worth.get(index, 0) + worth
-
-    def focus(self, index: int) -> int:
-        if index not in self._best:
-            return 0
-        _, sentence, start = self._best[index]
-        first_term = min((at for term in self._document.terms if (at := sentence.find(term)) >= 0), default=0)
-        start += _lowered_piece(self._document, index, start).find(sentence)
-        return start + (first_term if first_term > 200 else 0)
+    A sentence counts by the request's terms in it, and by being said once: boilerplate repeats.
+    """
+    sentences = list(_sentences(document, lines))
+    texts = [text for _, _, text in sentences]
+    wordings = [_DIGIT.sub("", text[:80].strip(' ".,')) for text in texts]
+    said = Counter(wordings)
+    worth: dict[int, float] = {}
+    best: dict[int, tuple[float, int, str]] = {}
+    for position, score in relevance.scores(document.terms, texts).items():
+        index, start, text = sentences[position]
+        score, earlier = score / said[wordings[position]] ** 0.5, best.get(index, (0.0,))[0]
+        worth[index] = worth.get(index, 0) + 6 * (max(score - earlier, 0) + 0.3 * min(score, earlier))
+        if score > earlier:
+            best[index] = (score, start, text)
+    for index, rarity in signals.rare(document, set(lines).__contains__).items():
+        worth[index] = worth.get(index, 0) + rarity
+    return worth, {index: _column(document, index, start, text) for index, (_, start, text) in best.items()}
 
 
-def _lowered_piece(document: Document, index: int, start: int) -> str:
-    return document.lines[index][start : start + PIECE_SIZE].lower()
+def _sentences(document: Document, lines: Sequence[int]) -> Iterator[tuple[int, int, str]]:
+    """Each one's line, where its piece of that line starts, and its text in lower case."""
+    pieces = [(index, at) for index in lines for at in range(0, len(document.lines[index]), PIECE_SIZE)]
+    allowance = max(_MAX_SENTENCES // max(len(pieces), 1), 8)
+    for index, start in pieces:
+        piece = document.lines[index][start : start + PIECE_SIZE].lower()
+        yield from ((index, start, text) for text in _SENTENCE_END.split(piece, allowance))
+
+
+def _column(document: Document, index: int, start: int, sentence: str) -> int:
+    """Where the sentence begins, or its first term if that lies far inside it."""
+    start += document.lines[index][start : start + PIECE_SIZE].lower().find(sentence)
+    first_term = min(sentence.find(term) for term in document.terms if term in sentence)
+    return start + (first_term if first_term > 200 else 0)

@@ -30,8 +30,7 @@ class Scanner(Generic[Name]):
         return patterns
 
     def found_in(self, text: str) -> set[Name]:
-        numbers = self._set.Match(to_bytes(text))
-        return {self._names[number] for number in numbers} if numbers else set()
+        return {self._names[number] for number in self._set.Match(to_bytes(text)) or ()}
 
     def position(self, name: Name, text: str) -> int:
         """Where a pattern that was found begins, in bytes."""

@@ -23,14 +23,13 @@ _Candidate = tuple[float, int, float, float, bool]
 
 
 class Selection:
-    """Greedy, by worth for its size. A line loses worth as its like are shown, so problems take turns."""
+    """Takes lines by their worth for their size. Showing one lowers similar ones, so problems take turns."""
 
     def __init__(self, evidence: Evidence, sheet: Sheet) -> None:
         self._evidence = evidence
         self._sheet = sheet
         self._document = sheet.document
         self._shown_of: dict[Hashable, int] = defaultdict(int)
-        self._groups_of: dict[int, list[Group]] = {}
         self._queue: list[_Candidate] = []
         self._taken: dict[int, float] = {}
 
@@ -53,7 +52,7 @@ class Selection:
             elif not self._take(index, discounted):
                 misfits += 1
         for index in list(self._taken)[:12]:
-            self._sheet.widen(index, evidence.focus(index), _LONGEST_EXCERPT)
+            self._sheet.widen(index, evidence.focus.get(index, 0), _LONGEST_EXCERPT)
         self._close_small_gaps()
         self._use_the_rest()
         self._sheet.suggest(max(self._taken, key=self._taken.__getitem__, default=0), evidence.end)
@@ -67,7 +66,7 @@ class Selection:
     def _use_the_rest(self) -> None:
         evidence, misfits = self._evidence, 0
         for index in evidence.rest():
-            if not self._sheet.shows(index):
+            if index not in self._sheet.excerpts:
                 wanted = dict.fromkeys([*evidence.needs(index), index], (0, evidence.width))
                 misfits += not self._sheet.add(wanted)
             if misfits == _MAX_MISFITS:
@@ -80,18 +79,15 @@ class Selection:
             heapq.heappush(self._queue, (rank, index, worth, discounted, is_context))
 
     def _groups(self, index: int) -> list[Group]:
-        if index not in self._groups_of:
-            text = self._document.bodies[index].strip()
-            self._groups_of[index] = [*self._evidence.groups(index), (text, weights.SAME_TEXT_DECAY)]
-        return self._groups_of[index]
+        text = self._document.bodies[index].strip()
+        return [*self._evidence.groups(index), (text, weights.SAME_TEXT_DECAY)]
 
     def _discounted(self, index: int, worth: float, is_context: bool) -> float:
         if is_context:  # its worth comes from a line that was discounted already
             shown = self._shown_of[self._document.bodies[index].strip()]
             return worth / (1 + weights.SAME_CONTEXT_DECAY * shown)
         for name, decay in self._groups(index):
-            if name in self._shown_of:
-                worth /= 1 + decay * self._shown_of[name]
+            worth /= 1 + decay * self._shown_of[name]
         return worth
 
     def _take(self, index: int, worth: float) -> bool:
@@ -99,7 +95,7 @@ class Selection:
         # The first few lines are the likeliest cause, and a long message often ends with it.
         width = evidence.width * (2 if len(self._taken) < 8 else 1)
         excerpts = dict.fromkeys(evidence.needs(index), (0, evidence.width))
-        excerpts[index] = (evidence.focus(index), width)
+        excerpts[index] = (evidence.focus.get(index, 0), width)
         if not self._sheet.add(excerpts, index, evidence.repeats(index)):
             return False
         self._taken[index] = worth

@@ -21,17 +21,15 @@ class Sheet:
         self._numbers = [0, *document.numbers, document.line_count + 1]
         self._heading = self._describe()
         self._notes: list[str] = []
-        self._excerpts: dict[int, str] = {}
+        self.excerpts: dict[int, str] = {}
         self._order: list[int] = []
         self._repeats: dict[int, Sequence[int]] = {}
-        self._gap_costs: dict[tuple[int, int], int] = {}
         self._counted: set[int] = set()
         self._suggestion = (1, min(_SUGGESTED_LINES, document.line_count))
         self._line_break = frame.cost("\n")
         longest_footing = self._footing(document.line_count, document.line_count)
-        self.room = (
-            frame.room - frame.cost(f"{self._heading}\n{longest_footing}") - self._gap_cost(-1, len(document))
-        )
+        self.room = frame.room - frame.cost(f"{self._heading}\n{longest_footing}")
+        self.room -= self._gap_cost(-1, len(document))
 
     def note(self, text: str, share: float) -> None:
         """It is left out if it would take more than `share` of the room that is left."""
@@ -40,21 +38,16 @@ class Sheet:
             self._notes.append(f"[{text}]")
             self.room -= cost
 
-    def shows(self, index: int) -> bool:
-        return index in self._excerpts
-
-    def add(
-        self, wanted: Mapping[int, tuple[int, int]], main: int | None = None, repeats: Sequence[int] = ()
-    ) -> bool:
+    def add(self, wanted: Mapping[int, tuple[int, int]], main: int = 0, repeats: Sequence[int] = ()) -> bool:
         """Show all of these lines, each around a focus and up to a width, or none if they don't fit.
 
         `repeats` are the lines like `main`. Those that stay hidden are counted under it.
         """
-        counts = main is not None and len(repeats) > _LEAST_REPEATS and repeats[0] not in self._counted
+        counts = len(repeats) > _LEAST_REPEATS and repeats[0] not in self._counted
         cost = self._cost(self._more(len(repeats))) if counts else 0
         order, excerpts = list(self._order), {}
         for index, (focus, width) in wanted.items():
-            if index not in self._excerpts:
+            if index not in self.excerpts:
                 excerpts[index] = self._excerpt(index, focus, width)
                 at = bisect_left(order, index)
                 before = order[at - 1] if at else -1
@@ -66,19 +59,19 @@ class Sheet:
             return False
         self.room -= cost
         self._order = order
-        self._excerpts |= excerpts
-        if counts and main is not None:
+        self.excerpts |= excerpts
+        if counts:
             self._repeats[main] = repeats
             self._counted.add(repeats[0])
         return True
 
     def widen(self, index: int, focus: int, width: int) -> None:
         """Show more of a clipped line, if there is room."""
-        shown = self._excerpts[index]
+        shown = self.excerpts[index]
         excerpt = self._excerpt(index, focus, min(width, len(shown) + self.room * 3 // 4))
         extra = self._cost(excerpt) - self._cost(shown)
         if 0 < extra <= self.room:
-            self._excerpts[index] = excerpt
+            self.excerpts[index] = excerpt
             self.room -= extra
 
     def suggest(self, best: int, end: int | None) -> None:
@@ -98,9 +91,9 @@ class Sheet:
     def render(self) -> str:
         parts, before = [self._heading, *self._notes], -1
         for index in self._order:
-            parts += [*self._gap(before, index), self._excerpts[index]]
+            parts += [*self._gap(before, index), self.excerpts[index]]
             repeats = self._repeats.get(index, ())
-            if hidden := len(repeats) - sum(map(self._excerpts.__contains__, repeats)):
+            if hidden := len(repeats) - sum(map(self.excerpts.__contains__, repeats)):
                 parts.append(self._more(hidden))
             before = index
         return "\n".join([*parts, *self._gap(before, len(self.document)), self._footing(*self._suggestion)])
@@ -120,15 +113,10 @@ class Sheet:
         return [f"[{wording.counted(missing, 'line')} omitted]"]
 
     def _gap_cost(self, before: int, after: int) -> int:
-        if self._number(before) + 1 == self._number(after):
-            return 0
-        if (before, after) not in self._gap_costs:
-            marks = self._gap(before, after)
-            self._gap_costs[before, after] = sum(map(len, marks)) + self._line_break * len(marks)
-        return self._gap_costs[before, after]
+        return sum(len(mark) + self._line_break for mark in self._gap(before, after))
 
     def _more(self, count: int) -> str:
-        return f"[{self.document.count(count)} more like this]"
+        return f"[{'at least ' * self.document.thinned}{count:,} more like this]"
 
     def _excerpt(self, index: int, focus: int, width: int) -> str:
         line, number = self.document.lines[index], self.document.numbers[index]

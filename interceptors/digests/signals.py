@@ -14,7 +14,7 @@ _WORD_BYTES = bytes(
 )
 
 
-def rare(document: Document, eligible: Callable[[int], bool] = lambda _: True) -> dict[int, float]:
+def rare(document: Document, eligible: Callable[[int], bool]) -> dict[int, float]:
     """Lines with words that the rest don't use. That means little where most lines are one of a kind."""
     counts = {index: count for index, count in _seldom_words(document).items() if eligible(index)}
     found = list(counts)
@@ -73,14 +73,11 @@ def _layouts(template: bytes) -> list[tuple[int, bytes | int]]:
 
 def asked_about(document: Document) -> dict[int, float]:
     scores = relevance.scores(document.terms, document.lowered)
-    worth = {
-        score: min(weights.ASKED_WORTH * score, weights.MOST_ASKED_WORTH) for score in set(scores.values())
-    }
-    return {index: worth[score] for index, score in scores.items()}
+    return {at: min(weights.ASKED_WORTH * score, weights.MOST_ASKED_WORTH) for at, score in scores.items()}
 
 
 def notable(document: Document, eligible: Callable[[int], bool] = lambda _: True) -> dict[int, float]:
-    """All three. A line that is notable in several ways is worth more than in any one."""
+    """Lines that are rare, outlying or asked about. Being several of these adds worth."""
     return _combined(_combined(rare(document, eligible), outlying(document)), asked_about(document))
 
 

@@ -30,7 +30,7 @@ _TROUBLE = re2.compile(rb"(?i)error|fail|warn|cannot|unable|denied|refused|time[
 
 
 @dataclass(slots=True)
-class _Block:
+class _LineBlock:
     first_line: int
     text: str
     line_count: int
@@ -57,17 +57,17 @@ def thin(text: str, terms: Sequence[str]) -> tuple[list[int], str]:
     return numbers, "\n".join(block.text for block in kept)
 
 
-def _blocks(text: str) -> Iterator[_Block]:
+def _blocks(text: str) -> Iterator[_LineBlock]:
     start, line = 0, 1
     while start <= len(text):
         end = text.find("\n", start + _BLOCK_CHARACTERS)
         end = len(text) if end < 0 else end
-        block = _Block(line, text[start:end], text.count("\n", start, end) + 1)
+        block = _LineBlock(line, text[start:end], text.count("\n", start, end) + 1)
         yield block
         start, line = end + 1, line + block.line_count
 
 
-def _rank(blocks: list[_Block], terms: Sequence[str]) -> None:
+def _rank(blocks: list[_LineBlock], terms: Sequence[str]) -> None:
     """A block ranks by the lines that it is first to show: how grave they are, and how few."""
     wanted = re2.compile(b"(?i)" + b"|".join(re2.escape(to_bytes(term)) for term in terms)) if terms else None
     seen_wordings: set[bytes] = set()
@@ -96,6 +96,6 @@ def _rank(blocks: list[_Block], terms: Sequence[str]) -> None:
     _raise_toward_end(blocks[:_HEAD_BLOCKS][::-1])
 
 
-def _raise_toward_end(blocks: list[_Block]) -> None:
+def _raise_toward_end(blocks: list[_LineBlock]) -> None:
     for distance, block in enumerate(reversed(blocks)):
         block.rank = max(block.rank, 2 + 10 / (1 + distance))

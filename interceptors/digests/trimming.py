@@ -1,6 +1,6 @@
 """Takes the known noise out of a mid-sized run of tests, build or install, and nothing else.
 
-The engine's roles are too bold for this. They rank lines, whereas here a line must be known to say nothing.
+The engine's roles are guesses, good enough for ranking. To be dropped here, a line must be known noise.
 """
 
 import re
@@ -10,8 +10,6 @@ from itertools import groupby
 from interceptors.digests import cleaning, wording
 from interceptors.digests.source import Digest, Frame, Source
 from interceptors.formats.colours import without_colours
-
-HANDLER = "trim"
 
 _PASSING, _PROGRESS = "passing tests", "progress"
 _TIME = r"(?: \([\d.]++ ?m?s\))?"
@@ -68,22 +66,20 @@ def trimmed(source: Source, frame: Frame) -> Digest | None:
     if not any(kinds) and lines == written:
         return None
     heading = wording.heading("by leaving out known noise, and nothing else", source, frame)
-    return Digest("\n".join([heading, *_without_noise(lines, kinds)]), HANDLER, complete=True)
+    return Digest("\n".join([heading, *_without_noise(lines, kinds)]), "trim", complete=True)
 
 
 def _kinds(lines: Sequence[str], source: Source) -> list[str]:
     """For each line, the kind of noise that it is, or nothing."""
     ticks_count = bool(_RUNNER_SUMMARY.search("\n".join(lines)))
     # The user asked about these tests, so it matters that they passed.
-    named = {
-        name for name in _NAME.findall(source.request[-8000:]) if not name.isalpha() or not name[1:].islower()
-    }
+    words = _NAME.findall(source.request[-8000:])
+    named = {word for word in words if not word.isalpha() or not word[1:].islower()}
     kinds, in_failure = [], False
     for line in map(str.strip, lines):
         kind = ""
-        in_failure = bool(_FAILURE_DETAILS.match(line)) or (
-            in_failure and not line.startswith(("PASS ", "FAIL "))
-        )
+        in_failure &= not line.startswith(("PASS ", "FAIL "))
+        in_failure |= bool(_FAILURE_DETAILS.match(line))
         if len(line) <= _LONGEST_LINE:
             kind = next((kind for kind, known in _KNOWN_LINES.items() if known.fullmatch(line)), "")
             kind = _PASSING if ticks_count and not in_failure and _TICKED.fullmatch(line) else kind

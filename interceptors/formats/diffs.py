@@ -26,8 +26,8 @@ class FileChange:
     events: list[str] = field(default_factory=list)
 
     @property
-    def invisible_changes(self) -> list[str]:
-        """What a reader could not tell from the lines, since it lies at their ends."""
+    def all_events(self) -> list[str]:
+        """With the changes that a reader could not see, since they lie at the ends of lines."""
         removed, added = Counter(self.removed), Counter(self.added)
         removed, added = removed - added, added - removed
         to_crlf = sum(min(count, added[f"{line}\r"]) for line, count in removed.items())
@@ -38,9 +38,8 @@ class FileChange:
             "the line ending, CRLF to LF": to_lf,
             "trailing white space": stripped.total() - to_crlf - to_lf,
         }
-        return [
-            f"{count:,} of the lines change only in {what}" for what, count in counts.items() if count > 0
-        ]
+        unseen = (f"{n:,} of the lines change only in {what}" for what, n in counts.items() if n > 0)
+        return [*self.events, *unseen]
 
 
 def diff_lines(text: str) -> list[str]:

@@ -108,9 +108,7 @@ def _refine_gitlab(log: Log) -> None:
     document = log.document
     starts, failed = document.matching(_GITLAB_STEP), document.matching(_GITLAB_FAILED)
     # A terminal never shows these marks, so they are looked for in the lines as they came.
-    ends = (
-        index for index, line in enumerate(document.original_lines) if _GITLAB_SCRIPT_END.search(line, 0, 200)
-    )
+    ends = (at for at, line in enumerate(document.original_lines) if _GITLAB_SCRIPT_END.search(line, 0, 200))
     script_end = min([next(ends, len(document)), *failed[-1:]])
     if failed:
         end = max(script_end - 1, 0)
@@ -130,13 +128,12 @@ def _refine_jenkins(log: Log) -> None:
     log.failed = True
     ends = dict(zip(marks, [*marks[1:], len(document)], strict=True))
     grave = set(log.lines_with(*GRAVE))
-    if suspects := [
-        (start + 1, ends[start] - 1) for start in starts if not grave.isdisjoint(range(start, ends[start]))
-    ]:
-        log.endings.append(suspects[-1][1])
+    if suspects := [start for start in starts if not grave.isdisjoint(range(start, ends[start]))]:
+        first, end = suspects[-1] + 1, ends[suspects[-1]]
+        log.endings.append(end - 1)
         log.weigh(0, marks[-1], 0.6)
-        log.weigh(suspects[-1][0], suspects[-1][1] + 1, 1)
-        log.landmarks = {suspects[-1][0]: 6}
+        log.weigh(first, end, 1)
+        log.landmarks = {first: 6}
 
 
 def _refine_buildkit(log: Log) -> None:

@@ -24,9 +24,8 @@ def _refine_formatter(log: Log) -> None:
             while end < len(bodies) and bodies[end][:1] in " +-" and not bodies[end].startswith("--- "):
                 end += 1
             log.recast(range(start + 1, end), LineRole.CODE)
-            log.recast(
-                [index for index in range(start, end) if bodies[index][:1] in "+-"][:4], LineRole.DETAIL
-            )
+            changes = [index for index in range(start, end) if bodies[index][:1] in "+-"]
+            log.recast(changes[:4], LineRole.DETAIL)
 
 
 C_COMPILER = {  # GCC and Clang, with make, CMake, ninja and configure around them

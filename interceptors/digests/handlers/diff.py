@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from interceptors.digests import signals, wording
 from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
+from interceptors.digests.grouping import grouped
 from interceptors.digests.roles import GRAVE
 from interceptors.digests.source import Source
 from interceptors.digests.vocabulary import Vocabulary
-from interceptors.formats.diffs import DIFF_LINE, HUNK, FileChange, changed_files, diff_lines
+from interceptors.formats.diffs import DIFF_LINE, HUNK, changed_files, diff_lines
 
 _TOKEN = re.compile(r"\w+|[^\w\s]+")
 _GENERATED = re.compile(r"(?:\.lock|lock\.json|lock\.yaml|\.sum|\.min\.js|\.map|\.snap|\.svg)$")
@@ -43,27 +44,19 @@ class _Edit:
 def weigh(document: Document, room: int) -> Evidence:
     edits = {edit.first: edit for edit in _edits(document)}
     change_of = {first: _change(document, edit) for first, edit in edits.items()}
-    same: dict[frozenset[str], list[int]] = {}
-    for first, change in change_of.items():
-        same.setdefault(change, []).append(first)
+    same = grouped((change, first) for first, change in change_of.items())
 
     def needs(index: int) -> list[int]:
-        edit = edits.get(index)
-        return (
-            [edit.file_line, edit.hunk_line, *edit.removed[:_LINES_AT_ONCE], *edit.added[:_LINES_AT_ONCE]]
-            if edit
-            else []
-        )
+        if not (edit := edits.get(index)):
+            return []
+        return [edit.file_line, edit.hunk_line, *edit.removed[:_LINES_AT_ONCE], *edit.added[:_LINES_AT_ONCE]]
 
     def around(index: int) -> Iterator[tuple[int, float]]:
         if edit := edits.get(index):
             for lines, share in ((edit.added, 0.65), (edit.removed, 0.45)):
                 yield from ((line, share * 0.94**position) for position, line in enumerate(lines[:40]))
-            yield from (
-                (line, 0.3)
-                for line in (index - 1, max(edit.removed + edit.added) + 1)
-                if line < len(document)
-            )
+            beside = (index - 1, max(edit.removed + edit.added) + 1)
+            yield from ((line, 0.3) for line in beside if line < len(document))
 
     def unshown() -> Iterator[int]:
         varied = [edit for first, edit in edits.items() if len(same[change_of[first]]) <= _FEW_REPEATS]
@@ -88,17 +81,13 @@ def weigh(document: Document, room: int) -> Evidence:
             evidence.offer(first, worth * (0.25 if _GENERATED.search(edit.path) else 1))
     in_hunks = range(min((edit.hunk_line for edit in edits.values()), default=0), len(document))
     events = [i for i in document.matching(_FILE_EVENT) if document.lines[i][0] != " " or i not in in_hunks]
-    evidence.offer_all({index: 6 * 0.93**position for position, index in enumerate(events[:30])})
-    remarks, role = _remarks(document), Vocabulary().role
+    # What the program that printed the diff had to say, last first: a formatter's verdict, for one.
+    remarks = [index for index, line in enumerate(document.lines) if not DIFF_LINE.match(line)][::-1]
+    role = Vocabulary().role
     grave = [index for index in remarks if role(document.bodies[index]) in GRAVE]
-    for chosen, worth in ((remarks, 8), (grave, 10)):
+    for chosen, worth in ((events, 6), (remarks, 8), (grave, 10)):
         evidence.offer_all({index: worth * 0.93**position for position, index in enumerate(chosen[:30])})
     return evidence
-
-
-def _remarks(document: Document) -> list[int]:
-    """What the program that printed the diff had to say, last first: a formatter's verdict, for one."""
-    return [index for index in reversed(range(len(document))) if not DIFF_LINE.match(document.lines[index])]
 
 
 def _edits(document: Document) -> Iterator[_Edit]:
@@ -135,31 +124,18 @@ def _change(document: Document, edit: _Edit) -> frozenset[str]:
 
 def _summary(source: Source, size: int) -> str:
     """From the whole text, since the document may be thinned, and has lost the ends of its lines."""
-    files = changed_files(diff_lines(source.text))
-    named = {path: change for path, change in files.items() if path}
-    added, removed = (
-        sum(len(getattr(change, side)) for change in named.values()) for side in ("added", "removed")
-    )
-    opening = f"A diff that changes {wording.counted(len(named), 'file')}, +{added:,} -{removed:,}"
-    plain = [f"{path} {_facts(change)}" for path, change in named.items()]
+    files = {path: change for path, change in changed_files(diff_lines(source.text)).items() if path}
+    events = {path: "".join(f" ({event})" for event in change.all_events) for path, change in files.items()}
     if source.cut_notice:  # Lines just after a cut belong to no known file, so none are counted.
-        opening = f"What arrived of this diff names {wording.counted(len(named), 'file')}"
-        plain = [" ".join([path, *_events(change)]) for path, change in named.items()]
-    by_folder: dict[str, list[str]] = {}
-    for path, change in named.items():
-        folder, slash, name = path.rpartition("/")
-        by_folder.setdefault(folder + slash, []).append(" ".join([name, *_events(change)]))
-    folded = [f"{folder}{{{', '.join(names)}}}" for folder, names in by_folder.items()]
-    counts = [
-        f"{folder or './'} ({wording.counted(len(names), 'file')})" for folder, names in by_folder.items()
-    ]
-    lists = ("; ".join(parts) for parts in (plain, list(named), folded, counts))
+        opening = f"What arrived of this diff names {wording.counted(len(files), 'file')}"
+        plain = [path + events[path] for path in files]
+    else:
+        added = sum(len(change.added) for change in files.values())
+        removed = sum(len(change.removed) for change in files.values())
+        opening = f"A diff that changes {wording.counted(len(files), 'file')}, +{added:,} -{removed:,}"
+        plain = [f"{path} +{len(own.added)} -{len(own.removed)}{events[path]}" for path, own in files.items()]
+    folders = grouped((path[: path.rfind("/") + 1], path.rpartition("/")[2] + events[path]) for path in files)
+    folded = [f"{folder}{{{', '.join(names)}}}" for folder, names in folders.items()]
+    counts = [f"{folder or './'} ({wording.counted(len(folders[folder]), 'file')})" for folder in folders]
+    lists = ("; ".join(parts) for parts in (plain, list(files), folded, counts))
     return next((f"{opening}: {names}" for names in lists if len(opening) + len(names) < size), opening)
-
-
-def _facts(change: FileChange) -> str:
-    return " ".join([f"+{len(change.added)} -{len(change.removed)}", *_events(change)])
-
-
-def _events(change: FileChange) -> list[str]:
-    return [f"({event})" for event in [*change.events, *change.invisible_changes]]

@@ -5,7 +5,7 @@ from bisect import bisect_right
 
 from interceptors.digests.document import Document
 from interceptors.digests.evidence import Evidence
-from interceptors.digests.prose import Passages
+from interceptors.digests.prose import passages
 from interceptors.digests.source import Source
 
 _SESSION = re.compile(r'\s*\{?"session_id":')
@@ -20,39 +20,32 @@ def applies(source: Source) -> bool:
 def weigh(document: Document) -> Evidence:
     sessions, spoken = document.matching(_SESSION), document.matching(_SPEECH)
     facts, speech = set(document.matching(_SESSION_FACT)), set(spoken)
-    passages = Passages(document, spoken)
+    worth, focus = passages(document, spoken)
 
     def session_of(index: int) -> list[int]:
-        at = bisect_right(sessions, index)
-        return (
-            [sessions[at - 1], *sorted(facts.intersection(range(sessions[at - 1], sessions[at - 1] + 8)))]
-            if at
-            else []
-        )
+        if not (at := bisect_right(sessions, index)):
+            return []
+        start = sessions[at - 1]
+        return [start, *sorted(facts.intersection(range(start, start + 8)))]
 
     def exchange(index: int) -> list[tuple[int, float]]:
         """A match is often the question, and what is wanted is the reply."""
+        if index not in speech:
+            return []
         at = bisect_right(spoken, index)
-        near = [
-            *((other, 0.55) for other in spoken[at : at + 1]),
-            *((other, 0.3) for other in spoken[max(at - 2, 0) : at]),
-        ]
-        return [
-            (other, share)
-            for other, share in near
-            if index in speech and session_of(other) == session_of(index)
-        ]
+        near = dict.fromkeys(spoken[at : at + 1], 0.55) | dict.fromkeys(spoken[max(at - 2, 0) : at], 0.3)
+        return [(other, share) for other, share in near.items() if session_of(other) == session_of(index)]
 
     evidence = Evidence(
         "session_search",
         groups=lambda index: [(document.shapes[index], 1), (bisect_right(sessions, index), 0.15)],
         needs=session_of,
         block=exchange,
-        focus=passages.focus,
+        focus=focus,
         width=500,
         rest=lambda: spoken,
     )
-    evidence.offer_all(passages.worth)
+    evidence.offer_all(worth)
     evidence.offer_all({index: 3 * 0.9**position for position, index in enumerate(sessions[:10])})
     evidence.offer_all(dict.fromkeys(spoken[:2], 2.0))
     return evidence

@@ -5,6 +5,7 @@ import re
 from interceptors.digests import signals
 from interceptors.digests.document import JUDGED_WIDTH, Document
 from interceptors.digests.evidence import Evidence
+from interceptors.digests.grouping import grouped
 from interceptors.digests.source import Source
 
 _NODE = re.compile(r"""\s*(?:- '?|uid=\S+ |\[\d+\] ?)(?P<role>/?[A-Za-z]+)(?: "(?P<name>[^"]*)")?""")
@@ -24,9 +25,8 @@ _PAGE_FACT = re.compile(r"\W*Page (?:URL|Title):")
 
 def applies(source: Source) -> bool:
     lines = source.text[:20_000].split("\n")
-    return sum(map(bool, map(_NODE.match, lines))) > 0.6 * len(lines) and bool(
-        _REF.search(source.text, 0, 5000)
-    )
+    is_a_tree = sum(map(bool, map(_NODE.match, lines))) > 0.6 * len(lines)
+    return is_a_tree and bool(_REF.search(source.text, 0, 5000))
 
 
 def weigh(document: Document) -> Evidence:
@@ -35,10 +35,9 @@ def weigh(document: Document) -> Evidence:
         index: (node["role"], re.sub(r"\d+", "", (node["name"] or "")[:JUDGED_WIDTH]))
         for index, node in nodes.items()
     }
-    same: dict[tuple[str, str], list[int]] = {}
-    for index, kind in kind_of.items():
-        same.setdefault(kind, []).append(index)
+    same = grouped((kind, index) for index, kind in kind_of.items())
     urgent = set(document.matching(_URGENT))
+    ordinary = {index: kind for index, kind in kind_of.items() if index not in urgent}
 
     def around(index: int) -> list[tuple[int, float]]:
         """A message often stands beside or under its control, and a control needs its group's name."""
@@ -54,13 +53,9 @@ def weigh(document: Document) -> Evidence:
 
     evidence = Evidence(
         "browser_snapshot",
-        groups=lambda index: (
-            [] if index in urgent or index not in nodes else [(kind_of[index], 1), (kind_of[index][0], 0.03)]
-        ),
+        groups=lambda index: [(kind, 1), (kind[0], 0.03)] if (kind := ordinary.get(index)) else [],
         block=around,
-        repeats=lambda index: (
-            same[kind_of[index]] if index in nodes and index not in urgent and kind_of[index][1] else ()
-        ),
+        repeats=lambda index: same[kind] if (kind := ordinary.get(index)) and kind[1] else (),
         width=200,
         rest=lambda: (index for index, line in enumerate(document.lines) if not _BARE_NODE.match(line)),
     )

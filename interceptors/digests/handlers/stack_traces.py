@@ -18,9 +18,8 @@ def _refine_python(log: Log) -> None:
         depth, end = document.indent(start), start + 1
         while end < min(start + _DEEPEST_TRACEBACK, len(document)) and document.indent(end) > depth:
             end += 1
-        log.recast(
-            (index for index in range(start, end) if log.roles[index] is not LineRole.FRAME), LineRole.CODE
-        )
+        quoted = [index for index in range(start, end) if log.roles[index] is not LineRole.FRAME]
+        log.recast(quoted, LineRole.CODE)
         if start + 1 < end < len(document):
             log.recast([end], LineRole.ERROR)
 
