@@ -43,9 +43,8 @@ def edit_list(
         name = exact_json.peek(fields.get("name", b"null"))
         if not isinstance(name, str):
             raise ValueError("a tool has no name")
-        read_only[name] = (
-            as_object(exact_json.peek(fields.get("annotations", b"null"))).get("readOnlyHint") is True
-        )
+        annotations = as_object(exact_json.peek(fields.get("annotations", b"null")))
+        read_only[name] = annotations.get("readOnlyHint") is True
         if name in (READ, SEARCH) or not route.allows_tool(name) or (route.read_only and not read_only[name]):
             continue
         declared = fields.get("outputSchema")
@@ -56,11 +55,8 @@ def edit_list(
         kept.append(exact_json.join_members(fields) if route.hides_tools else raw)
     hints.learn(read_only)
     if digesting and result.get("nextCursor", b"null") == b"null":  # on one page alone, the last
-        kept += [
-            exact_json.dump(own_tools.describe(tool))
-            for tool in DEFINITIONS
-            if tool.name not in route.deny_tools
-        ]
+        ours = (tool for tool in DEFINITIONS if tool.name not in route.deny_tools)
+        kept += [exact_json.dump(own_tools.describe(tool)) for tool in ours]
     if route.hides_tools:  # even if this page lost none, since all pages must have one scope
         result = rpc.made_private(result)
     return result if kept == listed else result | {"tools": exact_json.join_items(kept)}

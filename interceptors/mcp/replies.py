@@ -101,11 +101,10 @@ def call_of(request: Rpc) -> ToolCall:
     """A resource is read as if by a tool named after the method."""
     if request.tool is not None:
         return ToolCall("", request.tool, request.arguments)
-    return ToolCall("", request.method.replace("/", "_"), exact_json.dump({"uri": request.name}).decode())
+    return ToolCall("", request.method.replace("/", "_"), exact_json.dump_text({"uri": request.name}))
 
 
 def unreadable(grant: Grant) -> ProxyError:
-    message = (
-        f"The upstream {grant.upstream.label} sent a reply that is not MCP, so Toolweir could not edit it."
-    )
+    upstream = grant.upstream.label
+    message = f"The upstream {upstream} sent a reply that is not MCP, so Toolweir could not edit it."
     return ProxyError(502, "upstream_bad_reply", message)

@@ -73,18 +73,16 @@ class RelayedResult:
         if shown:  # Some clients read only the structure, so data gets all the room that the text left.
             left = max(self._settings.room_for_data - len(shown), aside)
             settings = replace(settings, budget=aside, data_budget=left)
-        brief = self._judge(
-            text if repeats else to_text(structured), replace(settings, threshold=0), counts=not repeats
-        )
+        settings = replace(settings, threshold=0)
+        brief = self._judge(text if repeats else to_text(structured), settings, counts=not repeats)
         # Beside a digest of the text, the value's small fields may leave no room for a second one.
         cramped = brief.decision is Decision.LITTLE_SAVED and bool(shown)
         if not (brief.artifact_id and (brief.shown or cramped) and structured.startswith(b"{")):
             return result
         pointer = f"[toolweir] This value was shortened. All of it is in {brief.artifact_id}: call {READ}."
         note = digest_in(brief.shown) if brief.shown else pointer
-        result = result | {
-            "structuredContent": shrunk(structured, note if shown else pointer, brief.artifact_id)
-        }
+        value = shrunk(structured, note if shown else pointer, brief.artifact_id)
+        result = result | {"structuredContent": value}
         if not shown:
             result[name] = exact_json.join_items([*raws, exact_json.dump({"type": "text", "text": note})])
         return result
@@ -115,9 +113,8 @@ def _exceeds(value: bytes, characters: int) -> bool:
 def _joined(blocks: list[_Block]) -> str:
     if len(blocks) == 1:
         return blocks[0].text or ""
-    return parts.joined(
-        [f"==> {each.uri} <==\n{each.text}" if each.uri else each.text or "" for each in blocks]
-    )
+    texts = [f"==> {each.uri} <==\n{each.text}" if each.uri else each.text or "" for each in blocks]
+    return parts.joined(texts)
 
 
 def _with_digest(raws: list[bytes], bulk: dict[int, _Block], digest: str) -> list[bytes]:

@@ -22,19 +22,14 @@ def check(message: Rpc, headers: frozenset[str], version_header: str | None) -> 
     if message.is_stateless:
         needed = {"mcp-protocol-version", "mcp-method", *(["mcp-name"] if message.name else [])}
         if missing := sorted(needed - headers):
-            raise RpcError(
-                400, "header_mismatch", rpc.HEADER_MISMATCH, f"The header {missing[0]} is missing."
-            )
+            raise rpc.header_mismatch(f"The header {missing[0]} is missing.")
     elif asked in _STATELESS_VERSIONS and message.id:
-        raise RpcError(400, "malformed_rpc", rpc.INVALID_PARAMS, f"params._meta lacks {rpc.VERSION_KEY}.")
-    known = (
-        _STATELESS_VERSIONS if message.is_stateless else [None, *_HANDSHAKE_VERSIONS, *_STATELESS_VERSIONS]
-    )
-    if asked not in known and message.method != "initialize":
-        data = {"supported": _STATELESS_VERSIONS, "requested": str(asked)[:50]}
-        raise RpcError(
-            400, "unsupported_version", rpc.UNSUPPORTED_VERSION, "Unsupported protocol version.", data
-        )
+        raise rpc.malformed(f"params._meta lacks {rpc.VERSION_KEY}.", rpc.INVALID_PARAMS)
+    older = () if message.is_stateless else (None, *_HANDSHAKE_VERSIONS)
+    if asked not in (*_STATELESS_VERSIONS, *older) and message.method != "initialize":
+        error = RpcError("unsupported_version", rpc.UNSUPPORTED_VERSION, "Unsupported protocol version.")
+        error.data = {"supported": _STATELESS_VERSIONS, "requested": str(asked)[:50]}
+        raise error
 
 
 def answer(request: Rpc, store: Store, grantee: str | None, tally: Tally) -> bytes:
@@ -44,20 +39,16 @@ def answer(request: Rpc, store: Store, grantee: str | None, tally: Tally) -> byt
     if request.tool == own_tools.LIST.name:
         return own_tools.list_artifacts(request, store, grantee)
     if request.tool is not None:
-        status = 400 if request.is_stateless else 200
-        raise RpcError(
-            status, "unknown_tool", rpc.INVALID_PARAMS, f"There is no tool {quoted(request.tool)}."
-        )
+        message = f"There is no tool {quoted(request.tool)}."
+        raise RpcError("unknown_tool", rpc.INVALID_PARAMS, message, 400 if request.is_stateless else 200)
     if request.method == "tools/list":
         tools = [own_tools.describe(tool) for tool in (*DEFINITIONS, own_tools.LIST)]
         return request.reply({"tools": tools} | (_CACHING if request.is_stateless else {}))
     identity = {"name": "toolweir", "version": version("toolweir")}
     if request.is_stateless and request.method == "server/discover":
         meta = {"io.modelcontextprotocol/serverInfo": identity}
-        return request.reply(
-            {"supportedVersions": _STATELESS_VERSIONS, "capabilities": _CAPABILITIES, "_meta": meta}
-            | _CACHING
-        )
+        found = {"supportedVersions": _STATELESS_VERSIONS, "capabilities": _CAPABILITIES, "_meta": meta}
+        return request.reply(found | _CACHING)
     if not request.is_stateless and request.method == "initialize":
         asked = request.params.text("protocolVersion")
         agreed = asked if asked in _HANDSHAKE_VERSIONS else _HANDSHAKE_VERSIONS[0]
@@ -67,7 +58,5 @@ def answer(request: Rpc, store: Store, grantee: str | None, tally: Tally) -> byt
     if not request.is_stateless and request.method == "ping":
         return request.reply({})
     # With sessions, a 404 would tell the client that its session has ended.
-    status = 404 if request.is_stateless else 200
-    raise RpcError(
-        status, "unknown_method", rpc.METHOD_NOT_FOUND, f"There is no method {quoted(request.method)}."
-    )
+    message = f"There is no method {quoted(request.method)}."
+    raise RpcError("unknown_method", rpc.METHOD_NOT_FOUND, message, 404 if request.is_stateless else 200)

@@ -19,9 +19,7 @@ _KEPT_ITEMS, _KEPT_ENTRIES = 3, 20
 _LARGEST_RECORD = 200
 _MAX_DEPTH = 40
 # At a schema's top, these could refuse the note's member.
-_LIMITING_MEMBERS = frozenset(
-    ["$ref", "allOf", "anyOf", "maxProperties", "patternProperties", "propertyNames"]
-)
+_LIMITING_MEMBERS = {"$ref", "allOf", "anyOf", "maxProperties", "patternProperties", "propertyNames"}
 _BREAKABLE = re.compile(
     rb'"(?:minItems|minLength|minProperties|minContains)"\s*:\s*(?:[2-9]|\d\d)'
     rb'|"(?:pattern|contentEncoding|contentMediaType)"\s*:\s*"|"(?:uniqueItems)"\s*:\s*true'

@@ -13,17 +13,8 @@ from interceptors.wire.exact_json import as_object
 from interceptors.wire.rpc import Rpc
 
 _DEFAULT_MODELS = ("", "hermes", "hermes-agent")
-# The empty method is a client's reply to the server's own request.
 _MCP_UPKEEP = Patterns(
-    [
-        "",
-        "initialize",
-        "server/discover",
-        "ping",
-        "notifications/*",
-        "logging/setLevel",
-        "subscriptions/listen",
-    ]
+    ["initialize", "server/discover", "ping", "notifications/*", "logging/setLevel", "subscriptions/listen"]
 )
 _MCP_METHODS = {
     Capability.TOOLS: Patterns(["tools/list", "tools/call"]),
@@ -141,12 +132,9 @@ class _Check:
 
     def tunnel(self, upstream: Upstream, route: Route) -> None:
         """We can't see into a tunnel, so a route that hides tools gets none by default."""
-        all_tools = (
-            upstream.kind is Kind.MCP and Capability.TOOLS in route.capabilities and not route.hides_tools
-        )
-        paths = (
-            route.websockets if route.websockets is not None else _DAEMON_LINK if all_tools else Patterns()
-        )
+        all_tools = Capability.TOOLS in route.capabilities and not route.hides_tools
+        by_default = _DAEMON_LINK if upstream.kind is Kind.MCP and all_tools else Patterns()
+        paths = by_default if route.websockets is None else route.websockets
         if (path := self.ask.path or "/") not in paths:
             reason = f"the route allows no WebSocket at {quoted(path)}"
             raise self.denial("websocket", reason, "routes", upstream.name, "websockets")
@@ -156,7 +144,8 @@ class _Check:
         needed = [capability for capability, methods in _MCP_METHODS.items() if rpc.method in methods]
         if as_object(rpc.params.get("notifications")).get("resourceSubscriptions"):
             needed = needed or [Capability.RESOURCES]
-        upkeep = not needed and rpc.method in _MCP_UPKEEP
+        # A message without a method is a client's reply to the server's own request.
+        upkeep = not needed and (not rpc.method or rpc.method in _MCP_UPKEEP)
         if route.capabilities.isdisjoint(needed) and not (upkeep or rpc.method in route.methods):
             grant = f"the capability {' or '.join(needed)}" if needed else "a grant of its own"
             reason = f"the method {quoted(rpc.method)} needs {grant}"
@@ -166,9 +155,8 @@ class _Check:
         if rpc.tool in route.deny_tools:
             raise self.denial("tool", f"the tool {quoted(rpc.tool)} is denied", *rule, "deny_tools")
         if not (route.allows_tool(rpc.tool) or rpc.is_retrieval):
-            raise self.denial(
-                "tool", f"the tool {quoted(rpc.tool)} is not among {route.tools}", *rule, "tools"
-            )
+            reason = f"the tool {quoted(rpc.tool)} is not among {route.tools}"
+            raise self.denial("tool", reason, *rule, "tools")
 
     def approval(self) -> None:
         """Hermes settles approvals by their place in a queue, so a yes may reach another command."""
@@ -183,9 +171,8 @@ class _Check:
         if lineage.hop is None:
             return
         if own_limit is not None and lineage.hop > own_limit:
-            raise self.denial(
-                "hops", f"this is hop {lineage.hop}, and its max_hops is {own_limit}", "max_hops"
-            )
+            reason = f"this is hop {lineage.hop}, and its max_hops is {own_limit}"
+            raise self.denial("hops", reason, "max_hops")
         if lineage.max_hops is not None and lineage.hop > lineage.max_hops:
             reason = f"this is hop {lineage.hop}, and the task's own max_hops is {lineage.max_hops}"
             raise self.denial("hops", reason)

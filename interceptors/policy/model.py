@@ -92,9 +92,8 @@ class Alias:
         for name, value in self.fields.items():
             edits[name] = value
             if value.startswith(b"{") and sent.get(name, b"").startswith(b"{"):
-                edits[name] = exact_json.join_members(
-                    exact_json.members(sent[name]) | exact_json.members(value)
-                )
+                merged = exact_json.members(sent[name]) | exact_json.members(value)
+                edits[name] = exact_json.join_members(merged)
         return edits
 
 

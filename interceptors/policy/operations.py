@@ -38,12 +38,8 @@ _MCP = (Capability.TOOLS, Capability.RESOURCES, Capability.PROMPTS)
 _RUN = r"/v1/runs/(?P<run>[\w.:-]{1,200})"
 _TABLE: dict[Kind, list[tuple[str, str, Operation, tuple[Capability, ...]]]] = {
     Kind.MODEL: [
-        (
-            "POST",
-            r"(?:/v1)?/(?:(?:chat/)?completions|responses(?:/compact)?|messages)",
-            Operation.INFER,
-            _INFER,
-        ),
+        ("POST", r"(?:/v1)?/(?:chat/)?completions", Operation.INFER, _INFER),
+        ("POST", r"(?:/v1)?/(?:responses(?:/compact)?|messages)", Operation.INFER, _INFER),
         ("POST", r"(?:/v1)?/(?:embeddings|rerank)|/completion|/infill", Operation.INFER, _INFER),
         ("POST", r"/api/(?:chat|generate|embed|embeddings)", Operation.INFER, _INFER),
         ("POST", r"/v1/(?:chat/completions|responses)/input_tokens", Operation.MEASURE, _INFER),
@@ -63,12 +59,6 @@ _TABLE: dict[Kind, list[tuple[str, str, Operation, tuple[Capability, ...]]]] = {
         ("GET", r"/v1/models|(?:/v1)?/health", Operation.DISCOVER, _CHAT + _DISPATCH),
     ],
     Kind.MCP: [(method, "", Operation.MCP, _MCP) for method in ("POST", "GET", "DELETE")],
-}
-_COMPILED = {
-    kind: [
-        (method, re.compile(path, re.ASCII), operation, granted) for method, path, operation, granted in rows
-    ]
-    for kind, rows in _TABLE.items()
 }
 # Hermes also answers under /p/NAME. No capability reaches that, but the trusted user does.
 _PROFILE_PREFIX = re.compile(r"(?:/p/[^/]*)?(.*)", re.DOTALL)
@@ -90,7 +80,7 @@ def capabilities_for(kind: Kind) -> set[Capability]:
 
 
 def _listed(kind: Kind, method: str, path: str) -> Endpoint | None:
-    for listed_method, pattern, operation, capabilities in _COMPILED[kind]:
-        if method == listed_method and (match := pattern.fullmatch(path)):
+    for listed_method, pattern, operation, capabilities in _TABLE[kind]:
+        if method == listed_method and (match := re.fullmatch(pattern, path, re.ASCII)):
             return Endpoint(operation, capabilities, match.groupdict().get("run", ""))
     return None

@@ -54,16 +54,14 @@ class Ownership:
         return all(owner.caller == self._caller for owner in earlier.values())
 
     def assign(self, resource: Resource, name: str) -> None:
-        """Whoever had it before."""
+        """Makes it this caller's, whoever had it before."""
         self._store.owners.replace({self._key(resource, name): Owner(self._caller)})
 
     def owns(self, resource: Resource, name: str) -> bool:
         owner = self._store.owners.one(self._key(resource, name))
         if owner is None and self._store.ledger.problem:
-            message = (
-                f"Toolweir's ledger is failing, so it can't tell whose {resource} this is. Try again later."
-            )
-            raise ProxyError(503, "storage_failed", message)
+            message = f"Toolweir's ledger is failing, so it can't tell whose {resource} this is."
+            raise ProxyError(503, "storage_failed", f"{message} Try again later.")
         return owner == Owner(self._caller)
 
     def first_report_of_usage(self, run: str) -> bool:
@@ -92,9 +90,8 @@ class Ownership:
     def _require(self, resource: Resource, name: str) -> None:
         if not self.owns(resource, name):
             mend = ". Create a session with POST /api/sessions first" if resource is Resource.SESSION else ""
-            raise self._denial(
-                f"the {resource} {quoted(name)} is not one that it began through Toolweir{mend}"
-            )
+            reason = f"the {resource} {quoted(name)} is not one that it began through Toolweir"
+            raise self._denial(reason + mend)
 
     def _key(self, resource: Resource, name: str) -> bytes:
         return key("owner", self._upstream, resource, name)

@@ -136,9 +136,12 @@ def dump(value: Any) -> bytes:
         return orjson.dumps(value)
     except TypeError:
         # A lone surrogate's backslash form is also its JSON escape.
-        return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(
-            "utf-8", "backslashreplace"
-        )
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        return text.encode("utf-8", "backslashreplace")
+
+
+def dump_text(value: Any) -> str:
+    return to_text(dump(value))
 
 
 def value_end(text: str, start: int = 0) -> int:

@@ -9,12 +9,10 @@ from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_list, as_object, as_text
 
 # Servers differ on which of two equal keys counts, and those written in Go ignore a key's case.
-_DECISIVE_KEYS = frozenset(
-    [
-        "model", "models", "name", "messages", "input", "choice", "id", "session_id", "previous_response_id",
-        "method", "params", "uri",
-    ]
-)  # fmt: skip
+_DECISIVE_KEYS = {
+    "model", "models", "name", "messages", "input", "choice", "id", "session_id", "previous_response_id",
+    "method", "params", "uri",
+}  # fmt: skip
 _CHARSET = re.compile(r'charset\s*\*?=\s*"?([^";\s]*)', re.IGNORECASE)
 
 
@@ -38,11 +36,8 @@ class Payload:
     def task(self, *, of_run: bool) -> str:
         """What an agent is asked to do, found as Hermes finds it."""
         given = self.get("input" if of_run else "messages")
-        said = [
-            each
-            for each in map(as_object, as_list(given))
-            if of_run or each.get("role") in ("user", "assistant")
-        ]
+        messages = map(as_object, as_list(given))
+        said = [each for each in messages if of_run or each.get("role") in ("user", "assistant")]
         return text_of(said[-1]) if said else as_text(given)
 
 

@@ -1,7 +1,6 @@
 """A client's JSON-RPC messages, and our replies and errors to them."""
 
 import base64
-import binascii
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,13 +14,8 @@ from storage.text import to_text
 
 SESSION_HEADER, VERSION_HEADER = "Mcp-Session-Id", "MCP-Protocol-Version"
 VERSION_KEY = "io.modelcontextprotocol/protocolVersion"
-PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, INTERNAL_ERROR = (
-    -32700,
-    -32600,
-    -32601,
-    -32602,
-    -32603,
-)
+PARSE_ERROR, INVALID_REQUEST, METHOD_NOT_FOUND = -32700, -32600, -32601
+INVALID_PARAMS, INTERNAL_ERROR = -32602, -32603
 HEADER_MISMATCH, UNSUPPORTED_VERSION = -32020, -32022
 
 _MAX_BATCH = 1000
@@ -32,12 +26,10 @@ _OUR_CODES = {"unknown_session": INVALID_REQUEST, "unreadable_body": INVALID_REQ
 class RpcError(ProxyError):
     """An error to which the specification gives a number."""
 
-    def __init__(
-        self, status: int, code: str, number: int, message: str, data: Mapping[str, Any] | None = None
-    ) -> None:
+    def __init__(self, code: str, number: int, message: str, status: int = 400) -> None:
         super().__init__(status, code, message)
         self.number = number
-        self.data = data or {}
+        self.data: dict[str, Any] = {}
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,9 +69,8 @@ class Rpc:
 
     def with_meta(self, added: Mapping[str, str]) -> bytes:
         given = self.params.fields.get("_meta", b"{}")
-        meta = (exact_json.members(given) if given.startswith(b"{") else {}) | {
-            k: exact_json.dump(v) for k, v in added.items()
-        }
+        meta = exact_json.members(given) if given.startswith(b"{") else {}
+        meta |= {name: exact_json.dump(value) for name, value in added.items()}
         params = self.params.fields | {"_meta": exact_json.join_members(meta)}
         return exact_json.join_members(self.fields | {"params": exact_json.join_members(params)})
 
@@ -88,37 +79,37 @@ def read_messages(payload: Payload) -> list[Rpc]:
     """Raises RpcError."""
     if not payload.fields and payload.batch is None:
         number = PARSE_ERROR if payload.unparsed else INVALID_REQUEST
-        raise RpcError(
-            400, "malformed_rpc", number, f"The body {payload.flaw or 'is empty'}. Send a JSON-RPC message."
-        )
+        raise malformed(f"The body {payload.flaw or 'is empty'}. Send a JSON-RPC message.", number)
     if payload.batch is not None and not 0 < len(payload.batch) <= _MAX_BATCH:
-        raise _invalid(f"A batch must have from 1 to {_MAX_BATCH:,} messages.")
+        raise malformed(f"A batch must have from 1 to {_MAX_BATCH:,} messages.")
     try:
         return [_read_message(each) for each in payload.batch or [payload]]
     except ValueError:
-        raise _invalid("A message's params must be an object.") from None
+        raise malformed("A message's params must be an object.") from None
 
 
 def _read_message(message: Payload) -> Rpc:
     fields, method = message.fields, message.text("method")
     is_reply = "method" not in fields and ("result" in fields or "error" in fields)
     if message.get("jsonrpc") != "2.0" or not (method or is_reply):
-        raise _invalid('A message needs "jsonrpc": "2.0", and a method, a result or an error.')
+        raise malformed('A message needs "jsonrpc": "2.0", and a method, a result or an error.')
     if method and "id" in fields and type(message.get("id")) not in (str, int, float):
-        raise _invalid("A request's id must be a string or a number.")
+        raise malformed("A request's id must be a string or a number.")
     params = Payload() if fields.get("params", b"null") == b"null" else read_object(fields["params"])
     if flaw := message.flaw or params.flaw:
-        raise _invalid(f"The body {flaw}.")
+        raise malformed(f"The body {flaw}.")
     name = params.text(_NAMED_BY[method]) if method in _NAMED_BY else ""
     if method in _NAMED_BY and not name:  # to a server in JavaScript, tools[["click"]] is tools["click"]
-        raise RpcError(
-            400, "malformed_rpc", INVALID_PARAMS, f"{method} needs a string as params.{_NAMED_BY[method]}."
-        )
+        raise malformed(f"{method} needs a string as params.{_NAMED_BY[method]}.", INVALID_PARAMS)
     return Rpc(fields, method, params, name, as_object(params.get("_meta")))
 
 
-def _invalid(message: str) -> RpcError:
-    return RpcError(400, "malformed_rpc", INVALID_REQUEST, message)
+def malformed(message: str, number: int = INVALID_REQUEST) -> RpcError:
+    return RpcError("malformed_rpc", number, message)
+
+
+def header_mismatch(message: str) -> RpcError:
+    return RpcError("header_mismatch", HEADER_MISMATCH, message)
 
 
 def check_headers(headers: Sequence[tuple[str, str]], messages: Sequence[Rpc]) -> None:
@@ -131,9 +122,7 @@ def check_headers(headers: Sequence[tuple[str, str]], messages: Sequence[Rpc]) -
                 "mcp-protocol-version": as_text(message.meta.get(VERSION_KEY)),
             }.get(header.lower())
             if expected and _decoded(value) != expected:
-                raise RpcError(
-                    400, "header_mismatch", HEADER_MISMATCH, f"The {header} header disagrees with the body."
-                )
+                raise header_mismatch(f"The {header} header disagrees with the body.")
 
 
 def _decoded(value: str) -> str | None:
@@ -141,7 +130,7 @@ def _decoded(value: str) -> str | None:
         return value
     try:
         return to_text(base64.b64decode(value[9:-2], validate=True))
-    except (binascii.Error, ValueError):
+    except ValueError:
         return None
 
 
@@ -160,7 +149,7 @@ def error_message(request_id: bytes | None, error: ProxyError) -> bytes:
     number = INTERNAL_ERROR if error.status >= 500 else _OUR_CODES.get(error.code, error.status)
     data: dict[str, Any] = {"reason": error.code}
     if isinstance(error, RpcError):
-        number, data = error.number, data | dict(error.data)
+        number, data = error.number, data | error.data
     fields = {"code": number, "message": error.message, "data": data}
     return b'{"jsonrpc":"2.0","id":%b,"error":%b}' % (request_id or b"null", exact_json.dump(fields))
 
