@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from interceptors.digests.source import Frame, Source
 from interceptors.wire import exact_json
-from storage.text import to_text
 
 
 def heading(how: str, source: Source, frame: Frame) -> str:
@@ -21,7 +20,7 @@ def heading(how: str, source: Source, frame: Frame) -> str:
 def footing(frame: Frame, start: int, end: int, fields: Sequence[str] = ()) -> str:
     tools, artifact = frame.retrieval, f'id="{frame.artifact_id}"'
     chosen = f"start_line={start}, end_line={end}"
-    chosen += f", fields={to_text(exact_json.dump(list(fields)))}" if fields else ""
+    chosen += f", fields={exact_json.dump_text(list(fields))}" if fields else ""
     return (
         f"[toolweir] If you need more, call {tools.read}({artifact}, {chosen}) "
         f'or {tools.search}({artifact}, pattern="...").'

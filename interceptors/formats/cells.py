@@ -5,20 +5,19 @@ from typing import Any
 
 from interceptors.formats.literals import MAX_DEPTH, Bare, Cut
 from interceptors.wire import exact_json
-from storage.text import to_text
 
 CUT_OFF = "…[cut off]"
 TEXT_ONLY = "(text only)"
 """Ends the name of a column whose HTML is shown without its tags."""
-NUMBER = r"-?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?"
+_NUMBER = r"-?\d++(?:\.\d++)?(?:[eE][-+]?\d++)?"
 
 _MISREAD = (
-    rf"""^(?:{NUMBER}|null|true|false|None|True|False|)$|^[\s"\[{{(]|\s$|[|\x00-\x1f\x7f\u2028\u2029]"""
+    rf"""^(?:{_NUMBER}|null|true|false|None|True|False|)$|^[\s"\[{{(]|\s$|[|\x00-\x1f\x7f\u2028\u2029]"""
 )
 _MISREAD_ALONE = re.compile(_MISREAD)
 _MISREAD_IN_A_LIST = re.compile(rf"{_MISREAD}|, |[\[\](){{}}]|^[\w.]++=")
 _MISREAD_AS_A_NAME = re.compile(r"""^$|^[\s"(]|\s$|[|.,=\[\]\x00-\x1f]|: """)
-_NUMBER, _QUOTED_NUMBER = re.compile(NUMBER), re.compile(rf'"{NUMBER}"')
+NUMBER, _QUOTED_NUMBER = re.compile(_NUMBER), re.compile(rf'"{_NUMBER}"')
 _CONSTANTS = {None: "null", True: "true", False: "false"}
 
 
@@ -31,7 +30,7 @@ def cell(value: Any, *, listed: bool = False, depth: int = 0) -> str:
     cut = [CUT_OFF] * isinstance(value, Cut)
     if isinstance(value, str):
         misread = _MISREAD_IN_A_LIST if listed else _MISREAD_ALONE
-        return "".join([_quoted(value) if misread.search(value) else value, *cut])
+        return "".join([exact_json.dump_text(value) if misread.search(value) else value, *cut])
     if isinstance(value, list):
         return f"[{', '.join([cell(item, listed=True, depth=depth + 1) for item in value] + cut)}]"
     if isinstance(value, dict):
@@ -42,14 +41,14 @@ def cell(value: Any, *, listed: bool = False, depth: int = 0) -> str:
 
 def label(name: str) -> str:
     """A member's name as one step of a path, in which dots part the steps."""
-    return _quoted(name) if _MISREAD_AS_A_NAME.search(name) else name
+    return exact_json.dump_text(name) if _MISREAD_AS_A_NAME.search(name) else name
 
 
 def unquoted_numbers(values: dict[int, str]) -> dict[int, str]:
     """Quotes tell the text "12" from the number 12. In a column that has no number, they tell nothing."""
     different = set(values.values())
     quoted = {value for value in different if _QUOTED_NUMBER.fullmatch(value)}
-    if not quoted or any(map(_NUMBER.fullmatch, different)):
+    if not quoted or any(map(NUMBER.fullmatch, different)):
         return values
     return {index: value[1:-1] if value in quoted else value for index, value in values.items()}
 
@@ -61,7 +60,3 @@ def clip_mark(count: int) -> str:
 def clipped(text: str, width: int) -> str:
     """A text that is only a little too long stays whole, since the mark takes room too."""
     return text if len(text) <= width + 20 else text[:width] + clip_mark(len(text) - width)
-
-
-def _quoted(text: str) -> str:
-    return to_text(exact_json.dump(str(text)))

@@ -1,12 +1,11 @@
 """Reads an output as data, whichever format holds its records."""
 
 import re
-from collections.abc import Iterable, Iterator
-from itertools import groupby, pairwise
+from itertools import pairwise
 
 from interceptors.formats import literals, records, text_tables
 from interceptors.formats.colours import without_colours
-from interceptors.formats.tables import Block, Lines, Table
+from interceptors.formats.tables import Block, Lines, Table, joined
 from interceptors.formats.yaml_records import read_yaml
 
 # Reading takes about a second for each 2,000,000 characters, and twenty times their size in memory.
@@ -30,8 +29,7 @@ def read_data(text: str) -> list[Block] | None:
         blocks = _values("\n".join(unnumbered)) if mark else _values(text)
     except ValueError:
         return None
-    # A first column that counts the rows looks like a viewer's line numbers, but has the table's own
-    # separator.
+    # A column that counts the rows looks like line numbers, but its mark is the table's own separator.
     if not blocks and mark and 2 * sum(mark.strip(" ") in line for line in unnumbered) < len(lines):
         blocks = text_tables.read_tables(unnumbered)
     blocks = blocks or text_tables.read_tables(lines) or _yaml(text)
@@ -71,17 +69,7 @@ def _yaml(text: str) -> list[Block]:
     return blocks if any(isinstance(block, Table) for block in blocks) else []
 
 
-def _numbered(blocks: Iterable[Block]) -> list[Block]:
-    joined, first = list(_joined(blocks)), 1
-    for block in joined:
-        if isinstance(block, Table):
-            block.first, first = first, first + len(block.rows)
-    return joined
-
-
-def _joined(blocks: Iterable[Block]) -> Iterator[Block]:
-    for are_lines, run in groupby(blocks, lambda block: isinstance(block, Lines)):
-        if not are_lines:
-            yield from run
-        elif lines := [line for block in run if isinstance(block, Lines) for line in block.lines]:
-            yield Lines(lines)
+def _numbered(blocks: list[Block]) -> list[Block]:
+    for before, table in pairwise(block for block in blocks if isinstance(block, Table)):
+        table.first = before.last + 1
+    return list(joined(blocks))

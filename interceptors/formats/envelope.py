@@ -62,7 +62,7 @@ class Envelope:
     view: int = FIRST_VIEW
     """The earliest view that gives this text."""
     as_one: "Envelope | None" = None
-    """The same with all of its JSON as the one section, where sections would part the records of a list."""
+    """The same result with all of its JSON as one section. Set where sections would split up its records."""
 
     @property
     def text(self) -> str:
@@ -76,16 +76,15 @@ class Envelope:
     @property
     def frame(self) -> str:
         """All of the result but its text."""
-        return "\n".join(
-            [self.before, *self.around, to_text(b"".join(filter(None, self.skeleton))), self.after]
-        )
+        skeleton = to_text(b"".join(filter(None, self.skeleton)))
+        return "\n".join([self.before, *self.around, skeleton, self.after])
 
     def for_data(self) -> "Envelope":
         return self.as_one or self
 
     def cost(self, text: str) -> int:
         """The characters that `text` takes up in a digest's place."""
-        return len(to_text(exact_json.dump(text))) - 2 if self.skeleton else len(text)
+        return len(exact_json.dump_text(text)) - 2 if self.skeleton else len(text)
 
     def payload(self, digest: str) -> str:
         """What the budget applies to: the digest in its JSON, if it has any."""
@@ -110,12 +109,7 @@ def open_envelope(result: str, view: int = LATEST_VIEW) -> Envelope:
     before, middle, after = notices.without_rules(result)
     # A wrapper must stay closed around all that came from outside, whatever that looks like.
     if (before or after) and not wrapper.opening_of(result):
-        envelope = _open(middle)
-        envelope = _with_rules(
-            replace(envelope, as_one=envelope.as_one and _with_rules(envelope.as_one, before, after)),
-            before,
-            after,
-        )
+        envelope = _with_rules(_open(middle), before, after)
     else:
         envelope = _open(result)
     for _ in range(_MAX_LAYERS):
@@ -127,13 +121,10 @@ def open_envelope(result: str, view: int = LATEST_VIEW) -> Envelope:
 
 def digest_in(shown: str) -> str:
     """The digest's own text, out of the JSON and the wrapper that a model got it in."""
-    if (start := shown.find('"[toolweir] The proxy')) >= 0 and not wrapper.unwrap(shown)[1].startswith(
-        "[toolweir]"
-    ):
-        return exact_json.as_text(
-            exact_json.load(to_bytes(shown[start : exact_json.value_end(shown, start)]))
-        )
-    return open_envelope(shown).text
+    start = shown.find('"[toolweir] The proxy')
+    if start < 0 or wrapper.unwrap(shown)[1].startswith("[toolweir]"):
+        return open_envelope(shown).text
+    return exact_json.as_text(exact_json.load(to_bytes(shown[start : exact_json.value_end(shown, start)])))
 
 
 def _under_headings(sections: Sequence[tuple[str, str]]) -> str:
@@ -152,7 +143,9 @@ def _open(result: str) -> Envelope:
 
 
 def _with_rules(envelope: Envelope, before: str, after: str) -> Envelope:
-    return replace(envelope, before=before + envelope.before, after=envelope.after + after, view=LATEST_VIEW)
+    as_one = envelope.as_one and _with_rules(envelope.as_one, before, after)
+    before, after = before + envelope.before, envelope.after + after
+    return replace(envelope, before=before, after=after, view=LATEST_VIEW, as_one=as_one)
 
 
 def _decoded(envelope: Envelope) -> Envelope | None:
@@ -169,7 +162,7 @@ def _decoded(envelope: Envelope) -> Envelope | None:
     if envelope.around:
         around[0], around[-1] = envelope.around[0] + around[0], around[-1] + envelope.around[1]
     sections = [_text_section(each.name, escapes.unescape(text[each.start : each.end])) for each in quoted]
-    if _part_records(sections):
+    if _split_up_records(sections):
         return None
     exit_code = envelope.exit_code
     if exit_code is None and (code := _EXIT_CODE_FIELD.search("".join(around))):
@@ -222,11 +215,11 @@ def _open_json(opening: str, payload: str, closing: str, likely_end: int) -> Env
         kept = sum(map(len, filter(None, skeleton)))
         if 0 < len(bulk) <= _MAX_SECTIONS and 0 < kept <= _MAX_SMALL_FIELDS_BYTES:
             carved = Envelope(before, after, [_section(*part) for part in bulk], skeleton, exit_code)
-            return replace(carved, as_one=as_one(whole)) if _part_records(carved.sections) else carved
+            return replace(carved, as_one=as_one(whole)) if _split_up_records(carved.sections) else carved
     return as_one(_text_section("", whole).text)
 
 
-def _part_records(sections: Sequence[Section]) -> bool:
+def _split_up_records(sections: Sequence[Section]) -> bool:
     """Several pieces of JSON are likelier to be fields of records than outputs side by side."""
     return len(sections) > 1 and any(_JSON_START.match(section.unformatted) for section in sections)
 

@@ -13,8 +13,7 @@ _ESCAPE = re.compile(
 )
 _CONTROLS = {"b": "\b", "f": "\f", "n": "\n", "r": "\r", "t": "\t"}
 _BEFORE_A_LINE_BREAK = re.compile(r"(?<!\\)\\n")
-# A quote closes a string only where the syntax goes on, since a cut can part an inner quote from its
-# backslash.
+# A cut can part an inner quote from its backslash, so a quote closes a string only where syntax follows.
 _STRING = re.compile(
     r"""(?:^|(?<=[:=(\[{,]))\s?(?P<quote>["'])"""
     r"""(?P<body>(?:[^"'\\]++|\\.?|(?!(?P=quote)\s?(?:[,:}\])]|\s\w+=|$))["'])*+)(?P=quote)?"""

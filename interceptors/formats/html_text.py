@@ -27,10 +27,7 @@ _EMPTY_LINE = re.compile(r"[\s#|-]*+$")
 def is_html(text: str) -> bool:
     """It begins as a page does, perhaps behind HTTP headers, and goes on with tags."""
     start = _PAGE.search(text, 0, _LATEST_START)
-    if (
-        not start
-        or text[text.rfind("\n", 0, start.start()) + 1 : start.start()].strip("\ufeff \t")[:1] not in "<"
-    ):
+    if not start or text[: start.start()].rpartition("\n")[2].strip("\ufeff \t")[:1] not in "<":
         return False
     is_document = start[0].lower().startswith(("<!doctype", "<html"))
     return len(_TAG.findall(text, 0, 1_000_000)) > (2 if is_document else min(len(text), 1_000_000) / 400)

@@ -85,9 +85,7 @@ class LineMix:
         looks = [_look(start, len(line)) for start, line in zip(self._starts, self._lines, strict=True)]
         # Settings and code don't keep beginning with one key or call at the margin, as printed records do.
         openings = [opening[0] if (opening := _KEY_OR_CALL.match(line)) else "" for line in self._lines]
-        repeated = {
-            opening for opening, count in Counter(openings).items() if opening and 3 * count > len(looks)
-        }
+        repeated = {key for key, count in Counter(filter(None, openings)).items() if 3 * count > len(looks)}
         self._looks = [
             Look.OTHER if opening in repeated and look is not Look.REPORT else look
             for opening, look in zip(openings, looks, strict=True)

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise, takewhile
+from itertools import pairwise
+from os.path import commonprefix
 
 _LEAST_ENTRIES = 8
 _LEAST_SHARE = 0.9
@@ -76,9 +77,8 @@ def _hits(lines: Sequence[str], share: float) -> Listing | None:
     for order in (range(len(lines)), reversed(range(len(lines)))):
         path = None
         for at in order:
-            is_own_hit = (
-                at in hits and hits[at]["number"] and not _CONTEXT_NUMBER.match(lines[at], len(path or ""))
-            )
+            is_numbered = at in hits and hits[at]["number"]
+            is_own_hit = is_numbered and not _CONTEXT_NUMBER.match(lines[at], len(path or ""))
             if path and not is_own_hit and _is_context(lines[at], path):
                 prefixes[at] = path
             elif at in hits:
@@ -125,29 +125,21 @@ def _entries(lines: Sequence[str], share: float) -> Listing | None:
     if not _are_most(lines, prefixes, share):
         return None
     # Where few neighbours share a folder, they may still share the way to it.
-    root = _folder_of(_shared_start([line for line in entries if _folder_of(line)] or [""]) + "_")
+    shared = commonprefix([line for line in entries if _folder_of(line)])  # noqa: RUF071 - not only paths
+    root = _folder_of(shared + "_")
     by_folder = sum(len(before) for before, after in pairwise(prefixes) if before and before == after)
     if len(root) * len(entries) > by_folder:
         prefixes = [root if prefix and prefix.startswith(root) else prefix for prefix in prefixes]
     return Listing(lines, prefixes)
 
 
-def _shared_start(lines: Sequence[str]) -> str:
-    pairs = zip(min(lines), max(lines), strict=False)
-    return "".join([first for first, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)])
-
-
 def _is_entry(line: str) -> bool:
     if len(line) > _READ_CHARACTERS or _ENTRY.match(line):
         return len(line) <= _READ_CHARACTERS
-    fields = line.split()
-    if (
-        not 0 < len(fields) <= _MOST_FIELDS
-        or _ACTIVITY.match(line)
-        or line.endswith((";", ",", "{", "(", ":"))
-    ):
+    is_code = line.endswith((";", ",", "{", "(", ":")) or " = " in line
+    if is_code or not 0 < len(line.split()) <= _MOST_FIELDS or _ACTIVITY.match(line):
         return False
-    return bool(_NAME.search(line.strip())) and " = " not in line
+    return bool(_NAME.search(line.strip()))
 
 
 def _folder_of(line: str) -> str:

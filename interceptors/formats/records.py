@@ -1,6 +1,5 @@
 """Turns a parsed value into tables and lines: a row for each record, and a line for each other object."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import chain
@@ -20,7 +19,6 @@ _LEAST_LIST_ROWS = 30
 _MOST_NESTED = 40
 _SHORT_VALUE, _LINE_WIDTH = 120, 300
 _SHORTEST_INNER_JSON = 40
-_NUMBER = re.compile(NUMBER)
 _LEVELS = frozenset(["level", "levelname", "severity", "action"])
 _MESSAGES = frozenset(["msg", "message", "event", "output"])
 
@@ -85,10 +83,9 @@ def _is_short(value: Any) -> bool:
 
 def _opened(name: str, value: Any) -> tuple[str, Any]:
     """A string that holds JSON is read too. Its name says so, since a program must decode it first."""
-    if isinstance(value, str) and len(value) >= _SHORTEST_INNER_JSON and value[0] in "[{":
-        inner = literals.value_of(value)
-        if inner is not None:
-            return f"{name}(decoded)", inner
+    may_be_json = isinstance(value, str) and len(value) >= _SHORTEST_INNER_JSON and value[0] in "[{"
+    if may_be_json and (inner := literals.value_of(value)) is not None:
+        return f"{name}(decoded)", inner
     return name, value
 
 
@@ -121,8 +118,8 @@ def _list_table(items: list[Any]) -> Table | None:
     return None
 
 
-def _are_records(items: list[Any]) -> bool:
-    return bool(items) and all(isinstance(item, dict) for item in items)
+def _are_records(items: Any) -> bool:
+    return isinstance(items, list) and bool(items) and all(isinstance(item, dict) for item in items)
 
 
 def _are_alike(items: list[Any]) -> bool:
@@ -133,13 +130,10 @@ def _are_alike(items: list[Any]) -> bool:
 
 
 def _grid(rows: list[list[Any]]) -> Table:
-    """A sheet's values, or a query's tuples.
-
-    The first row names the columns only if it is clearly no record.
-    """
+    """A sheet's values, or a query's tuples. The first row is a header only if it is clearly no record."""
     head, body = rows[0], rows[1:]
     is_header = (
-        all(type(name) is str and name and "@" not in name and not _NUMBER.search(name[:1]) for name in head)
+        all(type(name) is str and name and "@" not in name and not NUMBER.search(name[:1]) for name in head)
         and len(set(head)) == len(head) >= max(map(len, body))
         and any(all(_is_figure(row[at]) for row in body if at < len(row)) for at in range(len(body[0])))
     )
@@ -148,26 +142,19 @@ def _grid(rows: list[list[Any]]) -> Table:
 
 
 def _is_figure(value: Any) -> bool:
-    return isinstance(value, str) and bool(_NUMBER.search(value[:2]))
+    return isinstance(value, str) and bool(NUMBER.search(value[:2]))
 
 
 def _tree(records: list[dict[str, Any]]) -> Table | None:
     """Folders, threads and the like, whose records hold more of their own kind."""
-    nested = ((record, *member) for record in records for member in record.items())
-    branches = next(
-        (
-            name
-            for record, name, value in nested
-            if isinstance(value, list) and _are_records(value) and {*value[0], name} == record.keys()
-        ),
-        None,
-    )
+    lists = ((each, name, value) for each in records for name, value in each.items() if _are_records(value))
+    branches = next((name for record, name, value in lists if {*value[0], name} == record.keys()), None)
     if branches is None:
         return None
     table, waiting = Table([], branches=branches), [(record, 0) for record in reversed(records)]
     while waiting:
         record, depth = waiting.pop()
-        if isinstance(children := record.get(branches), list) and _are_records(children):
+        if _are_records(children := record.get(branches, [])):
             waiting += [(child, depth + 1) for child in reversed(children)]
             record = {name: value for name, value in record.items() if name != branches}
         table.rows.append(_row(record))
@@ -183,7 +170,7 @@ def _row(record: dict[str, Any], depth: int = 0, prefix: str = "", *, nested: bo
         name, value = _opened(prefix + label(key), member)
         if isinstance(value, dict) and value:
             row |= _row(value, depth + 1, f"{name}.", nested=nested)
-        elif isinstance(value, list) and _are_records(value):
+        elif _are_records(value):
             row[name] = [_row(item, depth + 1, nested=True) for item in value]
         else:
             row[name] = cell(value, listed=nested)

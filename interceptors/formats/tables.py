@@ -1,8 +1,11 @@
 """Data as the readers give it: tables of records, and the lines around them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from itertools import groupby
+from typing import TypeAlias, TypeVar
+
+Other = TypeVar("Other")
 
 Row: TypeAlias = dict[str, "str | list[Row]"]
 """A record's values by their paths, each written out already. A list holds the records nested in it."""
@@ -29,6 +32,10 @@ class Table:
     is_guessed: bool = False
     """It has no header, so it may only be a log with separators in its lines."""
 
+    @property
+    def last(self) -> int:
+        return self.first + len(self.rows) - 1
+
 
 @dataclass(slots=True)
 class Lines:
@@ -36,6 +43,15 @@ class Lines:
 
 
 Block = Table | Lines
+
+
+def joined(blocks: Iterable[Lines | Other]) -> Iterator[Lines | Other]:
+    """With each run of `Lines` made into one, and the empty ones left out."""
+    for are_lines, run in groupby(blocks, lambda block: isinstance(block, Lines)):
+        if not are_lines:
+            yield from run
+        elif lines := [line for block in run if isinstance(block, Lines) for line in block.lines]:
+            yield Lines(lines)
 
 
 def values_of(row: Row, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -30,9 +30,8 @@ class _Record:
 
 def read_tables(lines: Sequence[str]) -> list[Block] | None:
     """One table, or several that each begin with a clear header after an empty line."""
-    starts = [
-        at for at in range(1, len(lines) - 1) if not lines[at - 1].strip() and _opens_a_table(lines, at)
-    ]
+    after_a_gap = (at for at in range(1, len(lines) - 1) if not lines[at - 1].strip())
+    starts = [at for at in after_a_gap if _opens_a_table(lines, at)]
     blocks: list[Block] = []
     for start, end in pairwise([0, *starts, len(lines)]):
         blocks += _table(lines[start:end]) or [Lines(list(lines[start:end]))]
@@ -130,19 +129,15 @@ def _blocks(records: list[_Record], separator: str, width: int, header_is_usual:
             table.rows.append({name: record.cells[column] for name, column in zip(names, used, strict=True)})
         elif record.text.strip():
             table.strays.setdefault(len(table.rows), []).append(record.text)
-    before, after = (
-        [record.text for record in part] for part in (records[:start], records[regular[-1] + 1 :])
-    )
-    return [Lines(before), table, Lines(after)]
+    texts = [record.text for record in records]
+    return [Lines(texts[:start]), table, Lines(texts[regular[-1] + 1 :])]
 
 
 def _is_header(head: list[str], body: list[list[str]]) -> bool:
     """Names are words, and differ in kind from what stands under them."""
     if len(head) < 2 or not all(map(_NAME.match, head)) or 2 * len(set(head)) <= len(head):
         return False
-    if any(
-        name.strip() and name in column for name, column in zip(head, _sampled_columns(body), strict=True)
-    ):
+    if any(name.strip() and name in cells for name, cells in zip(head, _sampled_columns(body), strict=True)):
         return False
     are_short = all(len(name) <= 30 and not re.search(r"\d|\s.*\s.*\s", name) for name in head)
     return are_short or _names_figures(head, body)
@@ -169,9 +164,7 @@ def _is_plainly_data(body: list[list[str]]) -> bool:
 def _distinct(head: list[str]) -> list[str]:
     names = [name.lstrip("\ufeff") for name in head]
     counts = Counter(names)
-    return [
-        name if name and counts[name] == 1 else f"{name}(column {at})" for at, name in enumerate(names, 1)
-    ]
+    return [name if name and counts[name] == 1 else f"{name}(column {n})" for n, name in enumerate(names, 1)]
 
 
 def _aligned(lines: Sequence[str]) -> list[Block] | None:

@@ -8,19 +8,13 @@ from interceptors.formats.literals import MAX_DEPTH, Bare
 
 
 def read_yaml(text: str) -> Any:
-    """The one document in the text, or None.
-
-    A tag would be lost, and a few aliases can stand for billions.
-    """
+    """The one document, or None. Tags would be lost, and aliases can multiply, so both are refused."""
     documents: list[Any] = []
     open_values: list[list[Any]] = [documents]
     try:
         for event in yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
-            if (
-                isinstance(event, yaml.AliasEvent)
-                or getattr(event, "tag", None)
-                or len(open_values) > MAX_DEPTH
-            ):
+            is_refused = isinstance(event, yaml.AliasEvent) or getattr(event, "tag", None)
+            if is_refused or len(open_values) > MAX_DEPTH:
                 return None
             if isinstance(event, yaml.CollectionStartEvent):
                 open_values.append([])

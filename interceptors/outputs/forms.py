@@ -1,12 +1,13 @@
 """Gives each kind of result its form, and decides whether that form is worth showing."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import replace
 
 from interceptors import digests
 from interceptors.dialects.base import ToolCall
 from interceptors.digests import trimming
-from interceptors.digests.dense import data_form, listing_form
+from interceptors.digests.dense import data_form
+from interceptors.digests.dense.listing_form import ListingForm
 from interceptors.digests.source import Digest, Frame, Source
 from interceptors.formats import notices
 from interceptors.formats.envelope import Envelope
@@ -17,8 +18,7 @@ from interceptors.wire.tool_names import ToolNames
 
 log = logging.getLogger(__name__)
 
-# A digest that leaves something out risks a retrieval round, which saving less than a quarter doesn't pay
-# for.
+# A digest that leaves something out risks a retrieval round, so it must save at least this much.
 _LEAST_SAVED_SHARE = 0.25
 # One that leaves nothing out must still pay for being a form that the model did not expect.
 _LEAST_SAVED_SHARE_IF_COMPLETE, _LEAST_SAVED_CHARACTERS = 0.1, 300
@@ -26,13 +26,9 @@ _LEAST_SAVED_SHARE_IF_COMPLETE, _LEAST_SAVED_CHARACTERS = 0.1, 300
 _SMALLEST_ROOM = 700
 
 
-@dataclass(frozen=True, slots=True)
-class Form:
-    shown: str
-    handler: str
-
-
 class Forms:
+    """Each form is a digest whose text is closed in the result's envelope, ready to be shown."""
+
     def __init__(
         self, result: str, envelope: Envelope, call: ToolCall, request: str, settings: OutputSettings
     ) -> None:
@@ -50,7 +46,7 @@ class Forms:
             return self._size <= self._settings.room_for_data
         return self._kind is ResultKind.WORKING_MATERIAL
 
-    def of_oversized(self, artifact_id: str, retrieval: ToolNames) -> Form | None:
+    def of_oversized(self, artifact_id: str, retrieval: ToolNames) -> Digest | None:
         """None where no form would save enough."""
         settings, kind, source = self._settings, self._kind, self._source
         small = _frame(self._envelope, settings.budget, artifact_id, retrieval)
@@ -72,7 +68,7 @@ class Forms:
             return self._if_it_pays(digests.of_diff(source, small if fits else large))
         return self._if_it_pays(digests.of_log(source, small))
 
-    def of_mid_sized(self, artifact_id: str, retrieval: ToolNames) -> Form | None:
+    def of_mid_sized(self, artifact_id: str, retrieval: ToolNames) -> Digest | None:
         """Only a form that leaves out nothing that the model could need."""
         if self._kind in (ResultKind.DATA, ResultKind.LISTING):
             return self._dense(artifact_id, retrieval, only_complete=True)
@@ -81,33 +77,32 @@ class Forms:
             return self._if_it_pays(trimming.trimmed(self._source, frame))
         return None
 
-    def _dense(self, artifact_id: str, retrieval: ToolNames, *, only_complete: bool) -> Form | None:
+    def _dense(self, artifact_id: str, retrieval: ToolNames, *, only_complete: bool) -> Digest | None:
         content, source = self._content, self._source
         envelope = self._envelope.for_data() if self._kind is ResultKind.DATA else self._envelope
         frame = _frame(envelope, self._settings.room_for_data, artifact_id, retrieval)
         try:
             if self._kind is ResultKind.LISTING and content.listing:
-                list_form = listing_form.complete if only_complete else listing_form.fitted
-                return self._if_it_pays(list_form(content.listing, source, frame), envelope)
+                listing = ListingForm(content.listing, source, frame)
+                return self._if_it_pays(listing.complete() or (None if only_complete else listing.partial()))
             table_form = data_form.complete if only_complete else data_form.fitted
             return self._if_it_pays(table_form(content.blocks, source, frame), envelope)
         except Exception:
             log.exception("a dense form failed, so the result is treated as a log")
             return None
 
-    def _if_it_pays(self, digest: Digest | None, envelope: Envelope | None = None) -> Form | None:
+    def _if_it_pays(self, digest: Digest | None, envelope: Envelope | None = None) -> Digest | None:
         if digest is None:
             return None
         shown = (envelope or self._envelope).close(digest.text)
         least = self._size * _LEAST_SAVED_SHARE
         if digest.complete:
             least = max(self._size * _LEAST_SAVED_SHARE_IF_COMPLETE, _LEAST_SAVED_CHARACTERS)
-        return Form(shown, digest.handler) if self._size - len(shown) >= least else None
+        return replace(digest, text=shown) if self._size - len(shown) >= least else None
 
 
 def _frame(envelope: Envelope, budget: int, artifact_id: str, retrieval: ToolNames) -> Frame:
     room = budget - len(envelope.payload(""))
-    # What the client wrote around an escaped text may go over a small budget, rather than keep the text
-    # whole.
+    # The text around an escaped string may exceed a small budget. That is better than no digest at all.
     room = max(room, min(room + envelope.cost("".join(envelope.around)), _SMALLEST_ROOM))
     return Frame(artifact_id, retrieval, room, envelope.cost)

@@ -4,7 +4,6 @@ import hashlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from interceptors.dialects.base import ToolCall
 from interceptors.formats.envelope import FIRST_VIEW, Envelope, open_envelope
@@ -13,6 +12,7 @@ from interceptors.outputs.recognition import artifacts_named, is_ours
 from interceptors.outputs.tally import Decision
 from interceptors.policy.outputs import Mode, OutputSettings
 from interceptors.wire.tool_names import ToolNames, is_retrieval_tool
+from storage.artifacts.catalogue import Artifact
 from storage.artifacts.originals import Original, shortest_id
 from storage.errors import StoreError
 from storage.text import to_bytes, to_text
@@ -43,14 +43,6 @@ class Verdict:
     """What `handlers` mode would have shown, where the mode kept the result whole."""
 
 
-class Stored(Protocol):
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def view(self) -> int: ...
-
-
 @dataclass(frozen=True, slots=True)
 class Unstored:
     """Stands in for an artifact, where a digest is only tried."""
@@ -63,15 +55,14 @@ class Unstored:
         return cls(shortest_id(hashlib.sha256(original.raw).hexdigest()), original.view)
 
 
+Stored = Artifact | Unstored
 Keep = Callable[[Original], Stored]
 
 
 def original_of(output: Output, envelope: Envelope | None = None) -> Original:
     envelope = envelope or open_envelope(output.text)
-    call = output.call
-    original = Original(
-        to_bytes(output.text), to_bytes(envelope.text), envelope.view, call.name, call.arguments
-    )
+    raw, text = to_bytes(output.text), to_bytes(envelope.text)
+    original = Original(raw, text, envelope.view, output.call.name, output.call.arguments)
     if envelope.view == FIRST_VIEW:
         return original
     first = to_bytes(open_envelope(output.text, FIRST_VIEW).text)
@@ -135,20 +126,16 @@ def _shorten(
         return Verdict(Decision.NO_RETRIEVAL, stored.id)
     shorten = forms.of_oversized if len(output.text) > settings.threshold else forms.of_mid_sized
     if form := shorten(stored.id, retrieval):
-        return Verdict(Decision.DIGESTED, stored.id, form.shown, form.handler)
+        return Verdict(Decision.DIGESTED, stored.id, form.text, form.handler)
     return Verdict(Decision.LITTLE_SAVED, stored.id)
 
 
 def _is_protected(output: Output, envelope: Envelope, settings: OutputSettings) -> bool:
     """Whatever its content: by the policy, by its tool, or as our own text."""
     tool = real_call(output.call)[0]
-    if (
-        settings.protected
-        or is_retrieval_tool(tool)
-        or (settings.protected is None and is_to_be_obeyed(tool))
-    ):
+    is_protected = is_to_be_obeyed(tool) if settings.protected is None else settings.protected
+    if is_protected or is_retrieval_tool(tool):
         return True
     could_be_relayed = len(output.text) <= _RELAYED_GROWTH * settings.room_for_data
-    return is_ours(envelope.text) or (
-        could_be_relayed and any(artifacts_named(section.text) for section in envelope.sections)
-    )
+    was_relayed = could_be_relayed and any(artifacts_named(section.text) for section in envelope.sections)
+    return was_relayed or is_ours(envelope.text)

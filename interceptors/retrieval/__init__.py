@@ -1,1 +1,1 @@
-"""Reading artifacts back: the two tools, how they are offered, and the hidden rounds that answer them."""
+"""Reading artifacts back: the two tools, and their answers."""

@@ -2,19 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from interceptors.formats import data, html_text
 from interceptors.formats.cells import clipped, unquoted_numbers
 from interceptors.formats.tables import Row, Table, values_of
-from interceptors.retrieval.pages import Page
+from interceptors.retrieval.pages import FRAME_CHARACTERS, Page
 from interceptors.wire import exact_json
 from interceptors.wire.tool_names import READ, SEARCH
 from storage.errors import ArtifactError, PastTheEndError
-from storage.text import to_text
 
-MAX_FIELDS = 50
-
-_FRAME_CHARACTERS = 400
 _LISTED_CHARACTERS = 3000
 _DECORATION = re.compile(r'\[\d*\]|\((?:decoded|text only)\)|["\s]')
 
@@ -36,26 +33,22 @@ def tables_in(text: str, artifact_id: str) -> list[Table]:
 
 def read(tables: Sequence[Table], artifact_id: str, fields: Sequence[str], rows: range, room: int) -> Page:
     """A field that no table has is named in the heading, and the others are still read."""
-    names = [
-        list(dict.fromkeys(name for row in table.rows for name, _ in values_of(row))) for table in tables
-    ]
+    names = [list(dict.fromkeys(name for row in each.rows for name, _ in values_of(row))) for each in tables]
     chosen = [{field: _matching(field, columns) for field in fields} for columns in names]
     most = max(sum(map(bool, found.values())) for found in chosen)
-    known = clipped(
-        ", ".join(dict.fromkeys(name for columns in names for name in columns)), _LISTED_CHARACTERS
-    )
+    known = clipped(", ".join(dict.fromkeys(chain.from_iterable(names))), _LISTED_CHARACTERS)
     if not most:
         raise FieldsError(f"{artifact_id} has none of those fields. Its fields are: {known}")
     wanted = [
-        (table, list(dict.fromkeys(name for found in by_field.values() for name in found)))
+        (table, list(dict.fromkeys(chain.from_iterable(by_field.values()))))
         for table, by_field in zip(tables, chosen, strict=True)
         if sum(map(bool, by_field.values())) == most
     ]
-    first, last = wanted[0][0].first, wanted[-1][0].first + len(wanted[-1][0].rows) - 1
+    first, last = wanted[0][0].first, wanted[-1][0].last
     unknown = [field for field in fields if not any(by_field[field] for by_field in chosen)]
     remark = f" It has no field {', '.join(unknown)}. Its fields are: {known}" if unknown else ""
-    asked = to_text(exact_json.dump(list(fields)))
-    room -= _FRAME_CHARACTERS + len(asked) + len(remark)
+    asked = exact_json.dump_text(list(fields))
+    room -= FRAME_CHARACTERS + len(asked) + len(remark)
 
     lines: list[str] = []
     numbers: list[int] = []
@@ -80,12 +73,10 @@ def read(tables: Sequence[Table], artifact_id: str, fields: Sequence[str], rows:
 def _lines(wanted: Sequence[tuple[Table, list[str]]], rows: range) -> Iterator[tuple[int, str]]:
     """The first row of each table brings its header."""
     for table, columns in wanted:
-        numbers = range(max(rows.start, table.first), min(rows.stop, table.first + len(table.rows)))
+        numbers = range(max(rows.start, table.first), min(rows.stop, table.last + 1))
         header = f"{table.name}{':' * bool(table.name)}row|{table.separator.join(columns)}\n"
-        cells = [
-            unquoted_numbers({n: _cell(table.rows[n - table.first], name) for n in numbers})
-            for name in columns
-        ]
+        records = {number: table.rows[number - table.first] for number in numbers}
+        cells = [unquoted_numbers({n: _cell(row, name) for n, row in records.items()}) for name in columns]
         for number in numbers:
             yield number, f"{header}{number}|{table.separator.join(column[number] for column in cells)}"
             header = ""

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from interceptors.wire import exact_json
 from interceptors.wire.tool_names import READ, SEARCH
 from storage.artifacts import search as searching
-from storage.artifacts.search import Excerpt, Hit, Position
+from storage.artifacts.search import Excerpt, Position
 from storage.artifacts.seekable import SeekableText
 from storage.errors import PastTheEndError, PatternError
 from storage.text import character_start, to_bytes, to_text
 
 _MAX_HITS = 50
 # What a page's heading and footing may take, a pattern aside.
-_FRAME_CHARACTERS = 400
+FRAME_CHARACTERS = 400
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ def require_line(text: SeekableText, artifact_id: str, line: int) -> None:
 def read(text: SeekableText, artifact_id: str, start: Position, end_line: int, room: int) -> Page:
     require_line(text, artifact_id, start.line)
     end_line = min(end_line, text.line_count)
-    room -= _FRAME_CHARACTERS
+    room -= FRAME_CHARACTERS
     line_start = text.line_start(start.line)
     length = text.line_start(start.line + 1) - line_start
     if start.offset >= length:
@@ -63,9 +63,8 @@ def read(text: SeekableText, artifact_id: str, start: Position, end_line: int, r
         room -= len(label) + len(line) + 1
         offset = 0
 
-    heading = (
-        f"[toolweir] {artifact_id}, lines {start.line}-{start.line + len(shown) - 1} of {text.line_count}:"
-    )
+    last = start.line + len(shown) - 1
+    heading = f"[toolweir] {artifact_id}, lines {start.line}-{last} of {text.line_count}:"
     if resume is None:
         return Page(heading, "\n".join(shown))
     call = f'{READ}(id="{artifact_id}", {_place(resume)}, end_line={end_line})'
@@ -83,13 +82,13 @@ def search(
         compiled = searching.compile_pattern(pattern, literal=True)
         remark = f" {str(error)[:120]} It was taken as plain text."
     findings = searching.search(text, compiled, context, _MAX_HITS, start)
-    quoted = to_text(exact_json.dump(pattern))
-    room -= _FRAME_CHARACTERS + len(quoted) + len(remark)
+    quoted = exact_json.dump_text(pattern)
+    room -= FRAME_CHARACTERS + len(quoted) + len(remark)
 
     excerpts: dict[tuple[int, int], Excerpt] = {}
     resume, count = findings.resume, 0
     for hit in findings.hits:
-        added = _not_shown(hit, excerpts)
+        added = [e for e in (*hit.before, hit.match, *hit.after) if (e.line, e.offset) not in excerpts]
         if not count and _size(added) > room:
             added = [hit.match]
         elif _size(added) > room:
@@ -107,10 +106,6 @@ def search(
         call = f'{SEARCH}(id="{artifact_id}", pattern={quoted}, {_place(resume)})'
         footing = f"[toolweir] The search stopped before the end. To continue: {call}"
     return Page(heading, render_excerpts([excerpts[place] for place in sorted(excerpts)]), footing)
-
-
-def _not_shown(hit: Hit, shown: dict[tuple[int, int], Excerpt]) -> list[Excerpt]:
-    return [e for e in (*hit.before, hit.match, *hit.after) if (e.line, e.offset) not in shown]
 
 
 def _size(excerpts: list[Excerpt]) -> int:

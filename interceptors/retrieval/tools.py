@@ -24,7 +24,7 @@ REPLY_CHARACTERS = 16_000
 _DEFAULT_LINES = 200
 _DEFAULT_CONTEXT = 2
 _TO_THE_END = 2**53
-_LONGEST_FIELD = 200
+_MAX_FIELDS, _LONGEST_FIELD = 50, 200
 # Escapes and wide characters make a result several times the size of the text in it.
 _LARGEST_READ_AS_DATA = 4 * data.MAX_CHARACTERS
 
@@ -61,9 +61,8 @@ class Retriever:
         arguments = exact_json.load_object(call.arguments.encode("utf-8", "backslashreplace"))
         try:
             if "id" not in arguments:
-                raise ArgumentError(
-                    f'Call again with a JSON object that has an "id". You sent: {call.arguments[:200]}'
-                )
+                sent = call.arguments[:200]
+                raise ArgumentError(f'Call again with a JSON object that has an "id". You sent: {sent}')
             artifact_id = str(arguments["id"]).strip()
             try:
                 return self._page(call.name, artifact_id, arguments, room)
@@ -76,9 +75,8 @@ class Retriever:
             return Answer(f"[toolweir] {error}", error.code)
         except (StoreError, OSError) as error:
             log.warning("retrieval failed: %s", error)
-            return Answer(
-                "[toolweir] The store can't be read now. Run the tool again instead.", "store_failed"
-            )
+            advice = "[toolweir] The store can't be read now. Run the tool again instead."
+            return Answer(advice, "store_failed")
 
     def _page(self, tool: str, artifact_id: str, arguments: dict[str, Any], room: int) -> Answer:
         artifact = self._artifacts.find(self._caller, artifact_id)
@@ -87,20 +85,18 @@ class Retriever:
         opening = opening or self._wrappers.get(artifact.id, "")
         room -= len(wrapper.rewrap(opening, ""))
         start = Position(max(_number(arguments, "start_line", 1), 1), _number(arguments, "offset", 0))
-        if not tool.endswith(SEARCH) and (names := _names(arguments.get("fields"))):
+        if tool.endswith(SEARCH):
+            pattern = str(arguments.get("pattern", ""))
+            with self._artifacts.open(artifact) as text:
+                context = _number(arguments, "context", _DEFAULT_CONTEXT)
+                page = pages.search(text, artifact.id, pattern, context, start, room)
+        elif names := _names(arguments.get("fields")):
             rows = range(start.line, _end_line(arguments, start, _TO_THE_END) + 1)
             page = fields.read(self._tables(artifact), artifact.id, names, rows, room)
         else:
             with self._artifacts.open(artifact) as text:
-                if tool.endswith(SEARCH):
-                    pattern, context = (
-                        str(arguments.get("pattern", "")),
-                        _number(arguments, "context", _DEFAULT_CONTEXT),
-                    )
-                    page = pages.search(text, artifact.id, pattern, context, start, room)
-                else:
-                    end_line = _end_line(arguments, start, start.line + _DEFAULT_LINES - 1)
-                    page = pages.read(text, artifact.id, start, end_line, room)
+                end_line = _end_line(arguments, start, start.line + _DEFAULT_LINES - 1)
+                page = pages.read(text, artifact.id, start, end_line, room)
         parts = (page.heading, page.body and wrapper.rewrap(opening, page.body), page.footing)
         return Answer("\n".join(filter(None, parts)), artifact_id=artifact.id)
 
@@ -116,10 +112,8 @@ def _names(given: object) -> list[str]:
     """Small models also write a list as its JSON, or with commas."""
     if isinstance(given, str):
         given = [name.strip(" []\"'") for name in given.split(",")]
-    if not isinstance(given, list | None) or len(given or ()) > fields.MAX_FIELDS:
-        raise ArgumentError(
-            f"fields must be a list of up to {fields.MAX_FIELDS} names of columns. Call again."
-        )
+    if not isinstance(given, list | None) or len(given or ()) > _MAX_FIELDS:
+        raise ArgumentError(f"fields must be a list of up to {_MAX_FIELDS} names of columns. Call again.")
     return [str(name)[:_LONGEST_FIELD] for name in given or () if name != ""]
 
 

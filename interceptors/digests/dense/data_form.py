@@ -1,7 +1,7 @@
 """An output that was read as data: its tables, and the lines around them."""
 
+import operator
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from interceptors.digests import relevance, wording
@@ -13,7 +13,7 @@ from interceptors.digests.source import Digest, Frame, Source
 from interceptors.digests.vocabulary import Vocabulary
 from interceptors.formats import notices
 from interceptors.formats.cells import clipped
-from interceptors.formats.tables import Block, Lines, Table
+from interceptors.formats.tables import Block, Lines, Table, joined
 
 HANDLER = "data"
 
@@ -24,6 +24,8 @@ _LINES_JUDGED, _LINES_PICKED = 15_000, 50
 _LONGEST_FIELD = 80
 _FOOTING_ROOM = 650
 
+_Form = TableForm | Lines
+
 
 def complete(blocks: Sequence[Block], source: Source, frame: Frame) -> Digest | None:
     """None if that takes more than the room."""
@@ -33,9 +35,7 @@ def complete(blocks: Sequence[Block], source: Source, frame: Frame) -> Digest | 
 def fitted(blocks: Sequence[Block], source: Source, frame: Frame) -> Digest | None:
     """None where a log's digest is the better one, or where the room is too small for any row."""
     plain = [without_markup(block) if isinstance(block, Table) else block for block in blocks]
-    but = " but the HTML tags of a column" * any(
-        new is not old for new, old in zip(plain, blocks, strict=True)
-    )
+    but = " but the HTML tags of a column" if any(map(operator.is_not, plain, blocks)) else ""
     forms = [_form(block, source) for block in plain]
     if whole := _complete(forms, source, frame, but):
         return whole
@@ -44,7 +44,7 @@ def fitted(blocks: Sequence[Block], source: Source, frame: Frame) -> Digest | No
     size = wording.counted(len(source.text), "character")
     heading = wording.heading(f"({size}), and says below what it left out", source, frame)
     room = Room(frame.room - frame.cost(heading) - min(_FOOTING_ROOM, frame.room // 3), frame.cost)
-    forms = _with_few_tables(blocks, forms, room)
+    forms = _with_few_tables(forms, room)
     needs = [room.size + 1 if _least_size(form) > room.size else room.cost(_whole(form)) for form in forms]
     lines, gaps = [heading], []
     for form, need, share in zip(forms, needs, shares(needs, room.size), strict=True):
@@ -60,9 +60,7 @@ def fitted(blocks: Sequence[Block], source: Source, frame: Frame) -> Digest | No
     return Digest(text, HANDLER) if frame.cost(text) <= frame.room else None
 
 
-def _complete(
-    forms: Sequence[TableForm | Lines], source: Source, frame: Frame, but: str = ""
-) -> Digest | None:
+def _complete(forms: Sequence[_Form], source: Source, frame: Frame, but: str = "") -> Digest | None:
     if sum(map(_least_size, forms)) > frame.room:
         return None
     heading = wording.heading(f"by laying its data out densely, and left nothing out{but}", source, frame)
@@ -70,34 +68,29 @@ def _complete(
     return Digest(text, HANDLER, complete=True) if frame.cost(text) <= frame.room else None
 
 
-def _form(block: Block, source: Source) -> TableForm | Lines:
+def _form(block: Block, source: Source) -> _Form:
     return block if isinstance(block, Lines) else TableForm(block, source)
 
 
-def _whole(form: TableForm | Lines) -> list[str]:
+def _whole(form: _Form) -> list[str]:
     return form.lines if isinstance(form, Lines) else form.whole
 
 
-def _least_size(form: TableForm | Lines) -> int:
+def _least_size(form: _Form) -> int:
     return sum(map(len, form.lines)) if isinstance(form, Lines) else form.least_size
 
 
-def _with_few_tables(
-    blocks: Sequence[Block], forms: Sequence[TableForm | Lines], room: Room
-) -> list[TableForm | Lines]:
-    """Beyond the tables that can each have some room, one line stands for each, among the other lines."""
-    kept: list[TableForm | Lines] = []
+def _with_few_tables(forms: Sequence[_Form], room: Room) -> list[_Form]:
+    """Once the room is used up, each further table becomes one line which says that it was omitted."""
+    kept: list[_Form] = []
     left = room.size * 3 // 4
-    for block, form in zip(blocks, forms, strict=True):
+    for form in forms:
         left -= min(_least_size(form) + 200, _LEAST_TABLE_ROOM)
-        if isinstance(block, Table) and left < 0 and len(kept) > 1:
-            rows = wording.span(block.first, block.first + len(block.rows) - 1, "row")
-            form = Lines([f"[{block.name}: {rows} omitted]"])
-        if isinstance(form, Lines) and kept and isinstance(last := kept[-1], Lines):
-            last.lines += form.lines
-        else:
-            kept.append(replace(form, lines=list(form.lines)) if isinstance(form, Lines) else form)
-    return kept
+        if isinstance(form, TableForm) and left < 0 and len(kept) > 1:
+            rows = wording.span(form.table.first, form.table.last, "row")
+            form = Lines([f"[{form.table.name}: {rows} omitted]"])
+        kept.append(form)
+    return list(joined(kept))
 
 
 def _some_lines(lines: Sequence[str], source: Source, room: Room) -> list[str]:
@@ -105,9 +98,8 @@ def _some_lines(lines: Sequence[str], source: Source, room: Room) -> list[str]:
     asked = sorted(scores, key=lambda index: (-scores[index], index))[:_LINES_PICKED]
     role = Vocabulary().role
     grave = [index for index, line in enumerate(lines[:_LINES_JUDGED]) if role(line) in GRAVE][:_LINES_PICKED]
-    order = list(
-        dict.fromkeys([*notices.status_lines(lines), *grave, *asked, *range(min(len(lines), room.size))])
-    )
+    first = [*notices.status_lines(lines), *grave, *asked]
+    order = list(dict.fromkeys([*first, *range(min(len(lines), room.size))]))
     width = max(room.size * 3 // 4 // len(lines), min(_LEAST_LINE_WIDTH, room.size // 2))
 
     def draw(count: int) -> list[str]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from string import ascii_uppercase
 
+from interceptors.digests.grouping import grouped
 from interceptors.formats.cells import clipped, unquoted_numbers
 from interceptors.formats.tables import Row
 
@@ -18,6 +19,8 @@ _MIXED_RECORDS = range(8, 40)
 # Nested records with this many columns of few values each are unreadable as tuples.
 _LEAST_COLUMNS_IN_SETS, _MOST_COLUMNS_IN_SETS, _MOST_VALUES_IN_SETS = 12, 200, 3
 
+_Values = dict[int, str]
+"""By the index of the record."""
 Widths = Mapping["Column", int]
 """The columns to show, each with the most characters of a value."""
 
@@ -38,8 +41,7 @@ class Column:
     label: str
     name: str
     """With the path of the list that it is nested in."""
-    values: dict[int, str]
-    """By the index of the record."""
+    values: _Values
     placing: Placing = Placing.IN_ORDER
     usual: str | None = None
     twin: "Column | None" = None
@@ -61,7 +63,7 @@ class Layout:
     """The records nested in a column have a layout of their own, and stand in its cell as tuples."""
 
     def __init__(self, rows: Sequence[Row], prefix: str = "", *, last_is_partial: bool = False) -> None:
-        texts: dict[str, dict[int, str]] = defaultdict(dict)
+        texts: dict[str, _Values] = defaultdict(dict)
         lists: dict[str, dict[int, list[Row]]] = defaultdict(dict)
         for index, row in enumerate(rows):
             for label, value in row.items():
@@ -73,18 +75,16 @@ class Layout:
         self._partial = len(rows) - 1 if last_is_partial else None
         self._nested: dict[str, tuple[Layout, dict[int, range]]] = {}
         for label, by_row in lists.items():
-            self._nest(label, prefix, by_row, texts.pop(label, {}), texts)
-        self._own = [
-            Column(label, prefix + label, unquoted_numbers(values)) for label, values in texts.items()
-        ]
+            if plain := self._nest(label, prefix, by_row, texts.pop(label, {})):
+                texts[label] = plain
+        self._own = [Column(name, prefix + name, unquoted_numbers(values)) for name, values in texts.items()]
         self._place()
         if prefix:
             self._gather_sets(prefix)
-        self._named: dict[int, list[Column]] = defaultdict(list)
-        for column in self._own:
-            if column.placing is Placing.BY_NAME:
-                for index, value in column.values.items():
-                    self._named[index] += [column] * (value != column.usual)
+        named = (column for column in self._own if column.placing is Placing.BY_NAME)
+        self._named = grouped(
+            (index, each) for each in named for index, value in each.values.items() if value != each.usual
+        )
 
     @property
     def columns(self) -> list[Column]:
@@ -92,40 +92,29 @@ class Layout:
 
     def drawing(self, widths: Widths) -> "Drawing":
         nested = {label: (inner.drawing(widths), spans) for label, (inner, spans) in self._nested.items()}
-        return Drawing(
-            [column for column in self._own if column.placing is Placing.IN_ORDER and column in widths],
-            {label: pair for label, pair in nested.items() if pair[0].shows_anything},
-            self._named,
-            widths,
-            any(column in widths for column in self._own)
-            or any(inner.shows_anything for inner, _ in nested.values()),
-        )
+        nested = {label: pair for label, pair in nested.items() if pair[0].shows_anything}
+        shown = [column for column in self._own if column in widths]
+        in_order = [column for column in shown if column.placing is Placing.IN_ORDER]
+        return Drawing(in_order, nested, self._named, widths, shows_anything=bool(shown or nested))
 
-    def _nest(
-        self,
-        label: str,
-        prefix: str,
-        by_row: dict[int, list[Row]],
-        others: dict[int, str],
-        texts: dict[str, dict[int, str]],
-    ) -> None:
-        """A list that few rows have, or that all have alike, is only a value. `others` are not lists."""
+    def _nest(self, label: str, prefix: str, by_row: dict[int, list[Row]], others: _Values) -> _Values:
+        """Gives a column's lists a layout. Returns its plain values, such as `others`, which are no lists.
+
+        A list that few rows have, or that all have alike, is only a value.
+        """
         first = next(iter(by_row.values()))
         if len(by_row) < _SPARSE_SHARE * self._count or all(rows == first for rows in by_row.values()):
-            texts[label] = dict(sorted((others | {at: _inline(rows) for at, rows in by_row.items()}).items()))
-            return
+            return dict(sorted((others | {at: _inline(rows) for at, rows in by_row.items()}).items()))
         records: list[Row] = []
         spans = {index: range(0) for index, other in others.items() if other == "[]"}
         for index, rows in by_row.items():
             spans[index] = range(len(records), len(records) + len(rows))
             records += rows
         if not any(records):
-            texts[label] = others | {at: _inline(rows) for at, rows in by_row.items()}
-            return
+            return others | {at: _inline(rows) for at, rows in by_row.items()}
         partial = self._partial in by_row and len(records) > 1
         self._nested[label] = Layout(records, f"{prefix}{label}[].", last_is_partial=partial), spans
-        if rest := {index: other for index, other in others.items() if index not in spans}:
-            texts[label] = rest
+        return {index: other for index, other in others.items() if index not in spans}
 
     def _place(self) -> None:
         earlier: dict[tuple[tuple[int, ...], tuple[str, ...]], Column] = {}
@@ -142,24 +131,16 @@ class Layout:
                     column.placing, column.twin = Placing.AS_TWIN, twin
             elif len(values) < _SPARSE_SHARE * self._count:
                 column.placing = Placing.BY_NAME
-        patchy = [
-            each
-            for each in self._own
-            if each.placing is Placing.IN_ORDER and 4 * len(each.values) < 3 * self._count
-        ]
+        in_order = [each for each in self._own if each.placing is Placing.IN_ORDER]
+        patchy = [each for each in in_order if 4 * len(each.values) < 3 * self._count]
         for column in patchy if len(patchy) in _MIXED_RECORDS else ():
             column.placing = Placing.BY_NAME
+        # A row must not be an empty line.
         if self._own and not self._nested and all(each.placing is not Placing.IN_ORDER for each in self._own):
-            self._own[0].placing, self._own[0].usual = (
-                Placing.IN_ORDER,
-                None,
-            )  # A row must not be an empty line.
+            self._own[0].placing, self._own[0].usual = Placing.IN_ORDER, None
 
     def _gather_sets(self, prefix: str) -> None:
-        """A sheet's cell has one value and dozens of formats, which come in a few sets.
-
-        A letter stands for each.
-        """
+        """A spreadsheet's cells have dozens of formats, in a few combinations. A letter stands for each."""
         members = [
             column
             for column in self._own
@@ -180,9 +161,8 @@ class Layout:
             "[End of the sets.]",
         ]
         names = ", ".join(column.name for column in members)
-        gathered = Column(
-            "(set)", names, dict(enumerate(map(letters.__getitem__, rows))), members=members, sets=sets
-        )
+        values = {index: letters[row] for index, row in enumerate(rows)}
+        gathered = Column("(set)", names, values, members=members, sets=sets)
         self._own = [*(column for column in self._own if column not in members), gathered]
 
 
@@ -201,14 +181,11 @@ class Drawing:
         return [*(column.label for column in self.in_order), *lists]
 
     def cells(self, index: int) -> list[str]:
+        named = (column for column in self.named.get(index, ()) if column in self.widths)
         return [
             *(self._value(column, index) for column in self.in_order),
             *(inner._tuples(spans[index]) if index in spans else "" for inner, spans in self.nested.values()),
-            *(
-                f"{column.label}={self._value(column, index)}"
-                for column in self.named.get(index, ())
-                if column in self.widths
-            ),
+            *(f"{column.label}={self._value(column, index)}" for column in named),
         ]
 
     def _value(self, column: Column, index: int) -> str:
@@ -232,11 +209,8 @@ def legend(widths: Widths) -> Iterator[str]:
     yield from (line for column in widths for line in column.sets)
 
 
-def _inline(rows: Sequence[Row]) -> str:
-    records = (
-        ", ".join(
-            f"{name}: {value if isinstance(value, str) else _inline(value)}" for name, value in row.items()
-        )
-        for row in rows
-    )
+def _inline(value: str | Sequence[Row]) -> str:
+    if isinstance(value, str):
+        return value
+    records = (", ".join(f"{name}: {_inline(inner)}" for name, inner in row.items()) for row in value)
     return "[" + ", ".join(f"{{{record}}}" for record in records) + "]"

@@ -1,14 +1,14 @@
 """Search hits and listings, with a repeated file or folder said once."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby, pairwise
+from itertools import accumulate, groupby, pairwise
 
 from interceptors.digests import signals, wording
 from interceptors.digests.dense.room import Room
 from interceptors.digests.document import Document
+from interceptors.digests.grouping import grouped
 from interceptors.digests.source import Digest, Frame, Source
 from interceptors.formats import notices
 from interceptors.formats.cells import clipped
@@ -35,17 +35,7 @@ class _Group:
     lines: range
 
 
-def complete(listing: Listing, source: Source, frame: Frame) -> Digest | None:
-    """None if that takes more than the room."""
-    return _ListingForm(listing, source, frame).complete()
-
-
-def fitted(listing: Listing, source: Source, frame: Frame) -> Digest | None:
-    form = _ListingForm(listing, source, frame)
-    return form.complete() or form.partial()
-
-
-class _ListingForm:
+class ListingForm:
     def __init__(self, listing: Listing, source: Source, frame: Frame) -> None:
         self._listing = listing
         self._source = source
@@ -55,6 +45,7 @@ class _ListingForm:
         self._groups = list(_groups(listing))
 
     def complete(self) -> Digest | None:
+        """None if that takes more than the room."""
         lines = self._listing.lines
         body = [line for group in self._groups for line in self._draw(group, group.lines, None)]
         if not self._room.holds(body):
@@ -78,9 +69,8 @@ class _ListingForm:
             chosen: dict[int, list[int]] = {}
             for start, index in order[:count]:
                 chosen.setdefault(start, []).extend([] if index is None else [index])
-            return self._partial(
-                opening, [(group_of[start], sorted(chosen[start])) for start in sorted(chosen)]
-            )
+            groups = [(group_of[start], sorted(chosen[start])) for start in sorted(chosen)]
+            return self._partial(opening, groups)
 
         count = self._room.most(1, len(order), draw)
         return Digest("\n".join(draw(count)), self._handler) if count else None
@@ -90,9 +80,8 @@ class _ListingForm:
         how = f"to {len(shown):,} of its {wording.counted(total, 'line')}"
         drawn, end = [wording.heading(how, self._source, self._frame), *opening], 0
         for group, indices in [*chosen, (_Group("", range(total, total)), [])]:
-            drawn += [f"[{wording.span(end + 1, group.lines.start, 'line')} omitted]"] * (
-                group.lines.start > end
-            )
+            if group.lines.start > end:
+                drawn.append(f"[{wording.span(end + 1, group.lines.start, 'line')} omitted]")
             drawn += self._draw(group, indices, _WIDTH)
             end = group.lines.stop
         first = next((index for index in range(total) if index not in shown), 0) + 1
@@ -126,13 +115,14 @@ class _ListingForm:
         return [f"[{wording.counted(self._listing.hit_count, 'hit')} in {wording.counted(files, 'file')}]"]
 
     def _worth(self) -> dict[int, float]:
-        """By the index of the line."""
+        """By the index of the line, the most notable first."""
         document = Document(self._source)
         worth = signals.notable(document) | signals.minority(document)
-        return {document.numbers[index] - 1: value for index, value in worth.items()}
+        ranked = sorted(worth, key=lambda index: (-worth[index], index))
+        return {document.numbers[index] - 1: worth[index] for index in ranked}
 
     def _standouts(self, worth: dict[int, float]) -> list[str]:
-        best = sorted(worth, key=lambda index: (-worth[index], index))[:_MAX_STANDOUTS]
+        best = list(worth)[:_MAX_STANDOUTS]
         lines = [self._listing.lines[index] for index in sorted(best) if worth[index] >= _STANDOUT_WORTH]
         shown = [clipped(line, _WIDTH) for line in lines]
         if not shown or sum(map(len, shown)) > self._room.size // 8:
@@ -141,34 +131,18 @@ class _ListingForm:
 
     def _order(self, worth: dict[int, float]) -> list[tuple[int, int | None]]:
         """Each is the first line of a group, with one of its lines, or with None for its name alone."""
-        listing = self._listing
+        listing, lines = self._listing, self._listing.lines
         start_of = {index: group.lines[0] for group in self._groups for index in group.lines}
-        others = [
-            at
-            for at, prefix in enumerate(listing.prefixes)
-            if prefix is None and listing.lines[at].strip("- ")
-        ]
-        notable = sorted(
-            (index for index in worth if worth[index] >= 1), key=lambda index: (-worth[index], index)
-        )
+        others = [at for at, line in enumerate(lines) if listing.prefixes[at] is None and line.strip("- ")]
+        notable = [index for index in worth if worth[index] >= 1]
         first = [*notices.status_lines(listing.lines), *others[:_MAX_LINES_BEFORE_NAMES], *notable]
-        # Files take turns, and in each file definitions come first.
-        turns: Counter[int] = Counter()
-        rounds = []
-        for index in sorted(start_of, key=lambda index: not self._defines(index)):
-            rounds.append((turns[start_of[index]], index))
-            turns[start_of[index]] += 1
-        names: list[tuple[int, int | None]] = [
-            (group.lines[0], None if group.prefix else group.lines[0]) for group in self._groups
-        ]
         early = 2 * _MAX_LINES_BEFORE_NAMES
-        later = [*first[early:], *(index for _, index in sorted(rounds))]
-        if (
-            sum(len(group.prefix or listing.lines[group.lines[0]]) + 30 for group in self._groups)
-            > self._room.size
-        ):
-            names, later = [], [*first[early:], *start_of]
-        order = [*((start_of[at], at) for at in first[:early]), *names, *((start_of[at], at) for at in later)]
+        order: list[tuple[int, int | None]] = [(start_of[at], at) for at in first[:early]]
+        rest = list(start_of)
+        if sum(len(group.prefix or lines[group.lines[0]]) + 30 for group in self._groups) <= self._room.size:
+            order += [(group.lines[0], None if group.prefix else group.lines[0]) for group in self._groups]
+            rest = self._in_turns(start_of)
+        order += [(start_of[at], at) for at in [*first[early:], *rest]]
         headings = self._headings()
         listed = list(dict.fromkeys(headings.values()))
         if sum(len(listing.lines[at]) + 25 for at in listed) < self._room.size * 3 // 4:
@@ -180,6 +154,12 @@ class _ListingForm:
             for each in ([(headings[start], headings[start])] if start in headings else []) + [(start, index)]
         )
         return list(dict.fromkeys(with_headings))[: self._room.size // 2]
+
+    def _in_turns(self, start_of: dict[int, int]) -> list[int]:
+        """Files take turns, and in each file definitions come first."""
+        ranked = sorted(start_of, key=lambda index: not self._defines(index))
+        files = grouped((start_of[index], index) for index in ranked).values()
+        return [index for _, index in sorted(turn for lines in files for turn in enumerate(lines))]
 
     def _headings(self) -> dict[int, int]:
         """For each entry that has no prefix of its own, the line above that names its file or folder."""
@@ -197,17 +177,12 @@ class _ListingForm:
 
 
 def _groups(listing: Listing) -> Iterator[_Group]:
-    """Runs of lines with one prefix.
-
-    A line is a group by itself where saying its prefix once saves nothing.
-    """
+    """Runs of lines with one prefix. Where saying it once saves nothing, each line is a group by itself."""
     prefixes = list(listing.prefixes)
     for index, (before, after) in enumerate(zip(prefixes, prefixes[2:], strict=False), 1):
         if before == after and listing.lines[index] == "--":
             prefixes[index] = before
-    edges = [0]
-    for _, run in groupby(prefixes):
-        edges.append(edges[-1] + sum(1 for _ in run))
+    edges = accumulate((len(list(run)) for _, run in groupby(prefixes)), initial=0)
     for start, stop in pairwise(edges):
         prefix = prefixes[start] or ""
         if len(prefix) * (stop - start - 1) > len(_INDENT) * (stop - start) + 1:

@@ -1,8 +1,9 @@
 """Fitting lines into a number of characters."""
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +26,11 @@ class Room:
             return None
         counts = range(least + 1, limit + 1)
         return least + bisect_left(counts, True, key=lambda count: not self.holds(draw(count)))
+
+
+def how_many_fit(sizes: Iterable[int], total: int) -> int:
+    """Counting from the first."""
+    return bisect_right(list(accumulate(sizes)), total)
 
 
 def shares(needs: Sequence[int], total: int) -> list[int]:

@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import chain
 
 from interceptors.digests import relevance
 from interceptors.digests.dense import usefulness
 from interceptors.digests.dense.layout import Column, Layout, Placing, Widths, legend
-from interceptors.digests.dense.room import Room
+from interceptors.digests.dense.room import Room, how_many_fit
 from interceptors.digests.source import Source
 from interceptors.digests.wording import counted, span
 from interceptors.formats.cells import clipped
@@ -34,7 +35,7 @@ _LONG_PATH = 20
 
 @dataclass(frozen=True, slots=True)
 class Gap:
-    """Some of what a form lacks, as the arguments that read it."""
+    """Rows and columns that were left out, as the arguments of the call that reads them."""
 
     first: int
     last: int
@@ -43,12 +44,13 @@ class Gap:
 
 class TableForm:
     def __init__(self, table: Table, source: Source) -> None:
-        self._table = table
+        self.table = table
         self._source = source
         self._layout = Layout(table.rows, last_is_partial=table.last_is_partial)
         self._columns = self._layout.columns
         self._all_rows = range(len(table.rows))
         self._costs = {column: column.cost() for column in self._columns}
+        self._summary = cache(usefulness.summary)
         self.least_size = sum(self._costs.values())
         """The whole form is no smaller, which is known without drawing it."""
 
@@ -58,12 +60,11 @@ class TableForm:
 
     def fitted(self, room: Room) -> tuple[list[str], Gap]:
         widths, rows = self._every_row(room) or self._some_rows(room)
-        if not rows:
-            gap = Gap(self._table.first, self._table.first + len(self._all_rows) - 1, self._fields({}))
-            return [f"[{span(gap.first, gap.last, 'row')} omitted: {clipped(self._table.name, 60)}]"], gap
         shown = set(rows)
         missing = [index for index in self._all_rows if index not in shown] or self._all_rows
-        gap = Gap(self._table.first + missing[0], self._table.first + missing[-1], self._fields(widths))
+        gap = Gap(self.table.first + missing[0], self.table.first + missing[-1], self._fields(widths))
+        if not rows:
+            return [f"[{span(gap.first, gap.last, 'row')} omitted: {clipped(self.table.name, 60)}]"], gap
         return self._partial(widths, rows, room), gap
 
     def _every_row(self, room: Room) -> tuple[Widths, Sequence[int]] | None:
@@ -102,10 +103,7 @@ class TableForm:
 
     def _within(self, size: int) -> int:
         """How many columns of the ranking take no more than `size` together."""
-        for count, column in enumerate(self._ranking[0]):
-            if (size := size - self._costs[column]) < 0:
-                return count
-        return len(self._columns)
+        return how_many_fit((self._costs[column] for column in self._ranking[0]), size)
 
     @cached_property
     def _ranking(self) -> tuple[list[Column], int]:
@@ -118,18 +116,18 @@ class TableForm:
         by_use = sorted(short, key=lambda column: -uses[column])
         count = max(sum(uses[column] >= usefulness.ESSENTIAL_USE for column in short), _LEAST_COLUMNS)
         essential = by_use[: min(count, _MOST_CELLS // 4)] or ranked[:1]
-        # A twin is told by naming the column that it equals, so that one must come first.
+        # A twin is shown only as "equal to that column", so that column must come first.
         order = (each for column in [*essential, *ranked] for each in (column.twin, column) if each)
         return list(dict.fromkeys(order)), len(essential)
 
     @cached_property
     def _asked(self) -> list[tuple[int, float]]:
-        scores = usefulness.asked_rows(self._table, relevance.terms_of(self._source, relevance.MANY_TERMS))
+        scores = usefulness.asked_rows(self.table, relevance.terms_of(self._source, relevance.MANY_TERMS))
         return sorted(scores.items(), key=lambda item: (-item[1], item[0]))
 
     @cached_property
     def _odd(self) -> list[int]:
-        return usefulness.odd_rows(self._table)
+        return usefulness.odd_rows(self.table)
 
     @cached_property
     def _row_order(self) -> list[int]:
@@ -137,13 +135,13 @@ class TableForm:
         named = [index for index, score in self._asked if score >= _NAMED_BY_REQUEST]
         asked = [index for index, _ in self._asked]
         first = [*named[:_MAX_STANDOUTS], *self._odd[:_MAX_STANDOUTS], 0, self._all_rows[-1]]
-        strays = self._table.strays
+        strays = self.table.strays
         gravest = sorted(strays, key=lambda index: not any(map(usefulness.ALARM.match, strays[index])))
         first += [index for index in gravest if index in self._all_rows][:_MAX_STRAYS]
         return list(dict.fromkeys([*first, *named, *self._odd, *asked, *self._all_rows]))
 
     def _title(self) -> str:
-        table = self._table
+        table = self.table
         parts = [f"{clipped(table.name, 200)}: " * bool(table.name), counted(len(table.rows), "row")]
         if table.cut_off:
             parts.append(" arrived" + ", the last of them in part" * table.last_is_partial)
@@ -153,21 +151,14 @@ class TableForm:
             parts.append(f"; an indented row is among the {clipped(table.branches, 60)} of the row above it")
         return f"[{''.join(parts)}]"
 
-    def _draw(self, widths: Widths, rows: Sequence[int], *, with_legend: bool = True) -> list[str]:
-        table, drawing = self._table, self._layout.drawing(widths)
+    def _draw(self, widths: Widths, rows: Sequence[int]) -> list[str]:
+        table, drawing = self.table, self._layout.drawing(widths)
         lines = list(legend({column: widths[column] for column in self._columns if column in widths}))
         header, cells = drawing.header(), [drawing.cells(index) for index in rows]
-        if (
-            len(header) > max(_MOST_CELLS, 4 * len(rows))
-            and len(rows) == len(table.rows)
-            and not table.depths
-        ):
-            return [
-                *lines,
-                *_transposed(header, cells),
-                *(line for each in table.strays.values() for line in each),
-            ]
-        lines, before = [*lines[: None if with_legend else 0], table.separator.join(header)], -1
+        is_wide = len(header) > max(_MOST_CELLS, 4 * len(rows))
+        if is_wide and len(rows) == len(table.rows) and not table.depths:
+            return [*lines, *_transposed(header, cells), *chain.from_iterable(table.strays.values())]
+        lines, before = [*lines, table.separator.join(header)], -1
         for index, row in zip(rows, cells, strict=True):
             lines += self._between(before, index)
             lines.append("  " * (table.depths[index] if table.depths else 0) + table.separator.join(row))
@@ -175,7 +166,7 @@ class TableForm:
         return lines + self._between(before, len(table.rows))
 
     def _between(self, before: int, after: int) -> list[str]:
-        first, strays = self._table.first, self._table.strays
+        first, strays = self.table.first, self.table.strays
         gap = [f"[{span(first + before + 1, first + after - 1, 'row')} omitted]"] * (after > before + 1)
         return gap + [f"[Not a row of this table:] {line}" for line in strays.get(after, ())]
 
@@ -189,33 +180,18 @@ class TableForm:
             listed = _as_many_as_fit(_without_repeated_paths(names), int(room.size * _NAMES_SHARE), ", ")
             lines.append(f"[{counted(len(names), 'column')} omitted: {listed}]")
         unseen = dropped if len(rows) == len(self._all_rows) else self._ranking[0]
-        if summaries := [text for column in unseen[:_MOST_CELLS] if (text := self._summaries(column))]:
+        plain = (each for each in unseen[:_MOST_CELLS] if each.placing is Placing.IN_ORDER and not each.sets)
+        if summaries := [f"{column.name}: {text}" for column in plain if (text := self._summary(column))]:
             told = _as_many_as_fit(summaries, int(room.size * _SUMMARY_SHARE), " | ")
             lines.append(f"[Over all rows: {told}]")
         lines += self._draw(widths, rows)
         is_narrowed = dropped or min(widths.values()) < _LONGEST_VALUE
         return lines + (self._standouts(int(room.size * _STANDOUTS_SHARE)) if is_narrowed else [])
 
-    @cached_property
-    def _known_summaries(self) -> dict[Column, str]:
-        return {}
-
-    def _summaries(self, column: Column) -> str:
-        if column not in self._known_summaries:
-            summary = (
-                usefulness.summary(column) if column.placing is Placing.IN_ORDER and not column.sets else ""
-            )
-            self._known_summaries[column] = summary and f"{column.name}: {summary}"
-        return self._known_summaries[column]
-
     def _standouts(self, size: int) -> list[str]:
         """What makes a row odd, or what is asked of it, may lie in a column that was given up."""
-        lines: list[str] = []
-        for line in self._standout_lines:
-            if (size := size - len(line)) < 0:
-                break
-            lines.append(line)
-        return lines if len(lines) > 2 else []
+        count = how_many_fit(map(len, self._standout_lines), size)
+        return self._standout_lines[:count] if count > 2 else []
 
     @cached_property
     def _standout_lines(self) -> list[str]:
@@ -224,7 +200,7 @@ class TableForm:
         rows = list(dict.fromkeys([*named, *self._odd]))[:_MAX_STANDOUTS]
         return [
             "[Rows that stand out or match the request, with all columns:]",
-            *map(self._table.separator.join, [drawing.header(), *map(drawing.cells, rows)]),
+            *map(self.table.separator.join, [drawing.header(), *map(drawing.cells, rows)]),
         ]
 
     def _fields(self, widths: Widths) -> list[str]:
@@ -252,10 +228,8 @@ def _without_repeated_paths(names: Sequence[str]) -> list[str]:
 
 
 def _as_many_as_fit(parts: Sequence[str], size: int, separator: str) -> str:
-    for count, part in enumerate(parts):
-        if (size := size - len(part) - len(separator)) < 0:
-            return separator.join([*parts[:count], f"and {len(parts) - count:,} more"])
-    return separator.join(parts)
+    count = how_many_fit((len(part) + len(separator) for part in parts), size)
+    return separator.join([*parts[:count], f"and {len(parts) - count:,} more"] if parts[count:] else parts)
 
 
 def _is_prose(column: Column) -> bool:

@@ -8,6 +8,7 @@ from itertools import islice
 
 from interceptors.digests import relevance
 from interceptors.digests.dense.layout import Column, Placing
+from interceptors.digests.grouping import grouped
 from interceptors.digests.outliers import MIN_SAMPLE, extremes
 from interceptors.formats.cells import NUMBER
 from interceptors.formats.tables import Table, values_of
@@ -23,12 +24,9 @@ _MECHANICAL_USE = 0.1
 ESSENTIAL_USE, LONGEST_ESSENTIAL = 3.0, 120
 
 _SAMPLE = 30
-_IDENTIFYING = re.compile(
-    r"(?:^|[\W_])(?:id|key|name|title|e?mail|path|number|sku|status|state)\W*$", re.IGNORECASE
-)
+_IDENTIFYING = re.compile(r"(?i)(?:^|[\W_])(?:id|key|name|title|e?mail|path|number|sku|status|state)\W*$")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 _MECHANICAL = re.compile(r"</\w+>|[0-9a-f]{32}|[\w+/=]{60}")
-_NUMBER = re.compile(NUMBER)
 # A state that says so, or a text with an error in its first lines.
 ALARM = re.compile(
     r"(?i:err|fatal|crit|fail|panic|crash)\w{0,16}$|.{0,300}?(?:\b(?:ERROR|FATAL|FAILED)\b|(?:[Ee]rror|Exception):)"
@@ -46,9 +44,7 @@ def uses(columns: Sequence[Column], asked: str) -> dict[Column, float]:
     """`asked` is the request and the call's arguments."""
     words = {_stem(word) for word in _WORD.findall(f"{asked} {asked.replace('-', '')}")}
     varying = [column for column in columns if column.placing is Placing.IN_ORDER]
-    keys = [
-        column for column in varying[:_SAMPLE] if _IDENTIFYING.search(column.name) or "slug" in column.name
-    ]
+    keys = [each for each in varying[:_SAMPLE] if _IDENTIFYING.search(each.name) or "slug" in each.name]
     found = {}
     for column in columns:
         own = _WORD.findall(column.name.rpartition(".")[2]) or [""]
@@ -62,15 +58,10 @@ def uses(columns: Sequence[Column], asked: str) -> dict[Column, float]:
 def is_mechanical(column: Column, keys: Sequence[Column] = ()) -> bool:
     sample = [(index, value[:2000]) for index, value in islice(column.values.items(), _SAMPLE)]
     links = [(index, value) for index, value in sample if "://" in value[:12]]
-    derived = max(
-        (
-            sum(key.values.get(index, "\0") in value for index, value in links)
-            for key in keys
-            if key is not column
-        ),
-        default=0,
-    )
-    return 2 * max(derived, sum(bool(_MECHANICAL.search(value)) for _, value in sample)) > len(sample)
+    others = (key.values for key in keys if key is not column)
+    derived = (sum(values.get(index, "\0") in link for index, link in links) for values in others)
+    encoded = sum(bool(_MECHANICAL.search(value)) for _, value in sample)
+    return 2 * max([encoded, *derived]) > len(sample)
 
 
 def asked_rows(table: Table, terms: Sequence[str]) -> dict[int, float]:
@@ -81,10 +72,9 @@ def asked_rows(table: Table, terms: Sequence[str]) -> dict[int, float]:
 
 def odd_rows(table: Table) -> list[int]:
     """The rows that break a column's pattern. The fewer that break it in one way, the earlier they come."""
-    columns: dict[str, list[tuple[int, str]]] = {}
-    for index, row in enumerate(table.rows):
-        for name, value in values_of(row):
-            columns.setdefault(name, []).append((index, value))
+    columns = grouped(
+        (name, (at, text)) for at, row in enumerate(table.rows) for name, text in values_of(row)
+    )
     groups = [rows for cells in columns.values() for rows in _exceptions(cells, len(table.rows)) if rows]
     return list(dict.fromkeys(index for rows in sorted(groups, key=len) for index in rows))
 
@@ -108,11 +98,9 @@ def _exceptions(cells: Sequence[tuple[int, str]], row_count: int) -> Iterator[li
         yield [index for index, _ in cells]  # Hardly any row has this field at all.
     if len(cells) < MIN_SAMPLE:
         return
-    by_value: dict[str, list[int]] = {}
-    for index, value in cells:
-        by_value.setdefault(value, []).append(index)
+    by_value = grouped((value, index) for index, value in cells)
     yield from _rare_states(by_value, len(cells))
-    figures = {value: float(text) for value in by_value if _NUMBER.fullmatch(text := value.strip('"'))}
+    figures = {value: float(text) for value in by_value if NUMBER.fullmatch(text := value.strip('"'))}
     if 2 * len(figures) > len(by_value):
         numbers = [(index, figures[value]) for index, value in cells if value in figures]
         yield [numbers[at][0] for at in extremes([number for _, number in numbers])]
