@@ -2,31 +2,23 @@
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 from interceptors.dialects.base import ToolCall
 from interceptors.outputs import shell
 from interceptors.wire import exact_json
-from interceptors.wire.tool_names import is_retrieval_tool
 from storage.text import to_bytes
 
-
-def _names(*names: str) -> re.Pattern[str]:
-    """Matches a tool by its own name, also behind an MCP server's prefix."""
-    return re.compile(rf"(?:^|__|[./:-])(?:{'|'.join(names)})$", re.IGNORECASE)
-
-
-# Instructions and another agent's reply look like any other prose, so only the tool can tell.
-_SKILLS_AND_PATCHES = _names(
-    "skill", "skill_view", "skills_list", "skill_manage", "tool_describe",
-    "patch", "apply_patch", "edit", "edit_file", "multiedit", "write", "write_file",
-)  # fmt: skip
-_OTHER_AGENTS = _names(
-    "delegate_task", "delegate_subagent", "dispatch_chat", "dispatch_agent", "check_dispatch",
-    "collect_dispatches", "llm_call", "llm_direct", "escalate_remote", "mixture_of_agents", "task", "agent",
-)  # fmt: skip
+# Instructions, patches and other agents' replies look like any other text, so only the tool's name can tell.
+# An MCP server's prefix may stand before the name.
+_TO_BE_OBEYED = re.compile(
+    r"(?i)(?:^|__|[./:-])(?:skill|skill_view|skills_list|skill_manage|tool_describe"
+    r"|patch|apply_patch|edit|edit_file|multiedit|write|write_file"
+    r"|delegate_task|delegate_subagent|dispatch_chat|dispatch_agent|check_dispatch|collect_dispatches"
+    r"|llm_call|llm_direct|escalate_remote|mixture_of_agents|task|agent)$"
+)
 
 _READING = re.compile(r"(?<![a-z])(?:read|view|open|editor|contents)(?![a-z])")
 _READING_FILES = re.compile(r"(?:^|__)read$|(?<![a-z])read.*file")
@@ -63,17 +55,13 @@ class NamedFiles:
     printed: list[str]
     """The result is their text."""
     named: list[str]
-    """Those printed, and any source or document that the arguments mention.
-
-    A script may print it, or run it.
-    """
-
+    """Those printed, and any source or document that the arguments mention, which a script may print."""
     opened_by_script: bool
     """The call is a script that opens or reads some file."""
     opens_a_table: bool
     """A reading tool opened a CSV file, which is how an edit of it begins."""
 
-    def name(self, *suffixes: str) -> bool:
+    def name_any(self, *suffixes: str) -> bool:
         return any(path.lower().endswith(suffixes) for path in self.named)
 
 
@@ -82,32 +70,27 @@ def real_call(call: ToolCall) -> tuple[str, dict[str, Any]]:
     name, arguments = call.name, exact_json.load_object(to_bytes(call.arguments))
     if name == "tool_call" and isinstance(arguments.get("name"), str):
         name, inner = arguments["name"], arguments.get("arguments")
-        arguments = (
-            exact_json.load_object(to_bytes(inner)) if isinstance(inner, str) else exact_json.as_object(inner)
-        )
+        arguments = exact_json.as_object(inner)
+        if isinstance(inner, str):
+            arguments = exact_json.load_object(to_bytes(inner))
     return name, arguments
 
 
 def is_to_be_obeyed(tool: str) -> bool:
-    return bool(is_retrieval_tool(tool) or _SKILLS_AND_PATCHES.search(tool) or _OTHER_AGENTS.search(tool))
+    return bool(_TO_BE_OBEYED.search(tool))
 
 
 def files_in(call: ToolCall) -> NamedFiles:
     tool, arguments = real_call(call)
-    paths = [
-        path
-        for name, value in arguments.items()
-        if _PATH_ARGUMENT.search(name)
-        for path in (exact_json.as_list(value) or [value])
-        if isinstance(path, str)
-    ]
+    paths = _strings(value for name, value in arguments.items() if _PATH_ARGUMENT.search(name))
+    strings = [text[:_READ_CHARACTERS] for text in _strings(arguments.values())]
     words = _WORD_BREAK.sub("_", tool).lower()
     if _READING_FILES.search(words) or (paths and _READING.search(words)):
-        printed = paths or [""] * (not any(map(_is_log_or_data, _strings(arguments))))
+        printed = paths or [""] * (not any(map(_is_log_or_data, strings)))
     else:
         printed = list(shell.files_printed(shell.command_of(arguments)))
     # Some tools take a script in place of JSON.
-    written = " ".join(_strings(arguments)) if arguments else call.arguments
+    written = " ".join(strings) if arguments else call.arguments
     mentioned = filter(is_source_name, _WORD.findall(_URL.sub("", written[:_READ_CHARACTERS])))
     opens_a_table = any(path in paths and path.lower().endswith((".csv", ".tsv")) for path in printed)
     printed = [path for path in printed if not _is_log_or_data(path)]
@@ -116,10 +99,7 @@ def files_in(call: ToolCall) -> NamedFiles:
 
 
 def is_source_name(path: str) -> bool:
-    """Whether a highlighter would know the file's language.
-
-    That takes in settings and documents, but no .txt.
-    """
+    """Whether a highlighter knows the file's language. That includes settings and documents, but not .txt."""
     name = path.replace("\\", "/").rpartition("/")[2]
     return name in _source_names() or ("." in name and f"*.{name.rpartition('.')[2]}" in _source_names())
 
@@ -135,8 +115,8 @@ def _is_log_or_data(path: str) -> bool:
     return bool(_LOG_OR_DATA.search(path[-_LONGEST_PATH:].replace("\\", "/")))
 
 
-def _strings(arguments: dict[str, Any]) -> Iterator[str]:
-    for value in arguments.values():
-        yield from (
-            each[:_READ_CHARACTERS] for each in exact_json.as_list(value) or [value] if isinstance(each, str)
-        )
+def _strings(values: Iterable[object]) -> list[str]:
+    """The strings among the values, and those in lists."""
+    return [
+        each for value in values for each in exact_json.as_list(value) or [value] if isinstance(each, str)
+    ]

@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import compress
 
 from interceptors import digests
 from interceptors.digests.handlers import session_search, snapshot
@@ -69,9 +70,8 @@ class Content:
             return ResultKind.LISTING
         editable = may_be_working and len(source.text) <= MAX_WORKING_CHARACTERS
         if html_text.is_html(source.text):
-            return (
-                ResultKind.WORKING_MATERIAL if editable and self._files.name(*_TEMPLATES) else ResultKind.HTML
-            )
+            is_template = editable and self._files.name_any(*_TEMPLATES)
+            return ResultKind.WORKING_MATERIAL if is_template else ResultKind.HTML
         if editable and self._reads_as_working_material(data_budget):
             return ResultKind.WORKING_MATERIAL
         return self._kind_of_output(data_budget)
@@ -89,9 +89,8 @@ class Content:
             return ResultKind.LISTING
         # Records that a script printed look as routine as progress does. If they fit, they go whole.
         may_be_records = len(self._source.text) <= data_budget and self._mix.records > _LOG_VARIETY
-        is_routine = self._is_routine() and not (
-            may_be_records and self._mix.share(Look.ACTIVITY) < _LOG_SHARE
-        )
+        are_records = may_be_records and self._mix.share(Look.ACTIVITY) < _LOG_SHARE
+        is_routine = self._is_routine() and not are_records
         is_log = self._source.exit_code or is_routine or digests.reports_a_run(self._source)
         return ResultKind.LOG if is_log else ResultKind.TEXT
 
@@ -105,7 +104,7 @@ class Content:
 
     @cached_property
     def _lines(self) -> list[str]:
-        """None of a text that is too large to be read as anything but a log."""
+        """Empty for a text that is too large to be read as anything but a log."""
         text = self._source.text
         return diffs.diff_lines(text) if len(text) <= data.MAX_CHARACTERS else []
 
@@ -114,7 +113,7 @@ class Content:
         return line_mix(self._source.text)
 
     def _is_a_file_to_work_on(self, data_budget: int) -> bool:
-        """A file that was read is, unless its name says nothing and its content is a log or bulk data."""
+        """A file that was read is one, unless its name doesn't settle it and it holds a log or bulk data."""
         printed, size = self._files.printed, len(self._unformatted)
         if self._files.opens_a_table and size <= data_budget:
             return True
@@ -127,20 +126,21 @@ class Content:
         if (mix.paragraphs > _PARAGRAPH_SHARE or mix.share(Look.PROSE) > 0.5) and not self._has_reports():
             # Prose is there to be read, like a page, unless it is a document of the user's own.
             has_code = files.opened_by_script or mix.share(Look.CODE) >= _CODE_SHARE_OF_A_NAMED_FILE
-            return files.name(*_DOCUMENTS) or (bool(files.named) and has_code and not self.blocks)
+            return files.name_any(*_DOCUMENTS) or (bool(files.named) and has_code and not self.blocks)
         if files.named and mix.source_passages >= _SOURCE_PASSAGES:
             return True
         if mix.share(Look.REPORT) > _REPORTS_IN_SOURCE or mix.share(Look.ACTIVITY) > _ACTIVITY_IN_SOURCE:
             return False
         if not files.named and self._source.text.lstrip().startswith("<?xml"):
             return len(self._source.text) <= data_budget
-        if (
-            files.named
-            and (files.opened_by_script or files.name(*_DOCUMENTS))
-            and not self._is_other_output()
-        ):
+        may_be_printed = files.named and (files.opened_by_script or files.name_any(*_DOCUMENTS))
+        if may_be_printed and not self._is_other_output():
             return True
-        if files.name(*_SETTINGS) and mix.share(Look.OTHER, Look.PROSE) < 0.5 and mix.share(Look.CODE) < 0.5:
+        if (
+            files.name_any(*_SETTINGS)
+            and mix.share(Look.OTHER, Look.PROSE) < 0.5
+            and mix.share(Look.CODE) < 0.5
+        ):
             return not self._is_bulk_data(data_budget)
         if mix.share(Look.CODE) >= _CODE_SHARE:
             return bool(files.named) or not self._source.exit_code
@@ -168,7 +168,5 @@ class Content:
 
     def _sums_up_a_run(self, listing: listings.Listing) -> bool:
         """Only the other lines tell a linter's findings from hits, or a build's files from a listing."""
-        others = (
-            line for line, prefix in zip(listing.lines, listing.prefixes, strict=True) if prefix is None
-        )
+        others = compress(listing.lines, (prefix is None for prefix in listing.prefixes))
         return digests.has_a_verdict(Source("\n".join(others)))

@@ -8,20 +8,14 @@ from typing import Any
 
 # shlex is slow, and what a longer command holds is a script or a file's text.
 _LONGEST_COMMAND = 8000
-_SHELLS = frozenset(["sh", "bash", "zsh", "dash"])
+_SHELLS = {"sh", "bash", "zsh", "dash"}
 _LEADING_WORDS = re.compile(r"\w+=.*|then|else|do|\{", re.DOTALL)
 _COMMENT = re.compile(r"""('[^']*'|"(?:[^"\\]|\\.)*"|\\.)|(?<!\S)#[^\n]*""")
 _SUBSTITUTION = re.compile(r"\$\([^()]*\)|`[^`]*`")
-_HERE_DOCUMENT = re.compile(
-    r"<<-?\s*(['\"]?)(\w++)\1([^\n]*+)\n.*?(?:^[^\S\n]*+\2$|\Z)", re.DOTALL | re.MULTILINE
-)
+_HERE_DOCUMENT = re.compile(r"(?ms)<<-?\s*(['\"]?)(\w++)\1([^\n]*+)\n.*?(?:^[^\S\n]*+\2$|\Z)")
 _ERROR_REDIRECTION = re.compile(r"(?<!\S)2>>?\s*(?:&\d|[^\s;|&]+)")
-_SHELL_READERS = frozenset(
-    ["cat", "sed", "head", "tail", "nl", "bat", "batcat", "less", "more", "tac", "expand"]
-)
-_LAUNCHERS = frozenset(
-    ["sudo", "env", "command", "time", "timeout", "nice", "ssh", "docker", "podman", "kubectl"]
-)
+_READERS = {"cat", "sed", "head", "tail", "nl", "bat", "batcat", "less", "more", "tac", "expand"}
+_LAUNCHERS = {"sudo", "env", "command", "time", "timeout", "nice", "ssh", "docker", "podman", "kubectl"}
 _OPTIONS_WITH_VALUE = {"head": ("-n", "-c"), "tail": ("-n", "-c"), "nl": ("-b", "-w", "-s", "-v")}
 
 
@@ -45,16 +39,16 @@ def files_printed(command: str) -> Iterator[str]:
     """The files whose text `command` shows as it is, or in part."""
     for pipeline in _pipelines(command):
         last = pipeline[-1]
-        if last.program == "xargs" and _SHELL_READERS.intersection(last.arguments) and not last.redirected:
+        if last.program == "xargs" and _READERS.intersection(last.arguments) and not last.redirected:
             yield from (word for word in pipeline[0].arguments if "*" in word)
         first, *filters = pipeline
-        if last.redirected or any(stage.program not in _SHELL_READERS for stage in filters):
+        if last.redirected or any(stage.program not in _READERS for stage in filters):
             continue
         if first.program in _LAUNCHERS:
             first = _launched(first)
         if first.program == "git" and "show" in first.arguments[:3]:
             yield from (word.partition(":")[2] for word in first.arguments if ":" in word and word[0] != "-")
-        elif first.program in _SHELL_READERS:
+        elif first.program in _READERS:
             yield from _operands(first)
 
 
@@ -62,7 +56,7 @@ def _launched(stage: Stage) -> Stage:
     """The reader that a command such as `sudo -u app` or `ssh host` runs, if it runs one."""
     words = " ".join(stage.arguments).split() if stage.program == "ssh" else stage.arguments
     for at, word in enumerate(words):
-        if word in _SHELL_READERS and "|" not in words[:at]:
+        if word in _READERS and "|" not in words[:at]:
             return Stage(word, words[at + 1 :], stage.inputs)
     return stage
 
