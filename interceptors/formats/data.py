@@ -12,7 +12,7 @@ from interceptors.formats.yaml_records import read_yaml
 MAX_CHARACTERS = 8_000_000
 
 _LINE_NUMBER = re.compile(r" *+(\d{1,9})(→|\t|\| ?|: ?|\. )")
-_YAML_RECORD = re.compile(r"^ *+- ++[\w.-]++: .*\n *+[\w.-]++:[ \n]", re.MULTILINE)
+_YAML_RECORD = re.compile(r"\n *+- ++[\w.-]++: .*\n *+[\w.-]++:(?=[ \n])")
 _YAML_COMMENT = re.compile(r"(?<!\S)#")
 _LEAST_YAML_RECORDS = 5
 _UNNUMBERED_LINES = 12
@@ -63,7 +63,7 @@ def _aside(text: str) -> Lines:
 
 
 def _yaml(text: str) -> list[Block]:
-    if len(_YAML_RECORD.findall(text, 0, 100_000)) < _LEAST_YAML_RECORDS or _YAML_COMMENT.search(text):
+    if len(_YAML_RECORD.findall("\n" + text[:100_000])) < _LEAST_YAML_RECORDS or _YAML_COMMENT.search(text):
         return []
     blocks = list(records.blocks_of(read_yaml(text)))
     return blocks if any(isinstance(block, Table) for block in blocks) else []

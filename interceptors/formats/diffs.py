@@ -54,11 +54,12 @@ def is_diff(lines: Sequence[str]) -> bool:
     """It may begin anywhere, since clients cut output. A command may also print other things around it."""
     sample = [line[:200] for line in lines[:: len(lines) // 200 + 1]]
     changed = sum(line.startswith(("+", "-", "diff --git")) for line in sample)
-    share = sum(bool(DIFF_LINE.match(line)) for line in sample) / max(len(sample), 1)
-    if 20 * changed <= len(sample) or share < _LEAST_SHARE_BESIDE_OUTPUT:
+    if 20 * changed <= len(sample):
         return False
+    share = sum(bool(DIFF_LINE.match(line)) for line in sample) / len(sample)
     if any(line.startswith("diff --git ") for line in lines):
-        return share >= _LEAST_SHARE or changed > _LEAST_CHANGED_BESIDE_OUTPUT * len(sample)
+        is_much = share >= _LEAST_SHARE_BESIDE_OUTPUT and changed > _LEAST_CHANGED_BESIDE_OUTPUT * len(sample)
+        return is_much or share >= _LEAST_SHARE
     return share >= _LEAST_SHARE and any(line[:2] == "@@" and HUNK.match(line[:200]) for line in lines)
 
 

@@ -1,7 +1,7 @@
 """Search hits and listings: lines that each name a file or an entry, often behind a shared prefix."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from os.path import commonprefix
@@ -45,15 +45,23 @@ class Listing:
     """Given only where every hit has its file and line number, so that the files can be counted too."""
 
 
-def read_listing(lines: Sequence[str]) -> Listing | None:
-    if len(lines) < _LEAST_ENTRIES:
-        return None
+_Reader = Callable[[Sequence[str], float], Listing | None]
+
+
+def read_hits(lines: Sequence[str]) -> Listing | None:
+    # Hits can be few among their context, so the sample needs only a few.
+    return _read(lines, _hits, 0.02) or _read(lines, _hits_under_headings, 0.02)
+
+
+def read_entries(lines: Sequence[str]) -> Listing | None:
+    return _read(lines, _entries, 0.5)
+
+
+def _read(lines: Sequence[str], read: _Reader, share_of_sample: float) -> Listing | None:
+    """A sample is read first, to save the work on what is plainly something else."""
     sample = lines[:: len(lines) // _SAMPLE_LINES + 1]
-    # The sample only saves the work on what is plainly something else. Hits can be few among their context.
-    for read, least in ((_hits, 0.02), (_hits_under_headings, 0.02), (_entries, 0.5)):
-        if (len(sample) == len(lines) or read(sample, least)) and (listing := read(lines, _LEAST_SHARE)):
-            return listing
-    return None
+    is_likely = len(lines) >= _LEAST_ENTRIES and (len(sample) == len(lines) or read(sample, share_of_sample))
+    return read(lines, _LEAST_SHARE) if is_likely else None
 
 
 def is_heading(line: str) -> bool:
@@ -70,7 +78,8 @@ def _are_most(lines: Sequence[str], prefixes: Sequence[str | None], share: float
 def _hits(lines: Sequence[str], share: float) -> Listing | None:
     matches = (_HIT.match(line, 0, _READ_CHARACTERS) for line in lines)
     hits = {at: hit for at, hit in enumerate(matches) if hit and _is_hit(hit)}
-    if 2 * sum(bool(_DIAGNOSTIC.match(lines[at], hit.end())) for at, hit in hits.items()) > len(hits):
+    diagnostics = sum(bool(_DIAGNOSTIC.match(lines[at], hit.end())) for at, hit in hits.items())
+    if not hits or 2 * diagnostics > len(hits):
         return None
     prefixes: list[str | None] = [hits[at]["path"] if at in hits else None for at in range(len(lines))]
     # A line of context has dashes for colons. A name may have dashes too, so the nearest hit tells the file.

@@ -72,6 +72,8 @@ class Found:
 
 def values_in(text: str) -> list[Found]:
     """The values in order, or nothing unless they are most of the text."""
+    if "{" not in text and "[" not in text:
+        return []
     parser, found, start = _Parser(text), list[Found](), 0
     # A cut inside a string can leave valid JSON that joins the halves of two records, so no value spans one.
     for end, resume in [*(mark.span() for mark in notices.cut_marks(text)), (len(text), 0)]:

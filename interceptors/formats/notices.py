@@ -29,21 +29,21 @@ _LONGEST_MARK = 150
 _EDGE_SHARE = 0.15
 _CUT_FIELD = re.compile(r"""\w{0,20}truncated["']: ?true""", re.IGNORECASE)
 _CUT_NOTICE = re.compile(
-    r"(?<!full )\b(?:output|results?|content|response)s? (?:was |were |is |are |has been )?truncated"
-    r"|\btruncated(?: output|: tool response| due to|\])"
-    rf"|\bshowing (?:the )?(?:(?:first|last) {_AMOUNT}|lines \d+-\d+ of \d+)"
-    rf"|\bonly the (?:first|last) {_AMOUNT}"
-    rf"|\boutput (?:is |was )?too (?:long|large)|{_AMOUNT} (?:available|elided)",
+    r"\b(?:(?<!full )(?:output|results?|content|response)s? (?:was |were |is |are |has been )?truncated"
+    r"|truncated(?: output|: tool response| due to|\])"
+    rf"|showing (?:the )?(?:(?:first|last) {_AMOUNT}|lines \d+-\d+ of \d+)"
+    rf"|only the (?:first|last) {_AMOUNT}"
+    rf"|output (?:is |was )?too (?:long|large))|{_AMOUNT} (?:available|elided)",
     re.IGNORECASE,
 )
 _STATUS = re.compile(
-    r"\b(?:exit(?:ed)?|return)[ _]?(?:with )?(?:exit )?(?:code|status)"
-    r"|\b(?:session|process|shell|task)[ _]?id\b"
-    r"|\bP?G?P?ID:|\bpid\b|\btimed out\b|\b(?:still running|in (?:the )?background)\b"
-    r"|\b(?:saved|written|stored) (?:to|at|in|as)\b[ :](?:the )?(?:file )?\S*[/\\]|\bfull output\b"
-    r"|^</?[a-z_-]+>(?:.*</[a-z_-]+>)?$|^\[[^\[\]]+\]$|^\([^()]+\)$",
+    r"\b(?:(?:exit(?:ed)?|return)[ _]?(?:with )?(?:exit )?(?:code|status)"
+    r"|(?:session|process|shell|task)[ _]?id\b"
+    r"|P?G?P?ID:|pid\b|timed out\b|(?:still running|in (?:the )?background)\b"
+    r"|(?:saved|written|stored) (?:to|at|in|as)\b[ :](?:the )?(?:file )?\S*[/\\]|full output\b)",
     re.IGNORECASE,
 )
+_ENCLOSED = re.compile(r"(?i)</?[a-z_-]+>(?:.*</[a-z_-]+>)?|\[[^\[\]]+\]|\([^()]+\)")
 # A line of JSON or of a diff is the output's own, whatever it says.
 _IN_THE_OUTPUT = re.compile(r"""\s*+\{?"|[-+][^-]""")
 _LABELLED = re.compile(r"[A-Z][A-Za-z ]{1,30}:(?: .{0,200})?$")
@@ -116,7 +116,9 @@ def _mark_at(text: str, at: int) -> re.Match[str] | None:
 
 
 def _is_status(line: str) -> bool:
-    return len(line) <= _LONGEST_STATUS and bool(_STATUS.search(line.strip()) or _CUT_NOTICE.search(line))
+    if len(line) > _LONGEST_STATUS:
+        return False
+    return bool(_STATUS.search(line.strip()) or _ENCLOSED.fullmatch(line.strip()) or _CUT_NOTICE.search(line))
 
 
 def _positions(text: str, word: str) -> Iterator[int]:

@@ -66,7 +66,7 @@ class Content:
             return ResultKind.DIFF
         if session_search.applies(source) or snapshot.applies(source):
             return ResultKind.TEXT
-        if self.listing and self.listing.are_hits and not self._sums_up_a_run(self.listing):
+        if self._hits and not self._sums_up_a_run(self._hits):
             return ResultKind.LISTING
         editable = may_be_working and len(source.text) <= MAX_WORKING_CHARACTERS
         if html_text.is_html(source.text):
@@ -100,7 +100,15 @@ class Content:
 
     @cached_property
     def listing(self) -> listings.Listing | None:
-        return listings.read_listing([line.removesuffix("\r") for line in self._lines])
+        return self._hits or listings.read_entries(self._bare_lines)
+
+    @cached_property
+    def _hits(self) -> listings.Listing | None:
+        return listings.read_hits(self._bare_lines)
+
+    @cached_property
+    def _bare_lines(self) -> list[str]:
+        return [line.removesuffix("\r") for line in self._lines] if "\r" in self._source.text else self._lines
 
     @cached_property
     def _lines(self) -> list[str]:
