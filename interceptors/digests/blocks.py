@@ -23,7 +23,7 @@ _SOURCE = (LineRole.CODE, LineRole.BLANK)
 
 
 def block_of(log: Log, head: int, heads: int = 1) -> Iterator[tuple[int, float]]:
-    """Each with its share of the head's worth. `heads` is how many reports begin like this one."""
+    """Each line with its share of the worth of `head`. `heads` counts the reports that begin like it."""
     document = log.document
     for index, share in _around(log, head):
         share *= min(log.weights[index] / log.weights[head], 1)

@@ -34,7 +34,7 @@ class _Engine:
         )
         grave = {document.shapes[at] for at in self._problems.lines_with(*GRAVE) if log.weights[at] >= 1}
         self._diagnosed = went_wrong and len(grave) > 1
-        """The log says in so many words what went wrong, so mere oddities don't matter."""
+        """The log states what went wrong, so lines that are merely odd don't matter."""
         self._notable = (
             signals.asked_about(document) if self._diagnosed else signals.notable(document, self._may_be_rare)
         )
@@ -132,13 +132,13 @@ class _Engine:
         ) or index in self._log.explaining
 
     def _unexplained_summaries(self) -> list[int]:
-        """If errors are counted and none is worded as one, they are in the lines before the count."""
+        """Where a summary counts errors but no line reads as one, the errors stand just before it."""
         if self._central(LineRole.ERROR, LineRole.FAILURE):
             return []
         return self._problems.lines_with(LineRole.BAD_SUMMARY)[: weights.UNEXPLAINED_SUMMARIES]
 
     def _offer_lead_up(self, ending: int) -> None:
-        """A cause needs no alarming word. It is often just the last thing that was said."""
+        """Offers the last lines before `ending`. The cause is often there, even with no alarming word."""
         log = self._log
         failed = log.failed or log.roles[ending] is LineRole.BAD_SUMMARY
         worth, scale = weights.CLEAN_LEAD_UP_WORTH, weights.CLEAN_LEAD_UP_SCALE

@@ -21,7 +21,7 @@ _LABEL = re.compile(r"""[A-Za-z_]{2,30}+["']?(?:=|: ?)(?=-?\d)""")
 
 
 def extremes(values: Sequence[float]) -> list[int]:
-    """The positions of up to a few values at either end that a wide gap parts from all the rest."""
+    """The positions of up to a few values at either end that a wide gap separates from the rest."""
     if len(values) < MIN_SAMPLE:
         return []
     ordered = sorted(values)

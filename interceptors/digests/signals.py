@@ -47,7 +47,7 @@ def outlying(document: Document) -> dict[int, float]:
 
 
 def minority(document: Document) -> dict[int, float]:
-    """Lines of a kind that few have, which are laid out like a kind that many have."""
+    """Lines of a rare template that are laid out like a common one, such as one deletion among changes."""
     kinds = document.by_template
     bulk = {template: lines for template, lines in kinds.items() if len(lines) > weights.FAMILY_SIZE}
     if sum(map(len, bulk.values())) < weights.BULK_SHARE * sum(map(len, kinds.values())):

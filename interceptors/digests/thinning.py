@@ -17,7 +17,7 @@ _BLOCK_CHARACTERS = 2048
 # Little of a very long line is read, so it takes little of the allowance.
 _HEAVIEST_BLOCK = 3 * _BLOCK_CHARACTERS
 _HEAD_BLOCKS, _TAIL_BLOCKS = 3, 100
-# To grow or free a larger set holds up other threads. Forgetting only makes a line new once more.
+# Growing or freeing a larger set stalls other threads. Clearing it only makes known lines count as new.
 _MAX_REMEMBERED = 250_000
 
 _HEX_DIGITS = b"0123456789abcdef"
@@ -68,7 +68,7 @@ def _blocks(text: str) -> Iterator[_LineBlock]:
 
 
 def _rank(blocks: list[_LineBlock], terms: Sequence[str]) -> None:
-    """A block ranks by the lines that it is first to show: how grave they are, and how few."""
+    """A block ranks by its lines that no earlier block had: higher if they are grave, and if they are few."""
     wanted = re2.compile(b"(?i)" + b"|".join(re2.escape(to_bytes(term)) for term in terms)) if terms else None
     seen_wordings: set[bytes] = set()
     seen_magnitudes: set[bytes] = set()

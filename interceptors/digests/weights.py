@@ -72,7 +72,7 @@ ROUTINE_COUNT = 8
 ROUTINE_SCALE, DIAGNOSED_ROUTINE_SCALE, ROUTINE_STEPS = 0.6, 0.2, 9
 # Passing a routine line costs little, and next to nothing while a cause is still sought behind a clean-up.
 PAST_ROUTINE_SCALE, SEEKING_PAST_ROUTINE_SCALE = 0.96, 0.997
-# If errors are counted and none is worded as one, the lead-ups of this many counts are read.
+# Where summaries count errors but no line reads as one, the lead-ups of this many summaries are offered.
 UNEXPLAINED_SUMMARIES = 2
 
 # A notable line has rare words, an outlying number or words of the request. A known outcome matters more.

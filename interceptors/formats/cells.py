@@ -40,7 +40,7 @@ def cell(value: Any, *, listed: bool = False, depth: int = 0) -> str:
 
 
 def label(name: str) -> str:
-    """A member's name as one step of a path, in which dots part the steps."""
+    """A member's name as one step of a path, in which dots separate the steps."""
     return exact_json.dump_text(name) if _MISREAD_AS_A_NAME.search(name) else name
 
 

@@ -77,7 +77,7 @@ _NUMBERS = re.compile(r"[0-9a-f]{7,}+|\d++")
 
 
 class LineMix:
-    """Of passages from all through a text, so that the time does not grow with it. Each measure is lazy."""
+    """Measures a sample of passages from all through a text, so the time does not grow with its size."""
 
     def __init__(self, text: str, window: int) -> None:
         self._lines = [line for passage in _windows(text, window) for line in passage if line.strip()]
@@ -93,7 +93,7 @@ class LineMix:
         self.looks = Counter(self._looks)
 
     def share(self, *looks: Look) -> float:
-        """Of the lines that tell anything."""
+        """The share of these looks among the lines, leaving out comments and literals."""
         telling = self.looks.total() - self.looks[Look.VALUE]
         return sum(self.looks[look] for look in looks) / max(telling, 1)
 

@@ -98,7 +98,7 @@ def _ends_cut(value: Any) -> bool:
 
 
 def _bare(written: str) -> Bare:
-    """As a function of ours, it lets other threads run while the standard library parses."""
+    """A hook written in Python lets other threads run while the standard library's C parser works."""
     return Bare(written)
 
 

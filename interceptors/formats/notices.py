@@ -91,7 +91,7 @@ def status_lines(lines: Sequence[str]) -> list[int]:
 
 
 def without_rules(result: str) -> tuple[str, str, str]:
-    """Parts a result into the tagged blocks before it, itself, and those after it, such as a reminder."""
+    """Splits a result in three: the client's tagged blocks before it, the output, and those after it."""
     start, end = 0, len(result)
     for _ in range(_MAX_RULE_BLOCKS):
         closing = _RULES_CLOSE.search(result, max(end - 100, start), end)

@@ -168,7 +168,7 @@ def _distinct(head: list[str]) -> list[str]:
 
 
 def _aligned(lines: Sequence[str]) -> list[Block] | None:
-    """Columns are parted where every line has a space, and the header has at least two."""
+    """Columns are split where every line has a space, and the header has at least two."""
     if "  " not in "\n".join(lines[: _LATEST_HEADER + 1]) or max(map(len, lines)) > _WIDEST_ALIGNED:
         return None
     padded = [at for at, line in enumerate(lines) if "  " in line.strip() and not _RULE.match(line)]

@@ -1,4 +1,4 @@
-"""A relay's list of tools as one caller may see it, and what it has taught us of which ones only read."""
+"""Filters a relay's list of tools for one caller, and remembers which of the tools are read-only."""
 
 from collections.abc import Mapping
 

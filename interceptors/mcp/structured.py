@@ -29,7 +29,7 @@ _BREAKABLE = re.compile(
 
 
 def schema_after_shortening(schema: bytes) -> bytes | None:
-    """A schema that fits all that fits this one, also when shrunk. None if there is no close one."""
+    """A schema that also accepts this one's values once they are shrunk. None if no close one does."""
     fields = as_object(exact_json.peek(schema))
     if _BREAKABLE.search(schema) or _demands_much(fields) or not _LIMITING_MEMBERS.isdisjoint(fields):
         return None

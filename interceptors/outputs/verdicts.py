@@ -131,7 +131,7 @@ def _shorten(
 
 
 def _is_protected(output: Output, envelope: Envelope, settings: OutputSettings) -> bool:
-    """Whatever its content: by the policy, by its tool, or as our own text."""
+    """Whether it must stay whole: because the policy or its tool says so, or because we wrote it."""
     tool = real_call(output.call)[0]
     is_protected = is_to_be_obeyed(tool) if settings.protected is None else settings.protected
     if is_protected or is_retrieval_tool(tool):

@@ -33,7 +33,7 @@ class _Name:
 _PAIRS = msgspec.json.Decoder(dict[_Name, msgspec.Raw], dec_hook=lambda kind, text: kind(text))
 _OBJECT = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _ARRAY = msgspec.json.Decoder(list[msgspec.Raw])
-# Hooks in Python keep nothing, and let other threads run during a long scan.
+# These hooks discard each value. Being Python, they also let other threads run during a long scan.
 _SKIPPER = json.JSONDecoder(
     parse_int=lambda _: None, parse_float=lambda _: None, object_pairs_hook=lambda _: None
 )

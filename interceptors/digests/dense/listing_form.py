@@ -130,7 +130,7 @@ class ListingForm:
         return ["[Lines that stand out or match the request:]", *shown, "[In order:]"]
 
     def _order(self, worth: dict[int, float]) -> list[tuple[int, int | None]]:
-        """Each is the first line of a group, with one of its lines, or with None for its name alone."""
+        """What to show, best first: a group's first index, with one of its lines or None for its name."""
         listing, lines = self._listing, self._listing.lines
         start_of = {index: group.lines[0] for group in self._groups for index in group.lines}
         others = [at for at, line in enumerate(lines) if listing.prefixes[at] is None and line.strip("- ")]

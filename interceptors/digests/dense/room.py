@@ -21,7 +21,7 @@ class Room:
         return Room(size, self.cost_of_text)
 
     def most(self, least: int, limit: int, draw: Callable[[int], Sequence[str]]) -> int | None:
-        """A large count whose drawing fits, or None if not even `least` does."""
+        """The largest count whose drawing fits, by bisection. None if not even `least` fits."""
         if not self.holds(draw(least)):
             return None
         counts = range(least + 1, limit + 1)

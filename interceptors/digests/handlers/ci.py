@@ -37,7 +37,7 @@ _BUILDKIT_FAILED = re.compile(r"#(\d+) ERROR")
 
 
 def _mark_failed_steps(log: Log, starts: list[int], steps: list[tuple[int, int]], clean_up: int) -> None:
-    """`starts` has every step's first line. A failed step is its first line and the one where it stopped."""
+    """`starts` has each step's first line, and `steps` the first and last line of each failed one."""
     log.failed, log.landmarks = True, {}
     log.weigh(0, clean_up, _OTHER_STEP)
     log.weigh(clean_up, len(log.weights), _CLEAN_UP)
