@@ -8,7 +8,7 @@ EDGE_LINES = 10
 _EDGE_CHARACTERS = 3000
 _LONGEST_STATUS = 700
 
-_AMOUNT = r"\d[\d,.]{0,20} ?(?:more )?(?:char(?:acter)?s|bytes|tokens|lines|[KM]i?B)"
+_AMOUNT = r"\d[\d,.]{0,20}+ ?(?:more )?(?:char(?:acter)?s|bytes|tokens|lines|[KM]i?B)"
 _CUT_WORD = r"(?:truncated|elided|clipped|omitted)"
 # A mark on a line of its own is set off at both ends, unlike "... 12 common frames omitted". Without dots,
 # "omitted" is too common to be sure of.
