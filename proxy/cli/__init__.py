@@ -17,7 +17,10 @@ from proxy.cli.review import review
 from proxy.cli.serve import serve
 from proxy.cli.setup import setup
 from proxy.cli.storage import storage
-from proxy.cli.terminal import printable
+from proxy.cli.terminal import say
+from proxy.config.findings import PolicyError
+from proxy.transport.listening import StartError
+from storage.errors import ArtifactError, LedgerError, StoreError
 
 
 @click.group(
@@ -38,11 +41,17 @@ def main() -> None:
         click.echo(error.format_message())
         status = 0
     except click.ClickException as error:
-        click.echo(f"toolweir: {printable(' '.join(error.format_message().split()))}", err=True)
-        status = error.exit_code
+        status = _complain(error.format_message(), error.exit_code)
+    except (StartError, PolicyError, ArtifactError, LedgerError, StoreError) as error:
+        status = _complain(str(error), 1)
     except click.Abort:
         status = 130
     except BrokenPipeError:  # the reader, such as `head`, has what it wanted
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0
     sys.exit(status)
+
+
+def _complain(message: str, status: int) -> int:
+    say(f"toolweir: {' '.join(message.split())}", err=True)
+    return status

@@ -1,7 +1,7 @@
 """`toolweir artifacts`."""
 
 import json
-from typing import TYPE_CHECKING
+from datetime import datetime
 
 import click
 
@@ -12,10 +12,6 @@ from proxy.core.units import counted, show_size
 from storage.artifacts.retention import Retention
 from storage.errors import CorruptArtifactError, StoreError
 from storage.text import to_bytes
-
-if TYPE_CHECKING:
-    from storage.artifacts.catalogue import Artifact
-    from storage.store import Store
 
 _EVERYTHING = 2**62
 
@@ -38,14 +34,6 @@ def list_(limit: int, as_json: bool, location: Location) -> None:
     if as_json:
         click.echo(json.dumps({"items": [describe_artifact(artifact) for artifact in newest]}, indent=2))
         return
-    if newest:
-        _print_table(newest)
-    click.echo(f"{counted(count, 'artifact')}, {show_size(size)} on disk")
-
-
-def _print_table(artifacts: list["Artifact"]) -> None:
-    from datetime import datetime
-
     rows = [
         [
             each.id,
@@ -54,9 +42,11 @@ def _print_table(artifacts: list["Artifact"]) -> None:
             show_size(each.raw_size),
             f"({each.state}) " * (each.state != "live") + f"{each.tool} {each.arguments}",
         ]
-        for each in artifacts
+        for each in newest
     ]
-    terminal.print_table(["ID", "STORED", ">LINES", ">SIZE", "CALL"], rows)
+    if rows:
+        terminal.print_table(["ID", "STORED", ">LINES", ">SIZE", "CALL"], rows)
+    click.echo(f"{counted(count, 'artifact')}, {show_size(size)} on disk")
 
 
 @artifacts.command()
@@ -103,14 +93,12 @@ def search(artifact_id: str, pattern: str, context: int, location: Location) -> 
         compiled = searching.compile_pattern(pattern)
         while place:
             findings = searching.search(text, compiled, context, 1000, place)
-            excerpts = {
-                (e.line, e.offset): e for hit in findings.hits for e in (*hit.before, hit.match, *hit.after)
-            }
-            if fresh := sorted(at for at in excerpts if at > printed):
-                terminal.write(
-                    [to_bytes(render_excerpts([excerpts[at] for at in fresh], gaps=context > 0) + "\n")]
-                )
-                printed = fresh[-1]
+            shown = (each for hit in findings.hits for each in (*hit.before, hit.match, *hit.after))
+            fresh = {at: each for each in shown if (at := (each.line, each.offset)) > printed}
+            if fresh:
+                page = render_excerpts([fresh[at] for at in sorted(fresh)], gaps=context > 0)
+                terminal.write([to_bytes(page + "\n")])
+                printed = max(fresh)
             place = findings.resume
     if printed == (0, 0):
         click.get_current_context().exit(1)
@@ -129,28 +117,19 @@ def verify(ids: tuple[str, ...], location: Location) -> None:
         chosen = [store.artifacts.find(None, id_) for id_ in ids] or store.catalogue.least_used(_EVERYTHING)
         progress.update(bar, total=sum(artifact.stored_size for artifact in chosen))
         for artifact in chosen:
-            if fault := _fault_in(store, artifact):
+            try:
+                store.artifacts.verify(artifact)
+            except (CorruptArtifactError, StoreError) as error:
+                if isinstance(error, StoreError) and store.files.outage:  # no fault of this artifact's
+                    raise
                 corrupt += 1
-                print(fault)  # the bar makes way for this, but not for click.echo
+                print(error)  # the bar makes way for this, but not for click.echo
+            else:
+                if artifact.state == "corrupt":  # its file has been put back
+                    store.catalogue.add(artifact)
             progress.advance(bar, artifact.stored_size)
     click.echo(f"{len(chosen) - corrupt:,} sound, {corrupt:,} corrupt")
     click.get_current_context().exit(int(bool(corrupt or ledger_damage)))
-
-
-def _fault_in(store: "Store", artifact: "Artifact") -> str | None:
-    from storage.artifacts.catalogue import State
-
-    try:
-        store.artifacts.verify(artifact)
-    except CorruptArtifactError as error:
-        return str(error)
-    except StoreError as error:
-        if store.files.outage:  # which says nothing of this artifact
-            raise
-        return str(error)
-    if artifact.state is State.CORRUPT:  # its file has been put back
-        store.catalogue.add(artifact)
-    return None
 
 
 @artifacts.command()

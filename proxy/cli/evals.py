@@ -3,16 +3,13 @@
 import json
 import textwrap
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from proxy.cli import options, terminal
 from proxy.cli.stored import Location, located, opened_store
 from proxy.core import units
-
-if TYPE_CHECKING:
-    from storage.store import Store
 
 _since = click.option("--since", type=options.MOMENT, help="A date, or an age such as 7d.")
 _caller = click.option("--caller", help="Only this caller's.")
@@ -46,8 +43,7 @@ def list_(since: float | None, caller: str | None, as_json: bool, location: Loca
 @located
 def show(eval_id: str, as_json: bool, location: Location) -> None:
     """Print one, with its turns."""
-    with opened_store(location) as store:
-        record = _find(store, eval_id)
+    record = _find(location, eval_id)
     click.echo(json.dumps(record, indent=2) if as_json else terminal.printable("\n".join(_lines(record))))
 
 
@@ -66,8 +62,9 @@ def export(since: float | None, caller: str | None, location: Location) -> None:
 @located
 def forget(eval_id: str, location: Location) -> None:
     """Delete one for good."""
+    _find(location, eval_id)
     with opened_store(location) as store:
-        store.evals.forget(_find(store, eval_id)["id"])
+        store.evals.forget(eval_id)
 
 
 def _records(location: Location, since: float | None, caller: str | None) -> list[dict[str, Any]]:
@@ -78,10 +75,12 @@ def _records(location: Location, since: float | None, caller: str | None) -> lis
     return [*map(with_timestamps, records)]
 
 
-def _find(store: "Store", eval_id: str) -> dict[str, Any]:
+def _find(location: Location, eval_id: str) -> dict[str, Any]:
     from proxy.core.descriptions import with_timestamps
 
-    if (record := store.evals.get(eval_id)) is None:
+    with opened_store(location) as store:
+        record = store.evals.get(eval_id)
+    if record is None:
         raise click.ClickException(f"there is no eval {eval_id}; `toolweir evals list` has their ids")
     return with_timestamps(record)
 
@@ -89,15 +88,12 @@ def _find(store: "Store", eval_id: str) -> dict[str, Any]:
 def _lines(record: dict[str, Any]) -> Iterator[str]:
     names = ("id", "created", "note", "caller", "upstream", "model", "tier", "conversation", "session")
     yield from (f"{name:13}{record[name]}" for name in names if record[name])
-    yield from (
-        f"{'trace':13}{trace}" for trace in dict.fromkeys(call["trace_id"] for call in record["calls"])
-    )
+    for trace in dict.fromkeys(call["trace_id"] for call in record["calls"]):
+        yield f"{'trace':13}{trace}"
     for turn in record["turns"]:
         parts = [turn["text"]] if "text" in turn else []
         parts += [f"{call['tool']} {call['arguments']}" for call in turn.get("calls", ())]
         for result in turn.get("results", ()):
-            parts += [
-                " ".join([f"{result['tool']}, {units.show_size(result['size'])}", *result["artifacts"]]),
-                result["text"],
-            ]
+            heading = [f"{result['tool']}, {units.show_size(result['size'])}", *result["artifacts"]]
+            parts += [" ".join(heading), result["text"]]
         yield f"\n{turn['role']}:\n" + textwrap.indent("\n".join(parts), "  ")

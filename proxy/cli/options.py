@@ -1,11 +1,13 @@
 """Options that several commands share."""
 
+import functools
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
+import platformdirs
 
 from interceptors.policy.outputs import MIN_BUDGET, Mode, OutputSettings
 from interceptors.policy.upstreams import Upstream
@@ -13,7 +15,8 @@ from proxy.config.settings import DEFAULT_PORT
 from proxy.core import units
 from storage.backends import location
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Command = Callable[..., Any]
+Decorator = Callable[[Command], Command]
 
 
 class Parsed(click.ParamType[Any]):
@@ -37,146 +40,101 @@ MOMENT = Parsed("when", lambda text: units.parse_moment(text, time.time()))
 PATH = click.Path(path_type=Path, readable=False)
 
 
-def setting(flag: str, **attributes: Any) -> Callable[[Command], Command]:
+def setting(flag: str, *name: str, **attributes: Any) -> Decorator:
     """An option that also reads its TOOLWEIR_ variable."""
     variable = "TOOLWEIR_" + flag.removeprefix("--").replace("-", "_").upper()
-    attributes.setdefault("show_default", True)
-    return click.option(flag, envvar=variable, **attributes)
+    defaults: dict[str, Any] = {"envvar": variable, "show_default": True}
+    return click.option(flag, *name, **defaults | attributes)
 
 
-def upstream(command: Command) -> Command:
-    return setting(
-        "--upstream",
-        type=Parsed("url", lambda url: Upstream.parse("default", url)),
-        help="The model server: what you had in OPENAI_BASE_URL, with or without /v1.",
-    )(command)
+def number(flag: str, least: int, most: int | None = None, **attributes: Any) -> Decorator:
+    return setting(flag, type=click.IntRange(least, most), metavar="N", **attributes)
 
 
-def policy(meaning: str, *, required: bool = False) -> Callable[[Command], Command]:
+def _folder(*names: str, **attributes: Any) -> Decorator:
+    absolute = Parsed("dir", lambda text: Path(text).expanduser().absolute())
+    return setting(*names, type=absolute, **attributes)
+
+
+def together(*options: Decorator) -> Decorator:
+    """One decorator for several options. --help lists them in this order."""
+    return lambda command: functools.reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+def policy(meaning: str, *, required: bool = False) -> Decorator:
     return setting("--policy", type=PATH, required=required, metavar="FILE", help=meaning)
 
 
-def as_json(command: Command) -> Command:
-    return click.option("--json", "as_json", is_flag=True, help="Print JSON.")(command)
-
-
-def _absolute(_context: click.Context, _option: click.Parameter, path: Path) -> Path:
-    return path.expanduser().absolute()
-
-
-def _user_data_folder() -> Path:
-    import platformdirs
-
-    return platformdirs.user_data_path("toolweir")
-
-
-def data(command: Command) -> Command:
-    return setting(
-        "--data",
-        type=PATH,
-        callback=_absolute,
-        default=_user_data_folder,
-        show_default="your user data folder",
-        metavar="DIR",
-        help="Where artifacts and the ledger live.",
-    )(command)
-
-
-def servers(command: Command) -> Command:
-    ledger = setting(
-        "--ledger",
-        type=Parsed("url", location.ledger_url),
-        help="postgresql://..., in place of the data folder's.",
-    )
-    artifacts = setting(
-        "--artifacts", type=Parsed("url", location.artifacts_url), help="s3://BUCKET/PREFIX, likewise."
-    )
-    return ledger(artifacts(command))
-
-
-def hermes_home(command: Command) -> Command:
-    return click.option(
-        "--hermes-home",
-        "--home",
-        "home",
-        envvar="HERMES_HOME",
-        type=PATH,
-        callback=_absolute,
-        default="~/.hermes",
-        show_default="HERMES_HOME, or ~/.hermes",
-        metavar="DIR",
-        help="The folder with Hermes's config.yaml.",
-    )(command)
-
-
-def proxy_address(command: Command) -> Command:
-    """Gives `url` and `port`, for `address_from`."""
-    url = setting(
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+upstream = setting(
+    "--upstream",
+    type=Parsed("url", lambda url: Upstream.parse("default", url)),
+    help="The model server: what you had in OPENAI_BASE_URL, with or without /v1.",
+)
+data = _folder(
+    "--data",
+    default=lambda: platformdirs.user_data_path("toolweir"),
+    show_default="your user data folder",
+    help="Where artifacts and the ledger live.",
+)
+_LEDGER, _BUCKET = Parsed("url", location.ledger_url), Parsed("url", location.artifacts_url)
+servers = together(
+    setting("--ledger", type=_LEDGER, help="postgresql://..., in place of the data folder's."),
+    setting("--artifacts", type=_BUCKET, help="s3://BUCKET/PREFIX, likewise."),
+)
+retention = together(
+    setting("--retention", type=DURATION, help="Prune artifacts unused for this long, such as 30d."),
+    setting("--max-bytes", type=SIZE, help="Keep the artifacts under this size on disk, such as 2GiB."),
+)
+hermes_home = _folder(
+    "--hermes-home",
+    "--home",
+    "home",
+    envvar="HERMES_HOME",
+    default="~/.hermes",
+    show_default="HERMES_HOME, or ~/.hermes",
+    help="The folder with Hermes's config.yaml.",
+)
+proxy_address = together(
+    setting(
         "--url",
         type=Parsed("url", lambda url: str(Upstream.parse("", url)).removesuffix("/v1")),
         help="Where Toolweir listens. By default, the address that setup last used, or port 8790 here.",
-    )
-    port = setting("--port", type=click.IntRange(1, 65535), metavar="N", help="The same, for this machine.")
-    return url(port(command))
+    ),
+    number("--port", 1, 65535, help="The same, for this machine."),
+)
 
 
 def address_from(url: str | None, port: int | None, remembered: str | None) -> str:
+    """The proxy's URL, from the values of the `proxy_address` options."""
     return url or (None if port else remembered) or f"http://127.0.0.1:{port or DEFAULT_PORT}"
 
 
-OUTPUT_SIZES = ("threshold", "budget", "data_budget", "trim_from")
-
-
-def outputs(command: Command) -> Command:
-    defaults = OutputSettings()
-    for option in (
-        setting(
-            "--trim-from",
-            type=click.IntRange(0),
-            metavar="N",
-            default=defaults.trim_from,
-            help="Results from this size up to the threshold lose known noise and repeats.",
-        ),
-        setting(
-            "--data-budget",
-            type=click.IntRange(MIN_BUDGET),
-            metavar="N",
-            help="The most characters shown of data, a page or a diff. By default, four times the budget.",
-        ),
-        setting(
-            "--budget",
-            type=click.IntRange(MIN_BUDGET),
-            metavar="N",
-            default=defaults.budget,
-            help="The most characters in a log's digest.",
-        ),
-        setting(
-            "--threshold",
-            type=click.IntRange(0),
-            metavar="N",
-            default=defaults.threshold,
-            help="Results with more characters are shortened.",
-        ),
-        setting(
-            "--mode",
-            type=click.Choice([mode.value for mode in Mode]),
-            default=defaults.mode.value,
-            help="Measure only; also store; also digest; digest by format.",
-        ),
-    ):
-        command = option(command)
-    return command
+_DEFAULTS = OutputSettings()
+OUTPUT_SIZES = {
+    "threshold": (0, "Results with more characters are shortened."),
+    "budget": (MIN_BUDGET, "The most characters in a log's digest."),
+    "data_budget": (
+        MIN_BUDGET,
+        "The most characters shown of data, a page or a diff. By default, four times the budget.",
+    ),
+    "trim_from": (0, "Results from this size up to the threshold lose known noise and repeats."),
+}
+"""The least value and the help text of each size in OutputSettings."""
+outputs = together(
+    setting(
+        "--mode",
+        type=click.Choice([mode.value for mode in Mode]),
+        default=_DEFAULTS.mode.value,
+        help="Measure only; also store; also digest; digest by format.",
+    ),
+    *(
+        number(f"--{name.replace('_', '-')}", least, default=getattr(_DEFAULTS, name), help=meaning)
+        for name, (least, meaning) in OUTPUT_SIZES.items()
+    ),
+)
 
 
 def outputs_from(given: Mapping[str, Any]) -> OutputSettings:
-    """From the values of the options that `outputs` adds."""
-    sizes = {name: given[name] for name in OUTPUT_SIZES}
-    return OutputSettings(Mode(given["mode"]), **sizes)
-
-
-def retention(command: Command) -> Command:
-    by_age = setting("--retention", type=DURATION, help="Prune artifacts unused for this long, such as 30d.")
-    by_size = setting(
-        "--max-bytes", type=SIZE, help="Keep the artifacts under this size on disk, such as 2GiB."
-    )
-    return by_age(by_size(command))
+    """The settings, from the values of the `outputs` options."""
+    return OutputSettings(Mode(given["mode"]), **{name: given[name] for name in OUTPUT_SIZES})

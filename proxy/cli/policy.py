@@ -5,13 +5,13 @@ import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
-from proxy.cli.terminal import printable
+from proxy.cli.terminal import say
 from proxy.config.findings import PolicyError, suggestion
 from proxy.config.settings import PolicyOptions
 from proxy.core.units import counted
@@ -28,7 +28,7 @@ def _reporting() -> Iterator[None]:
         yield
     except PolicyError as error:
         for finding in error.findings:
-            click.echo(printable(str(finding)), err=True)
+            say(finding, err=True)
         click.get_current_context().exit(1)
 
 
@@ -37,7 +37,8 @@ def load_file(file: Path, upstream: Upstream | None, *, needs_secrets: bool = Tr
     from proxy.config.loading import load
 
     def variable(name: str) -> str | None:
-        return os.environ.get(name) or (os.environ.get(name) if needs_secrets else f"http://{name}.invalid")
+        value = os.environ.get(name)
+        return value if value or needs_secrets else f"http://{name}.invalid"
 
     with _reporting():
         return load(str(file), read_bytes(file), PolicyOptions(upstream), variable)
@@ -56,7 +57,7 @@ def check(file: Path, upstream: Upstream | None, strict: bool) -> None:
     """Check FILE as `serve` would read it, with this shell's variables."""
     loaded = load_file(file, upstream)
     for warning in loaded.warnings:
-        click.echo(printable(str(warning)), err=True)
+        say(warning, err=True)
     parts = {
         "upstream": len(loaded.policy.upstreams),
         "model alias": len(loaded.policy.aliases),
@@ -65,7 +66,7 @@ def check(file: Path, upstream: Upstream | None, strict: bool) -> None:
         "warning": len(loaded.warnings),
     }
     counts = (counted(number, name) for name, number in parts.items())
-    click.echo(printable(f"{file} is valid: {', '.join(counts)}"))
+    say(f"{file} is valid: {', '.join(counts)}")
     click.get_current_context().exit(int(strict and bool(loaded.warnings)))
 
 
@@ -80,7 +81,7 @@ def check(file: Path, upstream: Upstream | None, strict: bool) -> None:
 @click.option("--tool", help="The MCP tool that it calls.")
 @click.option("--hop", type=click.IntRange(0, 10**8), metavar="N", help="The hop count of a Herald task.")
 @click.option("--body", default="{}", metavar="JSON", help="The rest of the request.")
-def explain(file: Path, upstream: Upstream | None, caller: str | None, **request: str | int | None) -> None:
+def explain(file: Path, upstream: Upstream | None, caller: str | None, **request: Any) -> None:
     """Say whether a call would be allowed, and by which rule. Exits with 1 if it would not."""
     from interceptors.policy.model import LOCAL_USER
     from proxy.config.explanation import Question, explain_call
@@ -88,14 +89,13 @@ def explain(file: Path, upstream: Upstream | None, caller: str | None, **request
     loaded = load_file(file, upstream, needs_secrets=False)
     callers = loaded.policy.callers
     if callers and caller not in callers:
-        raise click.UsageError(
-            f"name one of the policy's callers with --caller; {suggestion(caller or '', callers)}"
-        )
+        hint = suggestion(caller or "", callers)
+        raise click.UsageError(f"name one of the policy's callers with --caller; {hint}")
     try:
-        allowed, lines = explain_call(loaded, callers.get(caller or "", LOCAL_USER), Question(**request))  # type: ignore[arg-type]
+        allowed, lines = explain_call(loaded, callers.get(caller or "", LOCAL_USER), Question(**request))
     except ValueError as error:
         raise click.UsageError("--body must be a JSON object") from error
-    click.echo(printable("\n".join(lines)))
+    say("\n".join(lines))
     click.get_current_context().exit(int(not allowed))
 
 
@@ -133,4 +133,4 @@ def init(file: Path | None, upstream: Upstream | None, caller: str | None, from_
         except OSError as error:
             raise click.ClickException(f"can't create {file}: {(error.strerror or '').lower()}") from error
     start = f"Start it with: toolweir serve --policy {file or 'FILE'}"
-    click.echo(printable(f"{made.instructions()}\n{start}"), err=True)
+    say(f"{made.instructions()}\n{start}", err=True)

@@ -55,9 +55,8 @@ def report(since: float | None, caller: str | None, as_json: bool, location: Loc
 def _headlines(facts: dict[str, Any]) -> Iterator[str]:
     totals = facts["totals"]
     period = f"since {facts['since'][:10]}" if facts["since"] else "on record"
-    yield "Calls {period}: {calls:,}, of which {errors:,} failed. Denials: {denials:,}.".format(
-        period=period, **totals
-    )
+    calls, errors, denials = totals["calls"], totals["errors"], totals["denials"]
+    yield f"Calls {period}: {calls:,}, of which {errors:,} failed. Denials: {denials:,}."
     if tokens := totals["input_tokens"]:
         yield f"Upstreams reported {tokens:,} input tokens, {totals['cached_tokens'] / tokens:.0%} cached."
     yield (

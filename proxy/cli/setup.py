@@ -11,7 +11,9 @@ import click
 
 from interceptors.policy.upstreams import is_loopback
 from proxy.cli import options
-from proxy.cli.terminal import printable
+from proxy.cli.hermes import display
+from proxy.cli.hermes.home import Home
+from proxy.cli.terminal import printable, say
 from proxy.config.settings import DEFAULT_PORT
 
 if TYPE_CHECKING:
@@ -48,7 +50,6 @@ def hermes(
     """Send Hermes's model calls through Toolweir, and install the plugin."""
     from proxy.cli.hermes import plans
     from proxy.cli.hermes.config import Config, ConfigError
-    from proxy.cli.hermes.home import Home
 
     if not home.is_dir():
         raise click.ClickException(f"there is no Hermes home at {home}; run Hermes once, or set HERMES_HOME")
@@ -64,7 +65,7 @@ def hermes(
             click.echo("This was a dry run, so nothing is changed.")
         elif yes or not sys.stdin.isatty() or click.confirm("Apply this?"):
             if backup := plan.carry_out():
-                click.echo(printable(f"The config as it was is in {backup}"))
+                say(f"The config as it was is in {backup}")
             click.echo("Done. Restart Hermes if it is running.")
         else:
             raise click.ClickException("nothing is changed")
@@ -73,28 +74,24 @@ def hermes(
     except OSError as error:
         raise click.ClickException(f"can't write in {home}: {error.strerror}. The config is whole") from error
     if not undo:
-        click.echo(printable(_next_steps(url, plan.record.upstream)))
+        say(_next_steps(url, plan.record.upstream))
 
 
 def _show(plan: "Plan") -> None:
-    from proxy.cli.hermes import display
-
     if plan.changes_config:
         for line in display.diff(str(plan.config.path), plan.config.text, plan.text, plan.config.values):
             click.secho(printable(line), fg=_COLOURS[line[0]])
     if plan.changes_plugin:
         verb = "Remove" if plan.plugin_settings is None else "Install"
-        click.echo(printable(f"{verb} the plugin: {plan.home.plugin}"))
+        say(f"{verb} the plugin: {plan.home.plugin}")
     for note in plan.notes:
-        click.echo(printable(f"Note: {note}"))
+        say(f"Note: {note}")
 
 
 def _next_steps(url: str, upstream: str) -> str:
-    from proxy.cli.hermes.display import masked
-
     address = urlsplit(url)
     if not is_loopback(address.hostname or ""):
         return f"Hermes needs Toolweir at {url}. Check with:\n  toolweir doctor"
     port = "" if address.port in (None, DEFAULT_PORT) else f" --port {address.port}"
-    server = shlex.quote(masked(upstream)) if upstream else "YOUR_MODEL_SERVER_URL"
+    server = shlex.quote(display.masked(upstream)) if upstream else "YOUR_MODEL_SERVER_URL"
     return f"Start the proxy, then check it:\n  toolweir serve --upstream {server}{port}\n  toolweir doctor"

@@ -44,13 +44,9 @@ def migrate(location: Location) -> None:
         if location.servers.ledger:
             target.check_where_files_are()
         transfer, bars = Transfer(source, target, moved), stack.enter_context(terminal.progress_bars())
-        files, rows = (
-            bars.add_task(title, total=total, visible=total > 0)
-            for title, total in (
-                (f"Artifacts, {show_size(transfer.total_bytes)}", transfer.total_bytes),
-                (f"Ledger, {counted(transfer.total_rows, 'row')}", transfer.total_rows),
-            )
-        )
+        size, count = transfer.total_bytes, transfer.total_rows
+        files = bars.add_task(f"Artifacts, {show_size(size)}", total=size, visible=size > 0)
+        rows = bars.add_task(f"Ledger, {counted(count, 'row')}", total=count, visible=count > 0)
         try:
             transfer.copy_artifacts(functools.partial(bars.advance, files))
         except OSError as error:
@@ -66,10 +62,8 @@ def migrate(location: Location) -> None:
         )
     if location.servers.ledger:
         click.echo(f"Copied and verified {counted(outcome.rows_copied, 'row')} to {target.ledger.label}.")
-    if outcome.pins_that_differ:
-        click.echo(
-            f"The target has its own value for {counted(outcome.pins_that_differ, 'pin')}, and keeps it."
-        )
+    if differing := outcome.pins_that_differ:
+        click.echo(f"The target has its own value for {counted(differing, 'pin')}, and keeps it.")
     for fault in outcome.damaged:
         click.echo(f"Not copied: {fault}")
     click.get_current_context().exit(int(bool(outcome.damaged)))

@@ -3,55 +3,45 @@
 import contextlib
 import functools
 import logging
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from proxy.cli import options
 from storage.backends.location import Servers
-from storage.errors import ArtifactError, LedgerError, StoreError
 
 if TYPE_CHECKING:
     from storage.store import Store
 
 
-@dataclass(frozen=True, slots=True)
-class Location:
+class Location(NamedTuple):
     data: Path
     servers: Servers
 
 
-def located(command: Callable[..., None]) -> Callable[..., None]:
+def located(command: options.Command) -> options.Command:
     """Adds the options that say where the store is, and gives the command its `location`."""
 
     @functools.wraps(command)
     def run(data: Path, policy: Path | None, ledger: str | None, artifacts: str | None, **given: Any) -> None:
-        command(location=Location(data, Servers(ledger, artifacts).over(_servers_in(policy))), **given)
+        servers = Servers(ledger, artifacts)
+        if policy:
+            from proxy.config.loading import load_servers
+
+            servers = servers.over(load_servers(policy))
+        command(location=Location(data, servers), **given)
 
     return options.data(options.policy("A policy whose `storage` names servers.")(options.servers(run)))
 
 
-def _servers_in(policy: Path | None) -> Servers:
-    if policy is None:
-        return Servers()
-    from proxy.config.findings import PolicyError
-    from proxy.config.loading import load_servers
-
-    try:
-        return load_servers(policy)
-    except PolicyError as error:
-        raise click.ClickException(str(error)) from error
-
-
 @contextlib.contextmanager
 def opened_store(location: Location, *, with_files: bool = False) -> Iterator["Store"]:
-    """`with_files` checks that they are where the ledger has them, or they would all seem to be missing."""
+    """`with_files` checks that the artifacts are where the ledger expects, or all would seem missing."""
     from storage.store import LEDGER_FILE, Store
 
-    data, servers = location.data, location.servers
+    data, servers = location
     if not (servers.ledger or (data / LEDGER_FILE).exists()):
         raise click.ClickException(
             f"there is no store in {data}; give the --data or the --policy that `toolweir serve` uses"
@@ -64,5 +54,5 @@ def opened_store(location: Location, *, with_files: bool = False) -> Iterator["S
             yield store
     except BrokenPipeError:
         raise
-    except (ArtifactError, LedgerError, StoreError, OSError) as error:
+    except OSError as error:
         raise click.ClickException(str(error)) from error

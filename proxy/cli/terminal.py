@@ -6,6 +6,8 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+import click
+
 if TYPE_CHECKING:
     from rich.progress import Progress
 
@@ -14,6 +16,10 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\u
 
 def printable(text: str) -> str:
     return _CONTROL.sub(lambda code: code[0].encode("unicode_escape").decode(), text)
+
+
+def say(text: object, *, err: bool = False) -> None:
+    click.echo(printable(str(text)), err=err)
 
 
 def write(chunks: Iterable[bytes]) -> None:
@@ -27,9 +33,9 @@ def write(chunks: Iterable[bytes]) -> None:
 
 
 def print_table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    """A title that begins with > is for numbers. The widest column gives way if the terminal is narrow."""
+    """A title that begins with > marks a column of numbers. In a narrow terminal, the widest is cut."""
     from rich.console import Console
-    from rich.table import Column, Table
+    from rich.table import Table
     from rich.text import Text
 
     console = Console(width=None if sys.stdout.isatty() else 200)
@@ -37,13 +43,12 @@ def print_table(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
     widths = [max(len(title), *(row[n].cell_len for row in cells)) for n, title in enumerate(titles)]
     widest = widths.index(max(widths))
     widths[widest] = max(console.width - sum(widths) + widths[widest] - 2 * len(widths), 10)
-    columns = (
-        Column(
-            title.lstrip(">"), justify="right" if title[:1] == ">" else "left", no_wrap=True, max_width=width
+    table = Table(box=None, pad_edge=False)
+    for title, width in zip(titles, widths, strict=True):
+        is_number = title.startswith(">")
+        table.add_column(
+            title.lstrip(">"), justify="right" if is_number else "left", no_wrap=True, max_width=width
         )
-        for title, width in zip(titles, widths, strict=True)
-    )
-    table = Table(*columns, box=None, pad_edge=False)
     for row in cells:
         table.add_row(*row)
     console.print(table)

@@ -15,9 +15,5 @@ def demo(then_exit: bool | None, port: int) -> None:
     import asyncio
 
     from proxy.cli.demo.run import run
-    from proxy.transport.listening import StartError
 
-    try:
-        asyncio.run(run(port, stay=sys.stdout.isatty() if then_exit is None else not then_exit))
-    except StartError as error:
-        raise click.ClickException(str(error)) from error
+    asyncio.run(run(port, stay=sys.stdout.isatty() if then_exit is None else not then_exit))

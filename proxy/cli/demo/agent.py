@@ -47,15 +47,12 @@ class Agent:
             if not message["tool_calls"]:
                 return str(message["content"])
             for call in message["tool_calls"]:
-                name, [argument] = (
-                    call["function"]["name"],
-                    json.loads(call["function"]["arguments"]).values(),
-                )
+                name = call["function"]["name"]
+                [argument] = json.loads(call["function"]["arguments"]).values()
                 self.calls_seen.append(name)
-                self.results.append(json.dumps(await self._use(name, argument)))
-                self._messages.append(
-                    {"role": "tool", "tool_call_id": call["id"], "content": self.results[-1]}
-                )
+                result = json.dumps(await self._use(name, argument))
+                self.results.append(result)
+                self._messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
 
     async def _complete(self, prefix: str, **body: object) -> dict[str, Any]:
         message: dict[str, Any] = {"role": "assistant", "content": "", "tool_calls": []}
@@ -71,9 +68,8 @@ class Agent:
         if tool == "read_file":
             return {"content": (self._project / argument).read_text()}
         if tool == "escalate_remote":
-            reply = await self._complete(
-                "/to/broker", model="hermes", messages=[{"role": "user", "content": argument}]
-            )
+            messages = [{"role": "user", "content": argument}]
+            reply = await self._complete("/to/broker", model="hermes", messages=messages)
             return {"remote_response": reply["content"]}
         _python, *arguments = shlex.split(argument)
         process = await asyncio.create_subprocess_exec(

@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from proxy.cli.demo import tour
 from proxy.cli.demo.agent import TASK
@@ -24,18 +25,11 @@ class ScriptedModel:
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["ScriptedModel"]:
-        app = web.Application()
-        app.router.add_post("/v1/chat/completions", self._complete)
-        runner = web.AppRunner(app, access_log=None)
-        await runner.setup()
-        try:
-            await web.TCPSite(runner, "127.0.0.1", 0).start()
-            self.url = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
+        async with RawTestServer(self._complete, access_log=None) as server:
+            self.url = str(server.make_url("/v1"))
             yield self
-        finally:
-            await runner.cleanup()
 
-    async def _complete(self, request: web.Request) -> web.Response:
+    async def _complete(self, request: web.BaseRequest) -> web.Response:
         body = await request.json()
         messages = body["messages"]
         self.results = [message["content"] for message in messages if message["role"] == "tool"]
@@ -48,16 +42,9 @@ class ScriptedModel:
         }
         self._read = prompt.removesuffix("]")
         choice = {"index": 0, "delta": delta, "finish_reason": "stop" if "content" in delta else "tool_calls"}
-        chunk = {
-            "id": "demo",
-            "object": "chat.completion.chunk",
-            "model": "demo",
-            "choices": [choice],
-            "usage": usage,
-        }
-        return web.Response(
-            text=f"data: {json.dumps(chunk)}\n\ndata: [DONE]\n\n", content_type="text/event-stream"
-        )
+        head = {"id": "demo", "object": "chat.completion.chunk", "model": "demo"}
+        chunk = json.dumps(head | {"choices": [choice], "usage": usage})
+        return web.Response(text=f"data: {chunk}\n\ndata: [DONE]\n\n", content_type="text/event-stream")
 
     def _choose(self, messages: list[dict[str, Any]]) -> dict[str, Any]:
         task = [message["content"] for message in messages if message["role"] == "user"][-1]
@@ -86,8 +73,5 @@ def _tokens(text: str) -> int:
 
 def _call(name: str, **arguments: object) -> dict[str, Any]:
     function = {"name": name, "arguments": json.dumps(arguments)}
-    return {
-        "tool_calls": [
-            {"index": 0, "id": f"call_{uuid.uuid4().hex[:8]}", "type": "function", "function": function}
-        ]
-    }
+    call = {"index": 0, "id": f"call_{uuid.uuid4().hex[:8]}", "type": "function", "function": function}
+    return {"tool_calls": [call]}

@@ -4,21 +4,19 @@ import logging
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
 from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
-from proxy.cli.doctor.checks import Check, Grade
+from proxy.cli.doctor.checks import Check
+from proxy.cli.hermes.home import Home
 from proxy.cli.terminal import printable
 from proxy.config.settings import PolicyOptions
 from storage.backends.location import Servers
 
-if TYPE_CHECKING:
-    from proxy.cli.hermes.home import Home
-
-_COLOURS = {Grade.PASS: "green", Grade.FAIL: "red", Grade.SKIP: "yellow"}
+_COLOURS = {"PASS": "green", "FAIL": "red", "SKIP": "yellow"}
 
 
 @click.command()
@@ -28,35 +26,23 @@ _COLOURS = {Grade.PASS: "green", Grade.FAIL: "red", Grade.SKIP: "yellow"}
 @options.data
 @options.servers
 @options.hermes_home
-def doctor(
-    url: str | None,
-    port: int | None,
-    policy: Path | None,
-    upstream: Upstream | None,
-    data: Path,
-    ledger: str | None,
-    artifacts: str | None,
-    home: Path,
-) -> None:
+def doctor(policy: Path | None, upstream: Upstream | None, data: Path, home: Path, **given: Any) -> None:
     """Check every part, and say how to mend what fails.
 
     The proxy is called with TOOLWEIR_API_KEY, or else with the key that Hermes sends it.
     """
-    from proxy.cli.hermes.home import Home
-
     logging.disable(logging.ERROR)  # storage logs the faults that its check reports
     files, failures = Home(home), 0
-    url = options.address_from(url, port, files.plugin_settings.get("url"))
-    for check in _checks(
-        url, PolicyOptions(upstream, policy, servers=Servers(ledger, artifacts)), data, files
-    ):
+    url = options.address_from(given["url"], given["port"], files.plugin_settings.get("url"))
+    rules = PolicyOptions(upstream, policy, servers=Servers(given["ledger"], given["artifacts"]))
+    for check in _checks(url, rules, data, files):
         rest = printable(" ".join(str(check).split())).removeprefix(check.grade)
         click.echo(click.style(check.grade, fg=_COLOURS[check.grade]) + rest)
-        failures += check.grade is Grade.FAIL
+        failures += check.grade == "FAIL"
     click.get_current_context().exit(int(failures > 0))
 
 
-def _checks(url: str, given: PolicyOptions, data: Path, home: "Home") -> Iterator[Check]:
+def _checks(url: str, given: PolicyOptions, data: Path, home: Home) -> Iterator[Check]:
     from proxy.cli.doctor import collector, hermes, service, upstreams
 
     running = service.Running.at(url, os.environ.get("TOOLWEIR_API_KEY") or hermes.key_of(home, url))

@@ -1,18 +1,13 @@
 """The checks of `toolweir doctor`. They change no setting, and none makes a model do any work."""
 
-import enum
 from dataclasses import dataclass
-
-
-class Grade(enum.StrEnum):
-    PASS = "PASS"
-    FAIL = "FAIL"
-    SKIP = "SKIP"
+from functools import partial
+from typing import Literal
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    grade: Grade
+    grade: Literal["PASS", "FAIL", "SKIP"]
     name: str
     finding: str
     mend: str = ""
@@ -21,13 +16,6 @@ class Check:
         return f"{self.grade} {self.name}: {self.finding}." + (f" Mend: {self.mend}." if self.mend else "")
 
 
-def passed(name: str, finding: str) -> Check:
-    return Check(Grade.PASS, name, finding)
-
-
-def failed(name: str, finding: str, mend: str) -> Check:
-    return Check(Grade.FAIL, name, finding, mend)
-
-
-def skipped(name: str, finding: str) -> Check:
-    return Check(Grade.SKIP, name, finding)
+passed = partial(Check, "PASS")
+failed = partial(Check, "FAIL")
+skipped = partial(Check, "SKIP")

@@ -19,15 +19,17 @@ def check_collector(running: Running) -> Check:
     protocol = export_protocol()
     if protocol is None:
         return skipped("collector", "no OTEL_ variable in this shell names one")
-    own, shared = (
-        os.environ.get(f"OTEL_EXPORTER_OTLP_{part}ENDPOINT", "").strip() for part in ("TRACES_", "")
-    )
+    own, shared = _variable("TRACES_ENDPOINT"), _variable("ENDPOINT")
     try:
         if protocol == "grpc":
             return _check_grpc(own or shared or "localhost")
         return _check_http(own or f"{(shared or f'http://localhost:{_HTTP_PORT}').rstrip('/')}/v1/traces")
     except ValueError:
         return failed("collector", "its endpoint is not a URL", _MEND)
+
+
+def _variable(name: str) -> str:
+    return os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "").strip()
 
 
 def _check_grpc(endpoint: str) -> Check:
@@ -44,10 +46,7 @@ def _check_http(url: str) -> Check:
     host = urlsplit(url).netloc.rpartition("@")[2]
     if not host:
         raise ValueError
-    listed = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_HEADERS") or os.environ.get(
-        "OTEL_EXPORTER_OTLP_HEADERS"
-    )
-    pairs = (pair.partition("=") for pair in (listed or "").split(","))
+    pairs = (pair.partition("=") for pair in (_variable("TRACES_HEADERS") or _variable("HEADERS")).split(","))
     headers = {name.strip(): unquote(value.strip()) for name, _, value in pairs if value}
     # An empty message is a valid export, of no spans.
     answer = probe.ask(url, headers | {"Content-Type": "application/x-protobuf"}, "POST", b"")

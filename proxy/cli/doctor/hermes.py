@@ -56,9 +56,7 @@ def _check_plugin(home: Home, config: Config, url: str, key: str) -> Check:
     cost = f", so with {LIMIT} raised Hermes leaves only a preview of long output" * raised
     if not home.plugin.is_dir():
         return failed("plugin", f"it is not installed{cost}", _SET_UP)
-    if PLUGIN not in (config.get("plugins.enabled") or ()) or PLUGIN in (
-        config.get("plugins.disabled") or ()
-    ):
+    if PLUGIN not in config.enabled_plugins or PLUGIN in config.disabled_plugins:
         return failed("plugin", f"it is not enabled{cost}", _SET_UP)
     if not home.plugin_is_current:
         return failed("plugin", "it is not this Toolweir's version", _SET_UP)

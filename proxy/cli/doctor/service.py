@@ -13,6 +13,7 @@ from proxy.cli.doctor import probe
 from proxy.cli.doctor.checks import Check, failed, passed, skipped
 from proxy.config.document import read_bytes
 from proxy.config.findings import PolicyError
+from proxy.config.loading import load
 from proxy.config.settings import PolicyOptions
 from proxy.core.units import counted
 from storage.backends.location import Servers
@@ -72,8 +73,6 @@ def check_policy(options: PolicyOptions, running: Running) -> tuple[Check, Polic
     mend = f"correct the file; toolweir policy check {file or 'FILE'} lists every fault"
     try:
         if file:
-            from proxy.config.loading import load  # without a file, the checks are spared pydantic
-
             policy = load(str(file), read_bytes(file), options).policy
     except PolicyError as error:
         return failed("policy", str(error.findings[0]).rstrip("."), mend), None
@@ -89,21 +88,19 @@ def check_store(data: Path, servers: Servers, running: Running) -> Check:
         return failed("store", f"the proxy's {' and '.join(parts)} can't be used", mend)
     if servers:
         return _check_servers(data, servers, mend)
-    store = Store(data)
     try:
         if not (data / LEDGER_FILE).exists():
             nearest = next(folder for folder in (data, *data.parents) if folder.exists())
             if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
                 return failed("store", f"{nearest} is not a folder that can be written", mend)
             return passed("store", "the proxy's takes writes" if running.is_up else f"{data} can be made")
-        store.start()
-        if store.problems:
-            return failed("store", f"{data}: {'; '.join(store.problems.values()).rstrip('.')}", mend)
-        count, _ = store.catalogue.totals()
+        with contextlib.closing(Store(data)) as store:
+            store.start()
+            if store.problems:
+                return failed("store", f"{data}: {'; '.join(store.problems.values()).rstrip('.')}", mend)
+            count, _ = store.catalogue.totals()
     except (LedgerError, OSError) as error:
         return failed("store", f"{data}: {str(error).rstrip('.')}", mend)
-    finally:
-        store.close()
     return passed("store", f"{data} takes writes, and holds {counted(count, 'artifact')}")
 
 
@@ -113,6 +110,5 @@ def _check_servers(data: Path, servers: Servers, mend: str) -> Check:
             store.check_servers()
     except (LedgerError, StoreError) as error:
         return failed("store", str(error), mend)
-    return passed(
-        "store", f"the ledger is {store.ledger.label}, and the artifacts are in {store.files.label}"
-    )
+    places = f"the ledger is {store.ledger.label}, and the artifacts are in {store.files.label}"
+    return passed("store", places)

@@ -16,11 +16,18 @@ from ruamel.yaml.util import load_yaml_guess_indent
 Edits = Mapping[str, Any]
 """New values by dotted key. None removes a key, and its section if nothing else is in it."""
 
-_SECTIONS = ("tool_output", "plugins")
+ENABLED, DISABLED = "plugins.enabled", "plugins.disabled"
+_SHAPES: dict[str, Any] = {
+    "tool_output": dict,
+    "plugins": dict,
+    "model": (dict, str),
+    ENABLED: list,
+    DISABLED: list,
+}
 
 
 class ConfigError(Exception):
-    """It quotes nothing from the file, which holds keys."""
+    """Its message quotes nothing from the file, which holds keys."""
 
 
 class Config:
@@ -43,12 +50,12 @@ class Config:
         self.values: dict[str, Any] = {} if loaded is None else loaded
         if not isinstance(self.values, dict):
             raise ConfigError(f"can't read {path}: it is not a mapping of settings")
-        shapes: dict[str, Any] = dict.fromkeys(_SECTIONS, dict) | {"model": (dict, str)}
-        for key, shape in (shapes | {"plugins.enabled": list, "plugins.disabled": list}).items():
+        for key, shape in _SHAPES.items():
             if self.get(key) is not None and not isinstance(self.get(key), shape):
-                raise ConfigError(
-                    f"can't read {path}: {key} is not a {'list' if shape is list else 'mapping'}"
-                )
+                kind = "list" if shape is list else "mapping"
+                raise ConfigError(f"can't read {path}: {key} is not a {kind}")
+        self.enabled_plugins: list[Any] = self.get(ENABLED) or []
+        self.disabled_plugins: list[Any] = self.get(DISABLED) or []
 
     def get(self, key: str) -> Any:
         value: Any = self.values
@@ -65,7 +72,8 @@ class Config:
             style = _style_of(source)
             document = style.load(source) or CommentedMap()
             _apply(document, edits)
-            text = _with_comments_of(source, _dump(style, document))
+            style.dump(document, stream := io.StringIO())
+            text = _with_comments_of(source, stream.getvalue())
             expected = copy.deepcopy(self.values)
             _apply(expected, edits)
             if yaml.safe_load(text) != expected:
@@ -103,7 +111,7 @@ def _apply(document: dict[str, Any], edits: Edits) -> None:
 
 
 def _become(items: list[Any], wanted: list[Any]) -> None:
-    """In place, since the comments belong to the list."""
+    """Edits the list in place, since ruamel keeps the comments on the list object."""
     for at in reversed(range(len(items))):
         if items[at] not in wanted:
             del items[at]
@@ -129,14 +137,8 @@ def _style_of(source: str) -> YAML:
     return style
 
 
-def _dump(style: YAML, document: object) -> str:
-    stream = io.StringIO()
-    style.dump(document, stream)
-    return stream.getvalue()
-
-
 def _with_comments_of(source: str, text: str) -> str:
-    """A comment is held by the key before it, and would be lost with that key."""
+    """Appends the comments that an edit dropped. ruamel ties each to the key before it."""
     kept = {line.strip() for line in text.splitlines()}
     lost = [line for line in map(str.strip, source.splitlines()) if line[:1] == "#" and line not in kept]
     return text + "".join(f"{line}\n" for line in lost)

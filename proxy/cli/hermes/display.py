@@ -17,7 +17,7 @@ _SHAPES = (
     r"(?i)\b(sk-)[\w-]{8,}",
     r"(/)(?=[\w-]*\d)[\w-]{24,}",
 )
-# A shorter one would be found inside ordinary words. It is still masked where it follows its name.
+# A shorter secret would be found inside ordinary words. It is still masked where it follows its name.
 _SHORTEST_TRACED = 6
 
 
@@ -30,9 +30,8 @@ def diff(name: str, before: str, after: str, values: object) -> list[str]:
     """Only the changed lines, under their section's name: a comment nearby could hold anything."""
     old, new = before.splitlines(), after.splitlines()
     lines = [f"--- {name}", f"+++ {name}"]
-    for change, start, end, new_start, new_end in difflib.SequenceMatcher(
-        None, old, new, False
-    ).get_opcodes():
+    changes = difflib.SequenceMatcher(None, old, new, autojunk=False).get_opcodes()
+    for change, start, end, new_start, new_end in changes:
         if change != "equal":
             headings = (re.match(r"\w+:", line) for line in reversed(new[: new_start + 1]))
             section = next((heading[0] for heading in headings if heading), "")
@@ -50,7 +49,6 @@ def _secrets(value: object, secret: bool = False) -> Iterator[str]:
         for inner in value:
             yield from _secrets(inner, secret)
     elif secret:
-        lines = map(str.strip, str(value).splitlines())
-        yield from (
-            line for line in lines if len(line) >= _SHORTEST_TRACED and not _REFERENCE.fullmatch(line)
-        )
+        for line in map(str.strip, str(value).splitlines()):
+            if len(line) >= _SHORTEST_TRACED and not _REFERENCE.fullmatch(line):
+                yield line

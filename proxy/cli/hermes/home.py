@@ -37,10 +37,8 @@ class Home:
         return found
 
     def expand(self, value: object) -> str:
-        variables = self.variables
-        return re.sub(
-            r"\$\{([^}]+)\}", lambda name: variables.get(name[1], name[0]), str(value or "")
-        ).strip()
+        variables, text = self.variables, str(value or "")
+        return re.sub(r"\$\{([^}]+)\}", lambda name: variables.get(name[1], name[0]), text).strip()
 
     @property
     def plugin_settings(self) -> dict[str, Any]:
@@ -66,13 +64,11 @@ class Home:
             shutil.rmtree(self.plugin)
 
     def back_up(self, data: bytes) -> Path:
-        """Private, like any file that may hold a key, and never over an earlier backup."""
+        """Writes a private file, since it may hold a key, and never over an earlier backup."""
         prefix = f"config.yaml.toolweir-{time.strftime('%Y%m%d-%H%M%S')}-"
         descriptor, name = tempfile.mkstemp(".bak", prefix, self.folder)
-        with os.fdopen(descriptor, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
+        os.close(descriptor)
+        write(Path(name), data)
         return Path(name)
 
 

@@ -5,15 +5,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from proxy.cli.hermes import providers
-from proxy.cli.hermes.config import Config, ConfigError
+from proxy.cli.hermes.config import DISABLED, ENABLED, Config, ConfigError
 from proxy.cli.hermes.home import PLUGIN, Home, read_json, write, write_json
 
 # Hermes holds this much in memory for a command. With JSON's escapes it still fits in --max-body.
 RAISED_LIMIT = 20_000_000
 STOCK_LIMIT = 50_000
 LIMIT = "tool_output.max_bytes"
-
-_ENABLED, _DISABLED = "plugins.enabled", "plugins.disabled"
 
 
 @dataclass(slots=True)
@@ -56,7 +54,7 @@ class Plan:
         return not self.home.plugin_is_current or self.home.plugin_settings != self.plugin_settings
 
     def carry_out(self) -> str | None:
-        """Returns the backup's path. In this order, no failure leaves the limit up with no plugin."""
+        """Returns the backup's path. The order ensures that the limit is never raised without the plugin."""
         home, config, record = self.home, self.config, self.record
         if Config(config.path).text != config.text:
             raise ConfigError(f"{config.path} changed while the question was open")
@@ -82,23 +80,16 @@ def setting_up(home: Home, config: Config, url: str, key_variable: str | None) -
     edits = {key: value for key, value in wanted.items() if value != config.get(key)}
     for key, value in edits.items():
         users, ours = record.changes.get(key, (None, None))
-        record.changes[key] = [
-            users if key in record.changes and config.get(key) == ours else config.get(key),
-            value,
-        ]
+        still_ours = key in record.changes and config.get(key) == ours
+        record.changes[key] = [users if still_ours else config.get(key), value]
     if isinstance(config.get("model"), str):
         record.changes["model"] = [config.get("model"), None]
     if not any(main.goes_through(ours) for ours in (url, home.plugin_settings.get("url") or url)):
         record.upstream = main.url
 
     users_limit = record.changes.get(LIMIT, [config.get(LIMIT)])[0]
-    settings = {
-        "url": url,
-        "key": wanted.get("model.api_key", main.key),
-        "terminal_limit": users_limit
-        if _is_limit(users_limit) and users_limit != RAISED_LIMIT
-        else STOCK_LIMIT,
-    }
+    terminal_limit = users_limit if _is_limit(users_limit) and users_limit != RAISED_LIMIT else STOCK_LIMIT
+    settings = {"url": url, "key": wanted.get("model.api_key", main.key), "terminal_limit": terminal_limit}
     plan = Plan(home, config, config.edited(edits), settings, record)
     if "model.provider" in edits and main.provider not in ("", "auto"):
         plan.notes.append(
@@ -127,16 +118,15 @@ def undoing(home: Home, config: Config) -> Plan:
     for key, (users, ours) in record.changes.items():
         if config.get(key) == ours:
             edits[key] = users
-        elif key not in (_ENABLED, _DISABLED, "model") and config.get(key) != users:
+        elif key not in (ENABLED, DISABLED, "model") and config.get(key) != users:
             plan.notes.append(f"{key} was changed after setup, so it stays as it is.")
     if "model" in record.changes:  # it was only a name
         edits.pop("model.default", None)
         if set(config.get("model") or ()) <= {"default", *(key.removeprefix("model.") for key in edits)}:
             edits = {key: value for key, value in edits.items() if not key.startswith("model.")}
             edits["model"] = config.get("model.default")
-    enabled = config.get(_ENABLED) or []
-    if PLUGIN in enabled and _ENABLED not in edits:
-        edits[_ENABLED] = [name for name in enabled if name != PLUGIN]
+    if PLUGIN in config.enabled_plugins and ENABLED not in edits:
+        edits[ENABLED] = [name for name in config.enabled_plugins if name != PLUGIN]
     if home.plugin.exists() and not record.changes:
         plan.notes.append(f"No record of setup is left. Check model.base_url and {LIMIT} yourself.")
     plan.text = config.edited(edits)
@@ -156,12 +146,12 @@ def _model_settings(
 
 
 def _plugin_settings(config: Config) -> dict[str, Any]:
-    enabled, disabled, limit = config.get(_ENABLED) or [], config.get(_DISABLED) or [], config.get(LIMIT)
+    enabled, disabled, limit = config.enabled_plugins, config.disabled_plugins, config.get(LIMIT)
     wanted = {
         LIMIT: max(limit, RAISED_LIMIT) if _is_limit(limit) else RAISED_LIMIT,
-        _ENABLED: enabled if PLUGIN in enabled else [PLUGIN, *enabled],
+        ENABLED: enabled if PLUGIN in enabled else [PLUGIN, *enabled],
     }
-    return wanted | ({_DISABLED: [name for name in disabled if name != PLUGIN]} if PLUGIN in disabled else {})
+    return wanted | ({DISABLED: [name for name in disabled if name != PLUGIN]} if PLUGIN in disabled else {})
 
 
 def _is_limit(value: object) -> bool:

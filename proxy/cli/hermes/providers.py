@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -40,8 +40,7 @@ class Target:
 def main_target(home: Home, config: Config) -> Target:
     model = config.get("model")
     target = _target(home, config, "model", model if isinstance(model, dict) else {})
-    key = target.key or _key_variable(home, target)
-    return Target("model", target.provider, target.url, key)
+    return replace(target, key=target.key or _key_variable(home, target))
 
 
 def override_of(home: Home) -> Target | None:
@@ -90,7 +89,7 @@ def _named_provider(config: Config, name: str) -> dict[str, Any]:
 
 
 def _key_variable(home: Home, target: Target) -> str:
-    """Hermes finds such a key by the provider's name or host, and sees neither once we stand between."""
+    """Hermes picks a key's variable by the provider's name or host, and sees neither behind the proxy."""
     try:
         vendor = (urlsplit(target.url).hostname or "").split(".")[-2:-1]
     except ValueError:

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import time
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from interceptors.policy.upstreams import Kind, Lane, Upstream
+from interceptors.policy.upstreams import Kind, Lane
 from proxy.cli import options, terminal
 from proxy.cli.policy import load_file
 from proxy.cli.stored import Location, opened_store
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from proxy.cli.review.reviewer import Reviewer
 
 _MAX_FILE_BYTES = 200_000
+_say = partial(terminal.say, err=True)
 
 
 @click.command()
@@ -31,13 +33,7 @@ _MAX_FILE_BYTES = 200_000
     help="An alias, or a model's own name, at an improvement upstream.",
 )
 @click.option("--to", metavar="NAME", help="The improvement upstream, if there are several.")
-@click.option(
-    "--since",
-    type=options.MOMENT,
-    default="7d",
-    show_default=True,
-    help="A date, or an age.",
-)
+@click.option("--since", type=options.MOMENT, default="7d", show_default=True, help="A date, or an age.")
 @click.option("--caller", help="Only this caller's evals and calls.")
 @click.option(
     "--follow/--no-follow",
@@ -54,36 +50,23 @@ _MAX_FILE_BYTES = 200_000
 @options.data
 @options.servers
 def review(
-    files: tuple[Path, ...],
-    policy: Path,
-    upstream: Upstream | None,
-    model: str | None,
-    to: str | None,
-    since: float,
-    caller: str | None,
-    follow: bool,
-    dry_run: bool,
-    output: Path | None,
-    data: Path,
-    ledger: str | None,
-    artifacts: str | None,
+    files: tuple[Path, ...], since: float, follow: bool, output: Path | None, data: Path, **given: Any
 ) -> None:
     """Ask a frontier model to review the period's evals. It also reads FILES, and applies nothing."""
     from proxy.cli.review.brief import gather
     from proxy.cli.review.masking import PolicyMasker
     from proxy.cli.review.reviewer import MAX_READS, Reviewer
 
-    rules = load_file(policy, upstream).policy
-    alias, masker = _reviewing_model(rules, model, to), PolicyMasker(rules)
+    rules = load_file(given["policy"], given["upstream"]).policy
+    alias, masker = _reviewing_model(rules, given["model"], given["to"]), PolicyMasker(rules)
     texts = {"/".join(file.parts[-2:]): _text_of(file) for file in files}
-    with opened_store(
-        Location(data, Servers(ledger, artifacts).over(rules.servers)), with_files=True
-    ) as store:
-        brief = gather(store, since, caller, texts, masker)
+    servers = Servers(given["ledger"], given["artifacts"]).over(rules.servers)
+    with opened_store(Location(data, servers), with_files=True) as store:
+        brief = gather(store, since, given["caller"], texts, masker)
         reviewer = Reviewer(rules.upstreams[alias.upstream], alias, brief, store, masker, follow)
         if brief.abridged:
             _say(f"{brief.abridged} evals go as their note alone. A shorter --since makes room.")
-        if dry_run:
+        if given["dry_run"]:
             terminal.write([reviewer.first_request(), b"\n"])
             _say(f"Nothing was sent. That body would go to {reviewer.upstream.label}.")
             if follow and brief.artifacts:
@@ -98,12 +81,7 @@ def review(
 def _deliver(reviewer: "Reviewer", output: Path) -> None:
     import asyncio
 
-    from proxy.cli.review.reviewer import ReviewError
-
-    try:
-        text = asyncio.run(reviewer.ask())
-    except ReviewError as error:
-        raise click.ClickException(f"the review failed, and the evals are unchanged: {error}") from error
+    text = asyncio.run(reviewer.ask())
     read = ", ".join(sorted(set(reviewer.reads))) or "none"
     footing = f"Written by {reviewer.alias.model}. Evals: {reviewer.brief.evals}. Artifacts read: {read}."
     report = f"{text.strip()}\n\n---\n{footing}\n".encode(errors="replace")
@@ -124,9 +102,8 @@ def _reviewing_model(policy: "Policy", model: str | None, to: str | None) -> "Al
         if each.lane is Lane.IMPROVEMENT and each.kind is Kind.MODEL and to in (None, name)
     ]
     if not lane:
-        raise click.ClickException(
-            f"the policy has no model upstream{f' {to}' * bool(to)} with `lane: improvement`"
-        )
+        named = f" {to}" if to else ""
+        raise click.ClickException(f"the policy has no model upstream{named} with `lane: improvement`")
     aliases = [
         each for each in policy.aliases.values() if each.upstream in lane and model in (None, each.name)
     ]
@@ -147,7 +124,3 @@ def _text_of(file: Path) -> str:
         return file.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise click.ClickException(f"{file} can't be read as UTF-8 text") from error
-
-
-def _say(text: str) -> None:
-    click.echo(terminal.printable(text), err=True)

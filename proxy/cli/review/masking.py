@@ -32,7 +32,7 @@ class PolicyMasker(Masker):
         return _WORD.sub(self._unless_a_callers_key, text) if self._policy.callers else text
 
     def _unless_a_callers_key(self, word: re.Match[str]) -> str:
-        # The n is that of an escaped line break.
+        # In JSON, a key after a line break reads \nKEY, so the word begins with that n.
         spellings = {word[0], word[0].rstrip("."), word[0].removeprefix("n")}
         return _MASK if any(map(self._policy.caller_with, spellings)) else word[0]
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
+import click
 from yarl import URL
 
 from interceptors import dialects
@@ -28,10 +29,12 @@ _REPLY_BYTES = 16 * 2**20
 # The reply is not streamed, and a reasoning model can think for a long time.
 _TIMEOUT = aiohttp.ClientTimeout(connect=30, sock_read=1800)
 _CHAT = dialects.FALLBACK
+_TOOL_NAMES = frozenset(tool.name for tool in DEFINITIONS)
 
 
-class ReviewError(Exception):
-    pass
+class ReviewError(click.ClickException):
+    def format_message(self) -> str:
+        return f"the review failed, and the evals are unchanged: {self.message}"
 
 
 @dataclass
@@ -67,17 +70,12 @@ class Reviewer:
                 body = request.edited_body() or body
         if reply.hidden_calls or not reply.delivered_text.strip():
             raise ReviewError(f"{self.upstream.name} wrote no report")
-        return reply.delivered_text + "\n\n*The model's output limit cut this report short.*" * (
-            reply.finish_reason == "length"
-        )
+        was_cut = reply.finish_reason == "length"
+        return reply.delivered_text + "\n\n*The model's output limit cut this report short.*" * was_cut
 
     def _read(self, call: ToolCall) -> str:
         artifact = str(exact_json.load_object(to_bytes(call.arguments)).get("id", "")).strip()
-        if (
-            not self.follows
-            or artifact not in self.brief.artifacts
-            or call.name not in {tool.name for tool in DEFINITIONS}
-        ):
+        if not (self.follows and artifact in self.brief.artifacts and call.name in _TOOL_NAMES):
             return "Only the artifacts that the evals list can be read, with the tools that you were given."
         if len(self.reads) >= MAX_READS:
             return "There are no more reads. Write the report now."
@@ -88,10 +86,7 @@ class Reviewer:
         upstream, started, status, usage, reached = self.upstream, time.time(), 502, Usage(), True
         headers = {"Content-Type": "application/json"}
         headers |= {"Authorization": f"Bearer {upstream.api_key}"} if upstream.api_key else {}
-        reader = _CHAT.reply_reader(
-            ReplyOptions(_REPLY_BYTES, frozenset(tool.name for tool in DEFINITIONS), hide_others=True),
-            streamed=False,
-        )
+        reader = _CHAT.reply_reader(ReplyOptions(_REPLY_BYTES, _TOOL_NAMES, hide_others=True), streamed=False)
         try:
             url = URL(upstream.url_for(_PATH), encoded=True)
             async with http.post(url, data=body, headers=headers, allow_redirects=False) as response:
@@ -105,9 +100,8 @@ class Reviewer:
         except (aiohttp.ClientError, TimeoutError, ProxyError) as error:
             reached = not isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
             # Not aiohttp's own message, which can quote the URL's query.
-            raise ReviewError(
-                f"{upstream.label} {'gave no whole reply' if reached else 'is not reachable'}"
-            ) from error
+            cause = "gave no whole reply" if reached else "is not reachable"
+            raise ReviewError(f"{upstream.label} {cause}") from error
         finally:
             self._record(started, status, len(body) * reached, usage)
         return reply
