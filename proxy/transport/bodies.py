@@ -1,9 +1,10 @@
 """Reads requests' bodies, and undoes their compression, within limits on size and time."""
 
 import asyncio
-import contextlib
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
 
 import zstandard
 from aiohttp import hdrs, web
@@ -14,9 +15,8 @@ from proxy.core.limits import Limits
 from proxy.core.threads import ThreadPool
 from proxy.core.units import show_size
 
-# zstd's decompressor has no cap on its output, but one byte of input yields at most about 32 KiB.
-_ZSTD_INPUT_STEP = 256
-_OUTPUT_STEP = 2**20
+# Each step of input yields about 8 MiB at most: one byte can grow to 32 KiB in zstd, and to 1 KiB in zlib.
+_ZSTD_STEP, _ZLIB_STEP = 256, 8192
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 
 
@@ -55,7 +55,7 @@ class Bodies:
         pieces, size, limits = [], 0, self._limits
         seconds = None if request.content.is_eof() else limits.upload_seconds  # most have arrived
         try:
-            async with asyncio.timeout(seconds) if seconds else contextlib.nullcontext():
+            async with asyncio.timeout(seconds or None):
                 while piece := await request.content.readany():
                     pieces.append(piece)
                     size += len(piece)
@@ -88,48 +88,34 @@ def decompress(data: bytes, coding: str, limit: int) -> bytes | None:
         return None
     pieces, size = [], 0
     try:
-        for piece in _unzstd(data) if coding == "zstd" else _inflate(data, coding):
+        for piece in _decompressed_pieces(data, coding):
             pieces.append(piece)
             size += len(piece)
             if size > limit:
                 raise _too_large(limit, " once decompressed")
     except (zlib.error, zstandard.ZstdError, EOFError) as error:
-        raise ProxyError(
-            400, "bad_body", f"The request body is labelled {coding}, but it is cut short or not {coding}."
-        ) from error
+        message = f"The request body is labelled {coding}, but it is cut short or not {coding}."
+        raise ProxyError(400, "bad_body", message) from error
     return b"".join(pieces)
 
 
-def _inflate(data: bytes, coding: str) -> Iterator[bytes]:
+def _decompressed_pieces(data: bytes, coding: str) -> Iterator[bytes]:
     # Some clients send "deflate" without the zlib header that the name calls for.
     bits = -zlib.MAX_WBITS if coding == "deflate" and data[0] & 0x0F != 8 else _ZLIB_OR_GZIP
-    stream = zlib.decompressobj(bits)
-    for piece in _steps(data, 2**14):
+    begin: Callable[[], Any] = partial(zlib.decompressobj, bits)
+    step = _ZLIB_STEP
+    if coding == "zstd":
+        begin, step = zstandard.ZstdDecompressor().decompressobj, _ZSTD_STEP
+    stream = begin()
+    for start in range(0, len(data), step):
+        piece = data[start : start + step]
         while piece:
-            if stream.eof:
-                stream = zlib.decompressobj(bits)
-            yield stream.decompress(piece, _OUTPUT_STEP)
-            piece = stream.unused_data if stream.eof else stream.unconsumed_tail
-    yield stream.flush()
-    if not stream.eof:
-        raise EOFError
-
-
-def _unzstd(data: bytes) -> Iterator[bytes]:
-    decompressor = zstandard.ZstdDecompressor()
-    stream = decompressor.decompressobj()
-    for piece in _steps(data, _ZSTD_INPUT_STEP):
-        while piece:
-            if stream.eof:
-                stream = decompressor.decompressobj()
+            if stream.eof:  # a body may hold several compressed streams
+                stream = begin()
             yield stream.decompress(piece)
             piece = stream.unused_data
     if not stream.eof:
         raise EOFError
-
-
-def _steps(data: bytes, size: int) -> Iterator[bytes]:
-    return (data[start : start + size] for start in range(0, len(data), size))
 
 
 def _too_large(limit: int, when: str = "") -> ProxyError:

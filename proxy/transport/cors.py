@@ -9,12 +9,8 @@ _METHODS = "GET, HEAD, POST, PUT, PATCH, DELETE"
 
 def is_preflight(request: web.BaseRequest) -> bool:
     """A browser sends it without a key."""
-    headers = request.headers
-    return (
-        request.method == hdrs.METH_OPTIONS
-        and hdrs.ORIGIN in headers
-        and hdrs.ACCESS_CONTROL_REQUEST_METHOD in headers
-    )
+    has_headers = hdrs.ORIGIN in request.headers and hdrs.ACCESS_CONTROL_REQUEST_METHOD in request.headers
+    return request.method == hdrs.METH_OPTIONS and has_headers
 
 
 def preflight_response(request: web.BaseRequest) -> web.Response:

@@ -28,6 +28,7 @@ _IDLE_CONNECTION_SECONDS = 4
 _REDIRECTS = frozenset([301, 302, 303, 307, 308])
 _FETCH_SECONDS = 10
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
+_NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +55,8 @@ async def read_whole(chunks: AsyncIterator[bytes], limit: int) -> bytes:
     async for chunk in chunks:
         body += chunk
         if len(body) > limit:
-            raise ProxyError(
-                502, "upstream_reply_too_large", f"The upstream's reply is over {limit:,} bytes."
-            )
+            message = f"The upstream's reply is over {limit:,} bytes."
+            raise ProxyError(502, "upstream_reply_too_large", message)
     return bytes(body)
 
 
@@ -94,16 +94,15 @@ class UpstreamClient:
         self, call: Authorised, this: Round, edited: bytes | None, *, reads_reply: bool
     ) -> AsyncIterator[UpstreamResponse]:
         """One round, with the client's body unless it is `edited`. Leaving the block early cuts the round."""
-        upstream, request, secrets = call.grant.upstream, call.request, call.grant.secrets
+        upstream, secrets = call.grant.upstream, call.grant.secrets
         reads_reply = reads_reply or bool(secrets) or upstream.kind is not Kind.MODEL
-        query = credentials.query_without(request.rel_url.raw_query_string, call.key)
         body = call.body.sent if edited is None else edited
         stall = None if call.ask.is_endless else self._stall_seconds(upstream)
         this.sent_bytes = len(body)
         try:
             response = await self._session.request(
-                request.method,
-                URL(upstream.url_for(call.ask.raw_path, query), encoded=True),
+                call.request.method,
+                _url_for(call),
                 headers=_headers_for(call, this, is_edited=edited is not None, reads_reply=reads_reply),
                 data=body or None,
                 allow_redirects=False,
@@ -111,9 +110,7 @@ class UpstreamClient:
                 timeout=aiohttp.ClientTimeout(connect=self._limits.connect_seconds or None, sock_read=stall),
             )
         except _FAILURES as error:
-            this.reached = not isinstance(
-                error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
-            )
+            this.reached = not isinstance(error, _NOT_CONNECTED)
             raise self._failure(upstream, error) from error
         this.status = response.status
 
@@ -121,25 +118,21 @@ class UpstreamClient:
             if response.status in _REDIRECTS:
                 raise _redirect_refused(upstream, response)
             inflated = reads_reply and hdrs.CONTENT_ENCODING in response.headers
-            headers = header_rules.end_to_end(
-                response.headers, *(header_rules.OF_THE_EXACT_BYTES if inflated else ())
-            )
+            stale = header_rules.OF_THE_EXACT_BYTES if inflated else ()
+            headers = header_rules.end_to_end(response.headers, *stale)
             relayed: AsyncIterator[bytes] = chunks
             if secrets and response.status >= 400:  # servers quote the key that they refuse
                 relayed = only(_masked(await read_whole(chunks, self._limits.max_body), secrets))
-                headers = CIMultiDict(
-                    (name, credentials.masked(value, *secrets)) for name, value in headers.items()
-                )
+                headers = CIMultiDict((k, credentials.masked(v, *secrets)) for k, v in headers.items())
             status, reason, kind = response.status, response.reason, response.content_type
-            yield UpstreamResponse(
-                upstream.name, this, status, reason, headers, kind, relayed, response.content.at_eof
-            )
+            is_read = response.content.at_eof
+            yield UpstreamResponse(upstream.name, this, status, reason, headers, kind, relayed, is_read)
 
     @contextlib.asynccontextmanager
     async def open_socket(
         self, call: Authorised, this: Round
     ) -> AsyncIterator[aiohttp.ClientWebSocketResponse[bool]]:
-        upstream, request = call.grant.upstream, call.request
+        upstream = call.grant.upstream
 
         async def unredirected(
             outgoing: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
@@ -152,7 +145,7 @@ class UpstreamClient:
 
         headers = _headers_for(call, this, is_edited=False, reads_reply=False)
         offered = ",".join(headers.getall(hdrs.SEC_WEBSOCKET_PROTOCOL, ()))
-        query = credentials.query_without(request.rel_url.raw_query_string, call.key)
+        passed_on = [pair for pair in headers.items() if not pair[0].lower().startswith("sec-websocket-")]
         # A session of its own, since only a session can keep a handshake from following a redirect.
         async with aiohttp.ClientSession(
             middlewares=[unredirected], skip_auto_headers=[hdrs.USER_AGENT]
@@ -160,12 +153,8 @@ class UpstreamClient:
             try:
                 async with asyncio.timeout(self._limits.connect_seconds or None):
                     socket = await session.ws_connect(
-                        URL(upstream.url_for(call.ask.raw_path, query), encoded=True),
-                        headers=[
-                            pair
-                            for pair in headers.items()
-                            if not pair[0].lower().startswith("sec-websocket-")
-                        ],
+                        _url_for(call),
+                        headers=passed_on,
                         protocols=[name.strip() for name in offered.split(",") if name.strip()],
                         autoping=False,
                         autoclose=False,
@@ -173,10 +162,9 @@ class UpstreamClient:
                     )
             except aiohttp.WSServerHandshakeError as error:
                 this.status = error.status
-                message = f"The upstream {upstream.label} answered {error.status} to the WebSocket handshake."
-                raise ProxyError(
-                    error.status if error.status >= 400 else 502, "upstream_bad_reply", message
-                ) from error
+                what = f"answered {error.status} to the WebSocket handshake."
+                status = error.status if error.status >= 400 else 502
+                raise _fault(upstream, "upstream_bad_reply", what, status) from error
             except _FAILURES as error:
                 this.reached = not isinstance(error, aiohttp.ClientConnectorError)
                 raise self._failure(upstream, error) from error
@@ -193,12 +181,11 @@ class UpstreamClient:
                 timeout=aiohttp.ClientTimeout(total=_FETCH_SECONDS),
             ) as response:
                 if response.status != 200:
-                    message = f"The upstream {upstream.label} answered {response.status} to GET {path}."
-                    raise ProxyError(502, "upstream_bad_reply", message)
+                    raise _fault(upstream, "upstream_bad_reply", f"answered {response.status} to GET {path}.")
                 return await read_whole(response.content.iter_any(), self._limits.max_body)
         except TimeoutError as error:
-            message = f"The upstream {upstream.label} did not answer GET {path} in {_FETCH_SECONDS} s."
-            raise ProxyError(504, "upstream_timeout", message) from error
+            what = f"did not answer GET {path} in {_FETCH_SECONDS} s."
+            raise _fault(upstream, "upstream_timeout", what, 504) from error
         except _FAILURES as error:
             raise self._failure(upstream, error) from error
 
@@ -206,9 +193,8 @@ class UpstreamClient:
         await self._session.close()
 
     def _stall_seconds(self, upstream: Upstream) -> float | None:
-        return (
-            self._limits.idle_seconds if upstream.stall_seconds is None else upstream.stall_seconds
-        ) or None
+        own = upstream.stall_seconds
+        return (self._limits.idle_seconds if own is None else own) or None
 
     async def _chunks(
         self, call: Authorised, this: Round, response: aiohttp.ClientResponse, stall: float | None
@@ -231,19 +217,15 @@ class UpstreamClient:
         except TimeoutError as error:
             raise self._stalled(upstream) from error
         except _FAILURES as error:
-            message = f"The upstream {upstream.label} broke off in the middle of its reply. See its log."
-            raise ProxyError(502, "upstream_cut_stream", message) from error
+            what = "broke off in the middle of its reply. See its log."
+            raise _fault(upstream, "upstream_cut_stream", what) from error
 
     def _stalled(self, upstream: Upstream) -> ProxyError:
-        setting = (
-            "--idle-timeout" if upstream.stall_seconds is None else f"upstreams.{upstream.name}.stall_timeout"
-        )
-        return ProxyError(
-            504,
-            "upstream_timeout",
-            f"The upstream {upstream.label} sent nothing, or only keepalives, for "
-            f"{self._stall_seconds(upstream) or 0:g} s. If it needs longer, raise Toolweir's {setting}.",
-        )
+        own = upstream.stall_seconds is not None
+        setting = f"upstreams.{upstream.name}.stall_timeout" if own else "--idle-timeout"
+        what = f"sent nothing, or only keepalives, for {self._stall_seconds(upstream) or 0:g} s."
+        mend = f"If it needs longer, raise Toolweir's {setting}."
+        return _fault(upstream, "upstream_timeout", f"{what} {mend}", 504)
 
     def _failure(self, upstream: Upstream, error: Exception) -> ProxyError:
         """aiohttp's own messages stay out, since they can quote the URL's query and the headers."""
@@ -258,16 +240,19 @@ class UpstreamClient:
         elif isinstance(error, aiohttp.ClientConnectorError):
             cause = os.strerror(error.errno).lower() if error.errno else "the connection failed"
         else:
-            message = (
-                f"The upstream {upstream.label} closed the connection without an HTTP reply. See its log."
-            )
-            return ProxyError(502, "upstream_no_reply", message)
-        return ProxyError(
-            502,
-            "upstream_unreachable",
-            f"Toolweir can't reach the upstream {upstream.label}: {cause}. "
-            "Check that it is running at that URL.",
-        )
+            what = "closed the connection without an HTTP reply. See its log."
+            return _fault(upstream, "upstream_no_reply", what)
+        message = f"Toolweir can't reach the upstream {upstream.label}: {cause}."
+        return ProxyError(502, "upstream_unreachable", f"{message} Check that it is running at that URL.")
+
+
+def _fault(upstream: Upstream, code: str, what: str, status: int = 502) -> ProxyError:
+    return ProxyError(status, code, f"The upstream {upstream.label} {what}")
+
+
+def _url_for(call: Authorised) -> URL:
+    query = credentials.query_without(call.request.rel_url.raw_query_string, call.key)
+    return URL(call.grant.upstream.url_for(call.ask.raw_path, query), encoded=True)
 
 
 def _masked(data: bytes, secrets: Sequence[str]) -> bytes:
