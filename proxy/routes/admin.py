@@ -1,19 +1,36 @@
-"""/admin: the calls, the evals, the graph of who may call whom and who did, and the policy's state."""
+"""/admin: what the console shows. That is calls, conversations, evals, the report and the policy's state."""
+
+from collections.abc import Callable
+from functools import partial
+from operator import itemgetter
+from typing import TypeVar
 
 from aiohttp import web
 
+from interceptors.formats.envelope import digest_in
 from interceptors.wire.errors import ProxyError, quoted
 from proxy.config.live import LivePolicy
 from proxy.core.call import Identified
 from proxy.core.descriptions import with_timestamps
 from proxy.core.threads import ThreadPool
 from proxy.routes.guard import Access, Guard, no_such_route
-from proxy.routes.paging import ANY_COUNT, listing, moment_parameter, number_parameter, page_size
-from proxy.routes.status import Duty, SettledReads, Workers
-from proxy.telemetry import topology
+from proxy.routes.paging import (
+    ANY_COUNT,
+    listing,
+    moment_parameter,
+    number_parameter,
+    offset_listing,
+    page_size,
+)
+from proxy.routes.status import MAX_OPEN_CALLS, Duty, Workers, problems_in, warnings_in
+from proxy.telemetry import report, topology
 from proxy.transport.downstream import json_response
 from storage.store import Store
+from storage.text import to_text
 
+T = TypeVar("T")
+
+_MAX_STEPS = 2000
 _TEXT_FILTERS = (
     "caller", "upstream", "operation", "model", "outcome", "run", "session", "lineage_trace", "parent_edge",
     "conversation", "trace_id",
@@ -29,7 +46,7 @@ class AdminRoutes:
         self._store = store
         self._live_policy = policy
         self._workers = workers
-        self._settled = SettledReads(workers, threads)
+        self._threads = threads
 
     def table(self, guard: Guard) -> list[web.RouteDef]:
         return guard.routes(
@@ -40,6 +57,11 @@ class AdminRoutes:
                 "/admin/evals/{id}": self._eval,
                 "/admin/topology": self._topology,
                 "/admin/policy": self._policy,
+                "/admin/live": self._live,
+                "/admin/report": self._report,
+                "/admin/conversations": self._conversations,
+                "/admin/conversations/{id}": self._conversation,
+                "/admin/digests/{id}": self._digests,
             },
             post={"/admin/reload": self._reload},
             any={"/admin": _NO_SUCH_ROUTE, "/admin/{rest:.*}": _NO_SUCH_ROUTE},
@@ -50,30 +72,28 @@ class AdminRoutes:
         equal, limit = _filters(request), page_size(request)
         since, until = moment_parameter(request, "since"), moment_parameter(request, "until")
         before = number_parameter(request, "before", 0, ANY_COUNT) or None
-        page = await self._settled.read(
+        page = await self._read(
             lambda: reports.calls(limit + 1, equal, since=since, until=until, before=before)
         )
         following = {"before": page[limit - 1]["id"]} if page[limit:] else None
-        return listing(request, [*map(with_timestamps, page[:limit])], following)
+        return listing(request, map(with_timestamps, page[:limit]), following)
 
     async def _evals(self, call: Identified) -> web.Response:
-        request, evals = call.request, self._store.evals
-        limit, skip = page_size(request), number_parameter(request, "offset", 0, ANY_COUNT)
-        since, caller = moment_parameter(request, "since"), request.query.get("caller")
-        page = await self._settled.read(lambda: evals.newest(limit + 1, skip, since=since, caller=caller))
-        following = {"offset": skip + limit} if page[limit:] else None
-        return listing(request, [*map(with_timestamps, page[:limit])], following)
+        since, caller = moment_parameter(call.request, "since"), call.request.query.get("caller")
+        newest = partial(self._store.evals.newest, since=since, caller=caller)
+        return await offset_listing(call.request, partial(self._read, newest), with_timestamps)
 
     async def _eval(self, call: Identified) -> web.Response:
-        record = await self._settled.read(lambda: self._store.evals.get(call.request.match_info["id"]))
+        record = await self._read(self._store.evals.get, call.request.match_info["id"])
         if record is None:
             raise ProxyError(404, "unknown_eval", "There is no such eval. They are listed at /admin/evals.")
         return json_response(with_timestamps(record))
 
     async def _topology(self, call: Identified) -> web.Response:
         since = moment_parameter(call.request, "since") or 0
-        traffic = await self._settled.read(lambda: self._store.reports.traffic(since))
-        return json_response(topology.graph(call.policy, traffic))
+        return json_response(
+            topology.graph(call.policy, await self._read(self._store.reports.traffic, since))
+        )
 
     async def _policy(self, _call: Identified) -> web.Response:
         return json_response(self._live_policy.status())
@@ -90,9 +110,53 @@ class AdminRoutes:
             raise ProxyError(422, "invalid_policy", message)
         return json_response(status)
 
+    async def _live(self, call: Identified) -> web.Response:
+        statuses = await self._workers.statuses()
+        oldest = sorted((each for status in statuses for each in status.oldest_calls), key=itemgetter(0))
+        return json_response(
+            {
+                "items": [described for _, described in oldest[:MAX_OPEN_CALLS]],
+                "open": sum(status.open_calls for status in statuses),
+                "mode": call.policy.outputs.mode,
+                "policy_ok": all(status.policy["ok"] for status in statuses),
+                "problems": problems_in(statuses) | warnings_in(statuses),
+            }
+        )
+
+    async def _report(self, call: Identified) -> web.Response:
+        since, caller = moment_parameter(call.request, "since"), call.request.query.get("caller")
+        return json_response(await self._read(report.build, self._store.reports, since, caller))
+
+    async def _conversations(self, call: Identified) -> web.Response:
+        request = call.request
+        limit, caller = page_size(request), request.query.get("caller")
+        before = number_parameter(request, "before", 0, range(10**18)) / 1e6 or None
+        page = await self._read(self._store.reports.conversations, limit + 1, caller, before)
+        following = {"before": int(page[limit]["last_call"] * 1e6) + 1} if page[limit:] else None
+        return listing(request, map(with_timestamps, page[:limit]), following)
+
+    async def _conversation(self, call: Identified) -> web.Response:
+        found = await self._read(self._store.reports.conversation, call.request.match_info["id"], _MAX_STEPS)
+        if found is None:
+            message = "There is no such conversation. It may have been pruned."
+            raise ProxyError(404, "conversation_not_found", message)
+        steps = {kind: [*map(with_timestamps, found[kind])] for kind in ("items", "results")}
+        return json_response(with_timestamps(found) | steps)
+
+    async def _digests(self, call: Identified) -> web.Response:
+        pins = await self._threads.run(self._store.pins.digests_of, call.request.match_info["id"])
+        shown = {to_text(pin.value): pin.handler for pin in pins}
+        items = [{"handler": by, "shown": text, "text": digest_in(text)} for text, by in shown.items()]
+        return json_response({"items": items})
+
+    async def _read(self, query: Callable[..., T], *arguments: object) -> T:
+        """The workers write their call records first, so that the query sees every call that has ended."""
+        await self._workers.ask(Duty.FLUSH)
+        return await self._threads.run(query, *arguments)
+
 
 def _filters(request: web.Request) -> dict[str, object]:
-    """A misspelt filter is refused: ignored, it would pass all calls off as the ones asked for."""
+    """A misspelt filter is refused. If it were ignored, the reply would list all calls as matches."""
     query = request.query
     if unknown := next((name for name in query if name not in _PARAMETERS), None):
         message = f"There is no parameter {quoted(unknown)}. There are {', '.join(_PARAMETERS)}."
@@ -102,6 +166,6 @@ def _filters(request: web.Request) -> dict[str, object]:
         if query[name] not in _FLAGS:
             raise ProxyError(400, "bad_parameter", f"{name} must be true or false.")
         equal[name] = _FLAGS[query[name]]
-    return equal | (
-        {"status": number_parameter(request, "status", 0, range(100, 600))} if "status" in query else {}
-    )
+    if "status" in query:
+        equal["status"] = number_parameter(request, "status", 0, range(100, 600))
+    return equal

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TypeVar
 
 from aiohttp import hdrs, web
@@ -16,15 +15,17 @@ from proxy.core.call import Identified
 from proxy.core.descriptions import describe_artifact, describe_hit
 from proxy.core.threads import ThreadPool
 from proxy.routes.guard import Access, Guard, grantee, no_such_route
-from proxy.routes.paging import ANY_COUNT, listing, number_parameter, page_size
+from proxy.routes.paging import ANY_COUNT, listing, number_parameter, offset_listing, page_size
 from proxy.transport.bodies import Bodies
-from proxy.transport.downstream import abort, error_response, json_response
+from proxy.transport.downstream import abort, json_response
 from storage import errors
 from storage.artifacts import search
 from storage.artifacts.catalogue import Artifact
 from storage.store import Store
 
 T = TypeVar("T")
+_Choice = tuple[range, range | None, bytes]
+"""The bytes of the lines asked for, the part of those that `Range` asks for, and the first batch to send."""
 
 _STATUSES = {
     errors.MalformedIdError: 400,
@@ -48,16 +49,6 @@ _NO_SUCH_ROUTE = no_such_route(
 )
 
 
-@dataclass(frozen=True, slots=True)
-class _Choice:
-    whole_size: int
-    """Of the text, or of the lines asked for."""
-    part: range | None
-    """What `Range` asks for, within that."""
-    span: range
-    first_batch: bytes
-
-
 class ArtifactRoutes:
     def __init__(self, store: Store, bodies: Bodies, threads: ThreadPool) -> None:
         self._store = store
@@ -79,21 +70,16 @@ class ArtifactRoutes:
         )
 
     async def _list(self, call: Identified) -> web.Response:
-        request, caller = call.request, grantee(call)
-        limit = page_size(request)
-        skip = number_parameter(request, "offset", 0, ANY_COUNT)
-        page = await self._stored(lambda: self._store.catalogue.newest(caller, limit + 1, skip))
-        following = {"offset": skip + limit} if page[limit:] else None
-        return listing(request, [*map(describe_artifact, page[:limit])], following)
+        newest = functools.partial(self._stored, self._store.catalogue.newest, grantee(call))
+        return await offset_listing(call.request, newest, describe_artifact)
 
     async def _ingest(self, call: Identified) -> web.Response:
         raw = (await self._bodies.read(call.request, self._threads)).plain
         if raw is None:
             raise ProxyError(415, "unknown_encoding", "Send the body plain, or as gzip, deflate or zstd.")
         made = ToolCall("", call.request.query.get("tool", ""), "")
-        artifact = await self._stored(
-            lambda: self._store.artifacts.put(call.caller.name, original_of_bytes(raw, made))
-        )
+        original = await self._threads.run(original_of_bytes, raw, made)
+        artifact = await self._stored(self._store.artifacts.put, call.caller.name, original)
         response = json_response(describe_artifact(artifact), 201)
         response.headers[hdrs.LOCATION] = f"/artifacts/{artifact.id}"
         return response
@@ -114,7 +100,7 @@ class ArtifactRoutes:
                 findings = search.search(text, pattern, context, limit, start)
             resume = findings.resume
             following = {"start_line": resume.line, "offset": resume.offset} if resume else None
-            return listing(request, [*map(describe_hit, findings.hits)], following)
+            return listing(request, map(describe_hit, findings.hits), following)
 
         return await self._stored(find)
 
@@ -127,12 +113,13 @@ class ArtifactRoutes:
 
         is_current = request.headers.get(hdrs.IF_RANGE, headers["ETag"]) == headers["ETag"]
         wanted = request.headers.get(hdrs.RANGE, "") if is_current else ""
-        choice = await self._stored(lambda: self._choose(artifact, raw, request.query.get("lines"), wanted))
-        span, part = choice.span, choice.part
+        lines = request.query.get("lines")
+        whole, part, first_batch = await self._stored(self._choose, artifact, raw, lines, wanted)
+        span = whole if part is None else whole[part.start : part.stop]
         if part is not None:
             if not part:
-                return _unsatisfiable(choice.whole_size)
-            headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{choice.whole_size}"
+                raise _unsatisfiable(len(whole))
+            headers["Content-Range"] = f"bytes {part.start}-{part.stop - 1}/{len(whole)}"
 
         response = web.StreamResponse(status=206 if part else 200, headers=headers)
         response.content_length = len(span)
@@ -140,16 +127,16 @@ class ArtifactRoutes:
         if request.method == hdrs.METH_HEAD:
             return response
         try:
-            await response.write(choice.first_batch)
+            await response.write(first_batch)
             for start in range(_BATCH_BYTES, len(span), _BATCH_BYTES):
                 batch = span[start : start + _BATCH_BYTES]
-                await response.write(await self._stored(functools.partial(self._read, artifact, raw, batch)))
+                await response.write(await self._stored(self._read, artifact, raw, batch))
         except (ProxyError, ConnectionError):
             abort(request)
         return response
 
     def _choose(self, artifact: Artifact, raw: bool, lines: str | None, wanted_bytes: str) -> _Choice:
-        """All in one opening of the file, since each read may be a request to a server."""
+        """It opens the file only once, since each read may be a request to a server."""
         try:
             numbers = None if lines is None else ranges.parse_lines(lines)
         except ValueError as error:
@@ -163,28 +150,26 @@ class ArtifactRoutes:
             span = whole if part is None else whole[part.start : part.stop]
             text.check(span.start, span.stop)  # before the status goes out, since a 200 can't be taken back
             first = span[:_BATCH_BYTES]
-            return _Choice(len(whole), part, span, text.read(first.start, first.stop))
+            return whole, part, text.read(first.start, first.stop)
 
     def _read(self, artifact: Artifact, raw: bool, span: range) -> bytes:
         with self._store.artifacts.open(artifact, raw=raw) as text:
             return text.read(span.start, span.stop)
 
     async def _find(self, call: Identified) -> Artifact:
-        return await self._stored(
-            lambda: self._store.artifacts.find(grantee(call), call.request.match_info["id"])
-        )
+        return await self._stored(self._store.artifacts.find, grantee(call), call.request.match_info["id"])
 
-    async def _stored(self, work: Callable[[], T]) -> T:
+    async def _stored(self, work: Callable[..., T], *arguments: object) -> T:
         try:
-            return await self._threads.run(work)
+            return await self._threads.run(work, *arguments)
         except errors.ArtifactError as error:
             raise ProxyError(_STATUSES[type(error)], error.code, str(error), retryable=False) from error
         except (errors.StoreError, errors.LedgerError, OSError) as error:
             raise ProxyError(503, "storage_failed", f"Storage failed: {error}") from error
 
 
-def _unsatisfiable(size: int) -> web.Response:
+def _unsatisfiable(size: int) -> ProxyError:
     message = f"The range is past the end: there are {size} bytes. Ask for offsets below that."
-    response = error_response(ProxyError(416, errors.PastTheEndError.code, message))
-    response.headers[hdrs.CONTENT_RANGE] = f"bytes */{size}"
-    return response
+    error = ProxyError(416, errors.PastTheEndError.code, message)
+    error.headers[hdrs.CONTENT_RANGE] = f"bytes */{size}"
+    return error

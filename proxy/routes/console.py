@@ -20,19 +20,14 @@ _HEADERS = {
 }
 
 
-class ConsoleRoutes:
-    def __init__(self) -> None:
-        self._files = {file.name: file.read_bytes() for file in (files("dashboards") / "console").iterdir()}
+def table(guard: Guard) -> list[web.RouteDef]:
+    contents = {file.name: file.read_bytes() for file in (files("dashboards") / "console").iterdir()}
 
-    def table(self, guard: Guard) -> list[web.RouteDef]:
-        handlers = {"/console": self._file, "/console/{name:.*}": self._file}
-        return guard.routes(Access.KEYLESS_OR_ADMIN, get=handlers)
-
-    async def _file(self, call: Identified) -> web.Response:
+    async def serve(call: Identified) -> web.Response:
         name = call.request.match_info.get("name") or "index.html"
-        if name not in self._files:
+        if name not in contents:
             raise ProxyError(404, "no_such_route", "The console is at /console.")
         content_type = _TYPES.get(name.rpartition(".")[2], "text/plain")
-        return web.Response(
-            body=self._files[name], content_type=content_type, charset="utf-8", headers=_HEADERS
-        )
+        return web.Response(body=contents[name], content_type=content_type, charset="utf-8", headers=_HEADERS)
+
+    return guard.routes(Access.KEYLESS_OR_ADMIN, get={"/console": serve, "/console/{name:.*}": serve})

@@ -36,7 +36,7 @@ class Guard:
         self._admission = admission
 
     def routes(self, access: Access, **handlers: Mapping[str, Handler]) -> list[web.RouteDef]:
-        """They are given by method, and then by path."""
+        """Each keyword is a method, or `any`, and maps paths to their handlers."""
         by_path: dict[str, dict[str, RecordedHandler]] = {}
         for method, table in handlers.items():
             for path, handler in table.items():
@@ -85,9 +85,8 @@ def _allowed(access: Access, current: OpenCall) -> Identified:
 
 
 def _handler_for(request: web.Request, by_method: Mapping[str, RecordedHandler]) -> RecordedHandler:
-    if handler := by_method.get("GET" if request.method == "HEAD" else request.method) or by_method.get(
-        "ANY"
-    ):
+    method = "GET" if request.method == "HEAD" else request.method
+    if handler := by_method.get(method) or by_method.get("ANY"):
         return handler
     error = ProxyError(405, "no_such_route", f"This route takes {' or '.join(by_method)}.")
     error.headers["Allow"] = ", ".join(by_method)

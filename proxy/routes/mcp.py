@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from aiohttp import hdrs, web
+from aiohttp import web
 
 from interceptors.mcp import server
 from interceptors.outputs.tally import Tally
@@ -43,9 +43,7 @@ class McpRoutes:
     async def _route(self, call: Identified) -> Routed:
         request = call.request
         body = await self._bodies.read(request, self._threads)
-        payload = await self._threads.run(
-            read_payload, body.plain, request.headers.get(hdrs.CONTENT_TYPE, "")
-        )
+        payload = await self._threads.run(read_payload, body.plain, request.headers.get("Content-Type", ""))
         rpcs = rpc.read_messages(payload)
         ask = Ask("", request.method, request.path, endpoint=Endpoint(Operation.MCP), rpcs=rpcs)
         routed = Routed(**vars(call), body=body, received=call.elapsed, payload=payload, ask=ask)

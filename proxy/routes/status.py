@@ -3,22 +3,19 @@
 import asyncio
 import enum
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 from prometheus_client import Metric
 
 from proxy.config.live import LivePolicy
 from proxy.core.account import Account
 from proxy.core.descriptions import timestamp
-from proxy.core.threads import ThreadPool
 from proxy.pipeline.admission import Admission
 from proxy.telemetry.metrics import Metrics
-from proxy.telemetry.tracing import Tracing
+from proxy.telemetry.recorder import Recorder
 from storage.store import Store
-
-T = TypeVar("T")
 
 MAX_OPEN_CALLS = 200
 
@@ -43,44 +40,41 @@ class Duty(enum.IntEnum):
     RELOAD = 2
 
 
-class Workers(Protocol):
-    """Whichever worker gets a request for metrics, health or a reload answers for all of them."""
+@dataclass
+class Workers:
+    """This process alone. With several, `WorkerGroup` lets whichever gets a request answer for all."""
+
+    status: Callable[[], Awaitable[Status]]
+    duties: Mapping[Duty, Callable[[], Awaitable[None]]]
 
     async def ask(self, duty: Duty) -> int:
-        """Have every worker do it. Returns how many did not, in time."""
+        """Has every worker do it. Returns how many did not in time."""
+        await self.duties[duty]()
+        return 0
 
     async def statuses(self) -> list[Status]:
         """This worker's comes first."""
-
-
-@dataclass(frozen=True, slots=True)
-class SettledReads:
-    workers: Workers
-    threads: ThreadPool
-
-    async def read(self, query: Callable[[], T]) -> T:
-        """Runs a query that sees every call that has ended."""
-        await self.workers.ask(Duty.FLUSH)
-        return await self.threads.run(query)
+        return [await self.status()]
 
 
 class StatusTaker:
-    """It asks nothing of storage, so it answers while that hangs."""
+    """It makes no call to storage, so it answers even while storage hangs."""
 
     def __init__(
-        self, store: Store, admission: Admission, policy: LivePolicy, tracing: Tracing, metrics: Metrics
+        self, store: Store, admission: Admission, policy: LivePolicy, recorder: Recorder, metrics: Metrics
     ) -> None:
         self._store = store
         self._admission = admission
         self._policy = policy
-        self._tracing = tracing
+        self._collector = recorder.collector
         self._metrics = metrics
         self._counted_failures: Counter[str] = Counter()
 
     async def take(self) -> Status:
         store, admission, policy = self._store, self._admission, self._policy.status()
         self._set_gauges()
-        warnings = {"collector": self._tracing.problem, "policy": next(iter(policy["errors"]), None)}
+        tracing = self._collector.problem if self._collector else None
+        warnings = {"collector": tracing, "policy": next(iter(policy["errors"]), None)}
         oldest = sorted(admission.open_calls, key=lambda each: each.call.started)[:MAX_OPEN_CALLS]
         return Status(
             store.problems | ({"server": "shutting down"} if admission.draining else {}),

@@ -1,10 +1,12 @@
 """Sets the allocator and the garbage collector up for a server that handles a megabyte on every call."""
 
+import asyncio
 import contextlib
 import ctypes
 import gc
 
 _LIBC = ctypes.CDLL(None)
+_TRIM_SECONDS = 8
 # From glibc's malloc.h.
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
@@ -21,7 +23,8 @@ def tune() -> None:
     gc.set_threshold(5000)
 
 
-def give_back() -> None:
+async def keep_giving_back() -> None:
     """Return free memory to the system, or the process would stay as large as at its busiest."""
-    with contextlib.suppress(AttributeError):
-        _LIBC.malloc_trim(0)
+    while hasattr(_LIBC, "malloc_trim"):
+        await asyncio.sleep(_TRIM_SECONDS)
+        await asyncio.to_thread(_LIBC.malloc_trim, 0)

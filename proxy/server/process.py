@@ -16,14 +16,13 @@ from proxy.server import memory
 from proxy.server.server import Server
 from proxy.server.workers import STOP_NOW
 from proxy.server.workers.group import Membership
+from proxy.server.workers.supervisor import Supervisor
 from proxy.transport.listening import StartError
 
 if TYPE_CHECKING:
     from proxy.capture.listener import Capture
 
 log = logging.getLogger(__name__)
-
-_TRIM_SECONDS = 8
 
 
 def serve(settings: Settings) -> None:
@@ -37,8 +36,6 @@ def serve(settings: Settings) -> None:
     if settings.workers == 1:
         uvloop.run(_serve(settings, None))
     else:
-        from proxy.server.workers.supervisor import Supervisor
-
         Supervisor(settings, lambda membership: uvloop.run(_serve(settings, membership))).run()
 
 
@@ -67,24 +64,22 @@ def _worker_signals() -> asyncio.Queue[None]:
 async def _serve(settings: Settings, membership: Membership | None) -> None:
     signals = _worker_signals() if membership else stop_signals()
     leads = membership is None or membership.number == 0
-    async with (
-        Server(settings, membership).running() as server,
-        _capturing(settings, server) if leads else contextlib.nullcontext() as capture,
-    ):
-        reloads: set[asyncio.Task[None]] = set()
+    async with contextlib.AsyncExitStack() as stack:
+        server, capture = await stack.enter_async_context(Server(settings, membership).running()), None
+        if leads and settings.capture_port is not None:
+            from proxy.capture.listener import Capture  # mitmproxy is an extra, and slow to import
 
-        def reload() -> None:
-            reloads.add(task := asyncio.create_task(server.policy.reload()))
-            task.add_done_callback(reloads.discard)
-
+            capture = Capture(settings, server.url, server.policy, server.metrics)
+            await stack.enter_async_context(capture.running())
         if settings.policy.file and not membership:
-            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload)
+            loop = asyncio.get_running_loop()
+            loop.add_signal_handler(signal.SIGHUP, lambda: loop.create_task(server.policy.reload()))
         if leads and not server.is_successor:
             mailboxes = membership.mailboxes if membership else ()
             while signals.empty() and not all(each.status.posted for each in mailboxes):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             _announce(settings, server, capture)
-        trimming = asyncio.create_task(_give_memory_back())
+        trimming = asyncio.create_task(memory.keep_giving_back())
         await signals.get()
         trimming.cancel()
         if capture:
@@ -107,22 +102,6 @@ def _announce(settings: Settings, server: Server, capture: "Capture | None") -> 
     if capture:
         log.info("capturing at http://%s", capture.place)
         print(capture.exports(), flush=True)
-
-
-async def _give_memory_back() -> None:
-    while True:
-        await asyncio.sleep(_TRIM_SECONDS)
-        await asyncio.to_thread(memory.give_back)
-
-
-def _capturing(
-    settings: Settings, server: Server
-) -> contextlib.AbstractAsyncContextManager["Capture | None"]:
-    if settings.capture_port is None:
-        return contextlib.nullcontext()
-    from proxy.capture.listener import Capture  # mitmproxy is an extra, and slow to import
-
-    return Capture(settings, server.url, server.policy, server.metrics).running()
 
 
 def _allow_descriptors(wanted: int) -> None:

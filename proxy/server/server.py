@@ -27,24 +27,22 @@ from proxy.pipeline.routing import Router
 from proxy.relays.base import Outbound
 from proxy.relays.evals import EvalSaver
 from proxy.relays.route_limits import RouteCounts
+from proxy.routes import console
 from proxy.routes.admin import AdminRoutes
 from proxy.routes.artifacts import ArtifactRoutes
-from proxy.routes.console import ConsoleRoutes
 from proxy.routes.guard import Guard
-from proxy.routes.insight import InsightRoutes
 from proxy.routes.mcp import McpRoutes
 from proxy.routes.operations import OperationRoutes
 from proxy.routes.plugin import PluginRoutes
-from proxy.routes.status import Duty, StatusTaker
-from proxy.server.workers.group import Membership, SingleWorker, WorkerGroup
+from proxy.routes.status import Duty, StatusTaker, Workers
+from proxy.server.workers.group import Membership, WorkerGroup
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.recorder import Recorder
-from proxy.telemetry.tracing import Tracing
 from proxy.transport import cors
 from proxy.transport.bodies import Bodies
 from proxy.transport.headers import MAX_HEADER_BYTES
 from proxy.transport.listening import BACKLOG, StartError, bind
-from proxy.transport.stalls import StalledReaders
+from proxy.transport.stalls import cut_stalled_readers
 from proxy.transport.upstream import UpstreamClient
 from storage.errors import LedgerError, StoreError
 from storage.store import Store
@@ -79,13 +77,10 @@ class Server:
         self._pools = Pools()
         self._shares_ledger = bool(membership or policy.servers.ledger)
         self._route_counts = RouteCounts(self.store, self._pools.calls, shared=self._shares_ledger)
-        self._tracing = Tracing(self.metrics)
-        self._recorder = Recorder(self.metrics, self._tracing, self.store.calls)
-        status = StatusTaker(self.store, self.admission, self.policy, self._tracing, self.metrics).take
+        self._recorder = Recorder(self.metrics, self.store.calls)
+        status = StatusTaker(self.store, self.admission, self.policy, self._recorder, self.metrics).take
         duties = {Duty.FLUSH: self._flush, Duty.RELOAD: self.policy.reload}
-        self._workers = (
-            WorkerGroup(status, duties, membership) if membership else SingleWorker(status, duties)
-        )
+        self._workers = WorkerGroup(status, duties, membership) if membership else Workers(status, duties)
         self.metrics.worker_restarts.inc(self.is_successor)
         self.policy.on_change.append(self._adopt)
         self._adopt(policy)
@@ -116,7 +111,7 @@ class Server:
             for work in (
                 self._keep_up(),
                 self._flush_often(),
-                self._cut_stalled(runner),
+                cut_stalled_readers(runner, self._settings.limits.download_seconds),
                 self._route_counts.keep_leases(),
                 *([self._workers.attend()] if isinstance(self._workers, WorkerGroup) else []),
                 self.policy.follow(),
@@ -133,18 +128,18 @@ class Server:
 
     def _application(self, client: UpstreamClient) -> web.Application:
         store, bodies, pools, workers = self.store, self.bodies, self._pools, self._workers
-        entrance = Entrance(self.policy, self._tracing.sampler, self._route_counts.brakes, self._recorder)
+        sampler = self._recorder.collector.samples if self._recorder.collector else None
+        entrance = Entrance(self.policy, sampler, self._route_counts.brakes, self._recorder)
         app, guard = web.Application(), Guard(entrance, self.admission)
         for routes in (
             OperationRoutes(store, self.metrics, workers, pools.upkeep),
             ArtifactRoutes(store, bodies, pools.retrieval),
             McpRoutes(store, bodies, pools.retrieval),
-            ConsoleRoutes(),
-            InsightRoutes(store, workers, pools.retrieval),
             AdminRoutes(store, self.policy, workers, pools.retrieval),
             PluginRoutes(store, bodies, pools),
         ):
             app.add_routes(routes.table(guard))
+        app.add_routes(console.table(guard))
         app.router.add_route("*", "/{path:(?s:.*)}", self._pipeline(entrance, client).handle)
         app.on_response_prepare.append(self._add_cors_headers)
         return app
@@ -168,7 +163,7 @@ class Server:
     def _open_storage(self) -> None:
         store = self.store
         try:
-            if not self.is_successor:  # which serves through an outage
+            if not self.is_successor:  # a replacement worker must start even while the servers are down
                 store.check_servers()
             store.start()
             with contextlib.suppress(LedgerError):
@@ -178,9 +173,8 @@ class Server:
         with contextlib.suppress(LedgerError):
             store.note_where_files_are()
             today = store.reports.traffic(time.time())
-            self._route_counts.brakes.resume(
-                {(e["caller"], e["upstream"]): e["charged_tokens"] for e in today}
-            )
+            spent = {(edge["caller"], edge["upstream"]): edge["charged_tokens"] for edge in today}
+            self._route_counts.brakes.resume(spent)
 
     async def _listen(self, runner: web.AppRunner) -> None:
         host = self._settings.host
@@ -215,18 +209,12 @@ class Server:
             except Exception:
                 log.exception("writing call records failed")
 
-    async def _cut_stalled(self, runner: web.AppRunner) -> None:
-        """Apart from upkeep, which can wait on storage."""
-        readers = StalledReaders(self._settings.limits.download_seconds)
-        while runner.server:
-            readers.cut(runner.server.connections)
-            await asyncio.sleep(_UPKEEP_SECONDS)
-
     async def _close_storage(self) -> None:
         await self._pools.close()
         await asyncio.to_thread(self._recorder.flush)
         await asyncio.to_thread(self.store.close)
-        await asyncio.to_thread(self._tracing.close)
+        if self._recorder.collector:
+            await asyncio.to_thread(self._recorder.collector.close)
 
 
 def _objection(settings: Settings, policy: Policy) -> str | None:
@@ -237,8 +225,7 @@ def _objection(settings: Settings, policy: Policy) -> str | None:
         )
     for upstream in policy.upstreams.values():
         target = urlsplit(upstream.origin)
-        if target.port == settings.port and (
-            is_loopback(target.hostname or "") or target.hostname == settings.host
-        ):
+        is_here = is_loopback(target.hostname or "") or target.hostname == settings.host
+        if is_here and target.port == settings.port:
             return f"the upstream {upstream.label} is Toolweir's own address; name the server behind it"
     return None

@@ -11,13 +11,8 @@ from storage.tables.records import CallRecord, ResultRecord
 
 
 def record_of(account: Account) -> CallRecord:
-    call, ask, work, ending, upstream = (
-        account.call,
-        account.ask,
-        account.work,
-        account.ending,
-        account.upstream,
-    )
+    call, ask, work = account.call, account.ask, account.work
+    ending, upstream = account.ending, account.upstream
     usage, reached, keyless = work.usage, sum(each.reached for each in work.rounds), call.keyless
     denial = ending.error if isinstance(ending.error, DenialError) else None
     return CallRecord(
@@ -62,9 +57,8 @@ def record_of(account: Account) -> CallRecord:
 
 def measured_seconds(account: Account, result: NewResult) -> float | None:
     """The tool's own time, where the plugin reported it."""
-    return (
-        durations.reported_in(account.call.request.headers).get(result.call_id) if result.just_ran else None
-    )
+    headers = account.call.request.headers
+    return durations.reported_in(headers).get(result.call_id) if result.just_ran else None
 
 
 def result_record(account: Account, result: NewResult) -> ResultRecord:
@@ -101,8 +95,8 @@ def _of_rpcs(account: Account) -> dict[str, Any]:
     return {
         "rpc_method": "batch" if len(rpcs) > 1 else keyless(rpcs[0].method) or "reply",
         "tool": keyless(rpcs[0].tool or "") if len(rpcs) == 1 else "",
-        "saved_tokens": account.work.scale.of_tool_output(tally.net_saved_bytes),
         "digests": len(tally.results),
+        "saved_tokens": account.work.scale.of_tool_output(tally.net_saved_bytes),
         "retrievals": len(tally.retrievals),
     }
 
@@ -111,14 +105,10 @@ def _of_prompt(account: Account, context: Context) -> dict[str, Any]:
     tally, scale = account.work.tally, account.work.scale
     prompt = tally.prompt
     total = context.prompt_tokens or scale.of_text(prompt.total)
-    others = {
-        "system_tokens": prompt.system,
-        "schema_tokens": prompt.schemas,
-        "dialogue_tokens": prompt.dialogue,
-    }
+    others = {"system": prompt.system, "schema": prompt.schemas, "dialogue": prompt.dialogue}
     rest = sum(others.values())
     tool_output = min(scale.of_tool_output(prompt.tool_output), total) if rest else total
-    parts = {name: (total - tool_output) * size // max(rest, 1) for name, size in others.items()}
+    parts = {f"{name}_tokens": (total - tool_output) * size // max(rest, 1) for name, size in others.items()}
     possible = scale.of_tool_output(sum(result.shown_size - result.possible_size for result in tally.results))
     if context.is_opening and prompt.schemas and not account.call.policy.outputs.mode.digests:
         possible -= scale.of_text(OUR_TOOLS_BYTES)

@@ -12,15 +12,13 @@ from storage.tables.records import CallRecord, CallRecords
 
 log = logging.getLogger("toolweir.calls")
 
-# With these it would be the ledger's row, task text and all.
+# Left out of the JSON log: each line has its own time, and a task's text is private.
 _NOT_LOGGED = ("started", "task")
 
 
 def configure(level: str, *, as_json: bool) -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(
-        _Json() if as_json else logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%X")
-    )
+    handler, plain = logging.StreamHandler(), logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%X")
+    handler.setFormatter(_Json() if as_json else plain)
     logging.basicConfig(level=level.upper(), handlers=[handler])
     # aiohttp logs a malformed request by quoting it, headers and keys included.
     logging.getLogger("aiohttp.server").addFilter(_without_request_text)
@@ -29,35 +27,25 @@ def configure(level: str, *, as_json: bool) -> None:
 def log_call(account: Account, records: CallRecords) -> None:
     record = records.call
     # Hermes sends a dozen discovery probes that are meant to miss.
-    unanswered = (
-        record.status == 404 and account.call.dialect is None and record.outcome == Outcome.UPSTREAM_ERROR
-    )
-    level = (
-        logging.DEBUG if unanswered or record.outcome in ("keyless_probe", "not_described") else logging.INFO
-    )
+    missed = record.status == 404 and not account.call.dialect and record.outcome == Outcome.UPSTREAM_ERROR
+    level = logging.DEBUG if missed or record.outcome in ("keyless_probe", "not_described") else logging.INFO
     if not log.isEnabledFor(level):
         return
-    notes = (
-        [f"{record.caller} -> {record.upstream}"] if account.call.policy.callers and record.upstream else []
-    )
+    has_edge = account.call.policy.callers and record.upstream
+    notes = [f"{record.caller} -> {record.upstream}"] if has_edge else []
     notes += [f"{record.rpc_method} {record.tool}"[:200].strip()] if record.rpc_method else []
     notes += [record.outcome] if record.outcome != Outcome.OK else []
     if record.input_tokens:
         read = f"{record.input_tokens:,} tokens in ({record.cached_tokens:,} cached)"
         notes.append(f"{read}, {record.output_tokens:,} out")
-    notes += [
-        f"digest {each.size:,} -> {each.shown_size:,} bytes" for each in records.results if each.handler
-    ]
+    digests = (each for each in records.results if each.handler)
+    notes += [f"digest {each.size:,} -> {each.shown_size:,} bytes" for each in digests]
     notes += [f"{each.tool} {each.outcome}" for each in account.work.tally.retrievals]
     notes += [f"prefix break ({reason})" for reason in account.work.tally.prefix_breaks]
     line = f"{record.method} {record.path[:200]} {record.status} in {record.seconds:.2f} s"
     line = ", ".join([line, *notes, f"trace {record.trace_id}"]) + f": {record.error}" * record.denied
-    log.log(
-        level,
-        "%s",
-        line.encode("ascii", "backslashreplace").decode().replace("\n", " "),
-        extra={"call": record},
-    )
+    harmless = line.encode("ascii", "backslashreplace").decode().replace("\n", " ")
+    log.log(level, "%s", harmless, extra={"call": record})
 
 
 class _Json(logging.Formatter):
@@ -68,9 +56,7 @@ class _Json(logging.Formatter):
             "message": record.getMessage(),
         }
         if isinstance(call := getattr(record, "call", None), CallRecord):
-            fields |= {
-                name: value for name, value in asdict(call).items() if value and name not in _NOT_LOGGED
-            }
+            fields |= {key: value for key, value in asdict(call).items() if value and key not in _NOT_LOGGED}
         if record.exc_info:
             fields["exception"] = self.formatException(record.exc_info)
         return json.dumps(fields)

@@ -19,7 +19,7 @@ _PARTS = {"system": "system", "schemas": "schema", "tool_output": "tool_output",
 
 
 class BoundedLabel:
-    """Clients choose these names, and each new one would be a new series for good."""
+    """Turns all but the first few names into "other". Clients choose them, and each is a series for good."""
 
     def __init__(self, most: int) -> None:
         self._most = most
@@ -99,8 +99,7 @@ class Metrics:
         self.store_size = gauge("store_size_bytes", "Their size on disk.")
         self.damaged_artifacts = gauge("damaged_artifacts", "Artifacts found damaged and not yet mended.")
         self.damaged_ledgers = gauge("damaged_ledgers", "Damaged ledgers that are kept in the data folder.")
-        self.workers = gauge("workers", "Processes that serve calls.")
-        self.workers.set(1)
+        gauge("workers", "Processes that serve calls.").set(1)
         self.worker_restarts = counter("worker_restarts", "Workers that died and were replaced.")
         self.tasks = gauge("tasks", "Tasks on the event loop.")
         self.storage_up = gauge("storage_up", "1 while this part of storage works.", "part")
@@ -120,13 +119,8 @@ class Metrics:
         record = records.call
         caller, upstream = record.caller or "none", record.upstream or "none"
         exemplar = {"trace_id": record.trace_id} if account.call.trace.sampled else None
-        dialect = (
-            account.call.dialect.name
-            if account.call.dialect
-            else "mcp"
-            if record.operation == "mcp"
-            else "none"
-        )
+        protocol = "mcp" if record.operation == "mcp" else "none"
+        dialect = account.call.dialect.name if account.call.dialect else protocol
         self.requests.labels(caller, upstream, dialect, record.status, record.outcome).inc()
         if record.denied:
             self.denials.labels(caller, upstream, record.outcome).inc(1, exemplar)
@@ -148,14 +142,11 @@ class Metrics:
         self._count_tally(account.work.tally, records, exemplar)
 
     def _count_rpc(self, account: Account, record: CallRecord, exemplar: dict[str, str] | None) -> None:
-        """Names that nobody answered to don't use up the labels."""
+        """Only a name that the server recognised gets a label of its own, since labels are limited."""
         failure = account.work.tally.rpc_failure
         known = record.status < 400 and failure in ("", "tool_error")
-        method, tool = (
-            self._method_label(record.rpc_method, new=known),
-            record.tool and self._tool_label(record.tool, new=known),
-        )
-        labels = (record.upstream or "toolweir", method, tool)
+        tool = record.tool and self._tool_label(record.tool, new=known)
+        labels = (record.upstream or "toolweir", self._method_label(record.rpc_method, new=known), tool)
         outcome = record.outcome if not failure else "tool_error" if failure == "tool_error" else "rpc_error"
         self.mcp_requests.labels(*labels, outcome).inc()
         if not account.ask.is_endless:
@@ -168,9 +159,8 @@ class Metrics:
             self.prompt_parts.labels(record.caller, part).inc(getattr(record, f"{column}_tokens"))
         first = account.work.rounds[0].reply if account.work.rounds else None
         if first and first.usage.reports_cache and account.parent and account.parent.prompt_tokens:
-            self.cache_hits.labels(record.upstream).observe(
-                min(first.usage.cached / account.parent.prompt_tokens, 1)
-            )
+            share = min(first.usage.cached / account.parent.prompt_tokens, 1)
+            self.cache_hits.labels(record.upstream).observe(share)
 
     def _count_tally(self, tally: Tally, records: CallRecords, exemplar: dict[str, str] | None) -> None:
         for result, record in zip(tally.results, records.results, strict=True):
@@ -185,9 +175,8 @@ class Metrics:
             if result.handler:
                 self.digests.labels(result.handler).inc()
         for read in tally.retrievals:
-            self.retrievals.labels(
-                read.tool, tally.handlers.get(read.artifact_id or "", "none"), read.outcome
-            ).inc()
+            handler = tally.handlers.get(read.artifact_id or "", "none")
+            self.retrievals.labels(read.tool, handler, read.outcome).inc()
         for reason in tally.prefix_breaks:
             self.prefix_breaks.labels(reason).inc()
         for alias, why in tally.promotions:

@@ -2,7 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 
 from opentelemetry import trace
@@ -12,9 +13,11 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
+from proxy.core.account import Account
 from proxy.core.trace_context import TraceContext
 from proxy.telemetry.metrics import Metrics
-from proxy.telemetry.spans import Span
+from proxy.telemetry.spans import CallSpans, span_context
+from storage.tables.records import CallRecords
 
 log = logging.getLogger(__name__)
 
@@ -22,64 +25,42 @@ log = logging.getLogger(__name__)
 _CLOSING_SECONDS = 3
 
 
-class Collector:
-    def __init__(self, protocol: str, metrics: Metrics) -> None:
+class Collector(SpanExporter):
+    """It stands between the SDK's queue and the real exporter, to learn whether exports work."""
+
+    def __init__(self, protocol: str, metrics: Metrics, *, with_content: bool) -> None:
         # The SDK would log every retry and every dropped span, and quote a malformed header with its key.
         logging.getLogger("opentelemetry").setLevel(logging.CRITICAL)
-        self._scope = InstrumentationScope("toolweir", version("toolweir"))
+        self.problem: str | None = None
+        self._metrics = metrics
+        self._with_content = with_content
         ours = {"service.name": "toolweir", "service.version": version("toolweir")}
-        self._resource = Resource.create(ours).merge(OTELResourceDetector().detect())
+        self._new_span = partial(
+            ReadableSpan,
+            resource=Resource.create(ours).merge(OTELResourceDetector().detect()),
+            instrumentation_scope=InstrumentationScope("toolweir", version("toolweir")),
+        )
         self._sampler = TracerProvider(shutdown_on_exit=False).sampler
-        self._exporter = _Watched(_exporter(protocol), metrics)
-        self._processor = BatchSpanProcessor(self._exporter)
-
-    @property
-    def problem(self) -> str | None:
-        return self._exporter.problem
+        self._exporter = _exporter(protocol)
+        self._processor = BatchSpanProcessor(self)
 
     def samples(self, context: TraceContext) -> bool:
         """A ratio is applied to the trace's id, so all calls of a turn come out the same."""
         parent = None
         if context.caller_sampled is not None:
-            remote = _span_context(context.trace_id, context.parent_id, context.caller_sampled, remote=True)
+            remote = span_context(context.trace_id, context.parent_id, context.caller_sampled, remote=True)
             parent = trace.set_span_in_context(trace.NonRecordingSpan(remote))
         decision = self._sampler.should_sample(parent, int(context.trace_id, 16), "").decision
         return decision is Decision.RECORD_AND_SAMPLE
 
-    def send(self, context: TraceContext, spans: Iterable[Span]) -> None:
-        for span in spans:
-            remote = context.caller_sampled is not None and span.parent_id == context.parent_id
-            self._processor.on_end(
-                ReadableSpan(
-                    span.name,
-                    _span_context(context.trace_id, span.id),
-                    _span_context(context.trace_id, span.parent_id, remote=remote)
-                    if span.parent_id
-                    else None,
-                    self._resource,
-                    span.attributes,
-                    links=[trace.Link(_span_context(*context.link, remote=True))]
-                    if context.link and span.id == context.span_id
-                    else (),
-                    kind=trace.SpanKind[span.kind],
-                    status=trace.Status(trace.StatusCode.ERROR if span.failed else trace.StatusCode.UNSET),
-                    start_time=int(span.started * 1e9),
-                    end_time=int(span.ended * 1e9),
-                    instrumentation_scope=self._scope,
-                )
-            )
+    def send(self, account: Account, records: CallRecords) -> None:
+        for span in CallSpans(account, records, self._new_span).all(with_content=self._with_content):
+            self._processor.on_end(span)
 
     def close(self) -> None:
         closing = threading.Thread(target=self._processor.shutdown, daemon=True)
         closing.start()
         closing.join(_CLOSING_SECONDS)
-
-
-class _Watched(SpanExporter):
-    def __init__(self, exporter: SpanExporter, metrics: Metrics) -> None:
-        self.problem: str | None = None
-        self._exporter = exporter
-        self._metrics = metrics
 
     def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
         try:
@@ -107,9 +88,3 @@ def _exporter(protocol: str) -> SpanExporter:
     from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
 
     return http.OTLPSpanExporter()
-
-
-def _span_context(
-    trace_id: str, span_id: str, sampled: bool = True, *, remote: bool = False
-) -> trace.SpanContext:
-    return trace.SpanContext(int(trace_id, 16), int(span_id, 16), remote, trace.TraceFlags(int(sampled)))

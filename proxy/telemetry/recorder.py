@@ -7,7 +7,7 @@ from collections import deque
 from proxy.core.account import Account
 from proxy.telemetry import entries, logs
 from proxy.telemetry.metrics import Metrics
-from proxy.telemetry.tracing import Tracing
+from proxy.telemetry.tracing import collector_if_any
 from storage.recent import Recent
 from storage.tables.calls import Calls
 from storage.tables.records import CallRecords
@@ -22,9 +22,9 @@ _MAX_TOOLS = 1000
 
 
 class Recorder:
-    def __init__(self, metrics: Metrics, tracing: Tracing, calls: Calls) -> None:
+    def __init__(self, metrics: Metrics, calls: Calls) -> None:
+        self.collector = collector_if_any(metrics)
         self._metrics = metrics
-        self._tracing = tracing
         self._calls = calls
         self._tool_lists: Recent[int, float] = Recent(_REMEMBERED_TOOL_LISTS)
         self._flushing = threading.Lock()
@@ -41,7 +41,8 @@ class Recorder:
         results = [entries.result_record(account, result) for result in account.work.tally.results]
         records = CallRecords(entries.record_of(account), results, self._offered_tools(account))
         self._waiting.append(records)
-        self._tracing.export(account, records)
+        if self.collector and account.call.trace.sampled:
+            self.collector.send(account, records)
         self._metrics.count(account, records)
         logs.log_call(account, records)
 

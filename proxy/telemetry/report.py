@@ -1,6 +1,8 @@
 """The report: what fills contexts, what Toolweir saved or would save, and what left the machine."""
 
 from collections.abc import Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from proxy.core.descriptions import timestamp
@@ -11,17 +13,15 @@ PERCENTS = (50, 75, 90, 95)
 PROMPT_PARTS = ("system_tokens", "schema_tokens", "tool_output_tokens", "dialogue_tokens")
 _MAX_TOOLS = 200
 _KEPT_SHARE = 0.9
+_LEFT = {"caller": "caller", "upstream": "upstream", "bytes": "bytes_that_left", "tokens": "tokens_that_left"}
 
 
 def build(reports: Reports, since: float | None, caller: str | None) -> dict[str, Any]:
     """This blocks. Token counts are estimates, except the input, cached and output ones in `totals`."""
     start = day_of(since or 0) * DAY
     traffic = reports.traffic(start, caller)
-    callers = dict.fromkeys(edge["caller"] for edge in traffic)
-    prompts = (
-        {"caller": name} | _summed([e for e in traffic if e["caller"] == name], PROMPT_PARTS)
-        for name in callers
-    )
+    by_caller = groupby(traffic, itemgetter("caller"))
+    prompts = ({"caller": name} | _summed(list(edges), PROMPT_PARTS) for name, edges in by_caller)
     return {
         "since": timestamp(start) if since else None,
         "totals": _summed(traffic, TRAFFIC_SUMS),
@@ -31,14 +31,9 @@ def build(reports: Reports, since: float | None, caller: str | None) -> dict[str
         "unused_tools": reports.unused_tools(start, caller, _MAX_TOOLS),
         "suggested_keep": _worth_keeping(reports.uses_of_offered_tools(start, caller)),
         "left_machine": [
-            {
-                "caller": edge["caller"],
-                "upstream": edge["upstream"],
-                "bytes": size,
-                "tokens": edge["tokens_that_left"],
-            }
+            {key: edge[column] for key, column in _LEFT.items()}
             for edge in traffic
-            if (size := edge["bytes_that_left"])
+            if edge["bytes_that_left"]
         ],
     }
 

@@ -3,13 +3,15 @@
 They are made afterwards from what the pipeline noted, so a route needs no tracing code of its own.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
-from interceptors.dialects.base import Message, Role, Usage
-from interceptors.outputs.tally import Decision, Interval
+from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
+
+from interceptors.dialects.base import Message, Role
+from interceptors.outputs.tally import Decision, Interval, NewResult
 from interceptors.policy.model import hash_key
 from interceptors.policy.operations import Operation
 from interceptors.policy.upstreams import Kind, Upstream
@@ -17,7 +19,7 @@ from interceptors.wire import exact_json, rpc
 from proxy.core.account import Account, Outcome, Round
 from proxy.core.trace_context import new_span_id
 from proxy.telemetry.entries import measured_seconds
-from storage.tables.records import CallRecord, CallRecords
+from storage.tables.records import CallRecord, CallRecords, ResultRecord
 from storage.text import to_column, to_text
 
 # With these, the SDK's full queue of 2,048 spans stays within tens of megabytes.
@@ -35,139 +37,147 @@ _PROVIDERS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
-    name: str
-    kind: str
-    id: str
-    parent_id: str
-    started: float
-    ended: float
-    attributes: Mapping[str, Any]
-    failed: bool
+def span_context(trace_id: str, span_id: str, sampled: bool = True, *, remote: bool = False) -> SpanContext:
+    return SpanContext(int(trace_id, 16), int(span_id, 16), remote, TraceFlags(int(sampled)))
 
 
-def spans_of(account: Account, records: CallRecords, *, with_content: bool) -> Iterator[Span]:
-    yield _server_span(account, records.call)
-    if upstream := account.upstream:
-        for each in account.work.rounds:
-            content = _content(account, each) if with_content and each is account.work.rounds[-1] else {}
-            yield _round_span(account, records.call, upstream, each, content)
-    yield from _result_spans(account, records)
-    for read in account.work.tally.retrievals:
-        if read.answered:
-            attributes = _tool_attributes(read.tool, read.call_id) | {
-                "toolweir.artifact.id": read.artifact_id,
-                "toolweir.digest.handler": account.work.tally.handlers.get(read.artifact_id or ""),
-                "error.type": None if read.outcome == "ok" else read.outcome,
-            }
-            yield _span(account, f"execute_tool {read.tool}", read.answered, attributes)
+class CallSpans:
+    def __init__(self, account: Account, records: CallRecords, new_span: Callable[..., ReadableSpan]) -> None:
+        self._account = account
+        self._records = records
+        self._new_span = new_span
+        self._trace = account.call.trace
+        self._failed = records.call.outcome not in (Outcome.OK, Outcome.CANCELLED)
+        self._mcp_name = f"{records.call.rpc_method} {records.call.tool}".strip()
+        self._mcp_attributes = _mcp_attributes(account, records.call) if account.ask.rpcs else {}
 
+    def all(self, *, with_content: bool) -> Iterator[ReadableSpan]:
+        work = self._account.work
+        yield self._server_span()
+        if upstream := self._account.upstream:
+            yield from (self._round_span(upstream, each, with_content) for each in work.rounds)
+        results = list(zip(work.tally.results, self._records.results, strict=True))
+        for result, record in results[-_MAX_RESULT_SPANS:]:
+            yield from self._result_spans(result, record)
+        for read in work.tally.retrievals:
+            if read.answered:
+                attributes = _tool_attributes(read.tool, read.call_id) | {
+                    "toolweir.artifact.id": read.artifact_id,
+                    "toolweir.digest.handler": work.tally.handlers.get(read.artifact_id or ""),
+                    "error.type": None if read.outcome == "ok" else read.outcome,
+                }
+                yield self._span(f"execute_tool {read.tool}", read.answered, attributes)
 
-def _span(
-    account: Account,
-    name: str,
-    interval: Interval,
-    attributes: Mapping[str, Any],
-    kind: str = "INTERNAL",
-    ids: tuple[str, str] | None = None,
-) -> Span:
-    """`ids` are its own and its parent's. By default it is a child of the call."""
-
-    def safe(key: str, value: Any) -> Any:
-        limit = 10 * _CONTENT_CHARACTERS if key.endswith(".messages") else _TEXT_CHARACTERS
-        return to_column(account.call.keyless(value), limit) if isinstance(value, str) else value
-
-    kept = {key: safe(key, value) for key, value in attributes.items() if value is not None and value != ""}
-    own, parent = ids or (new_span_id(), account.call.trace.span_id)
-    ended = max(interval.ended, interval.started)
-    return Span(
-        safe("", name).strip(), kind, own, parent, interval.started, ended, kept, "error.type" in kept
-    )
-
-
-def _server_span(account: Account, record: CallRecord) -> Span:
-    # Any other path, and the ids in some of these, are the client's to choose.
-    listed = account.ask.endpoint.capabilities and record.upstream and "/models/" not in record.path
-    route = account.ask.path.replace(account.ask.endpoint.run or "\0", "{run}") if listed else ""
-    route = f"/to/{record.upstream}{route}" if listed and record.path.startswith("/to/") else route
-    failed = record.outcome not in (Outcome.OK, Outcome.CANCELLED) and not record.is_probe
-    attributes = {
-        "http.request.method": record.method,
-        "http.route": route,
-        "http.response.status_code": record.status,
-        "url.path": record.path,
-        "url.scheme": account.call.request.scheme,
-        "error.type": record.outcome if failed or record.denied else None,
-        "gen_ai.conversation.id": record.session,
-        "toolweir.conversation.id": record.conversation,
-        "toolweir.caller": record.caller,
-        "toolweir.upstream": record.upstream,
-        "toolweir.outcome": record.outcome,
-        "toolweir.policy.denied": record.denied,
-        "toolweir.left_machine": record.left_machine,
-        "toolweir.model.requested": record.model,
-        "toolweir.prefix_breaks": record.prefix_breaks or None,
-        "toolweir.run.id": record.run,
-        "toolweir.lineage.trace_id": record.lineage_trace,
-        "toolweir.lineage.hop": record.hop,
-    }
-    interval = Interval(record.started, record.started + record.seconds)
-    return _span(
-        account,
-        _mcp_name(record) or f"{record.method} {route}",
-        interval,
-        attributes | _mcp_attributes(account, record),
-        "SERVER",
-        (account.call.trace.span_id, account.call.trace.parent_id),
-    )
-
-
-def _round_span(
-    account: Account, record: CallRecord, upstream: Upstream, this: Round, content: Mapping[str, str]
-) -> Span:
-    address = urlsplit(upstream.origin)
-    error = str(this.status) if this.status >= 400 else None
-    if this is account.work.rounds[-1] and record.outcome not in (Outcome.OK, Outcome.CANCELLED):
-        error = error or record.outcome
-    attributes: dict[str, Any] = {
-        "server.address": address.hostname,
-        "server.port": address.port or (443 if address.scheme == "https" else 80),
-        "http.request.method": record.method,
-        "http.response.status_code": this.status or None,
-        "error.type": error,
-        "toolweir.round": this.number,
-    }
-    name = _mcp_name(record) or record.method
-    attributes |= _mcp_attributes(account, record)
-    if operation := _operation(account, upstream):
-        name = f"{operation} {upstream.name if upstream.kind is Kind.AGENT else record.resolved_model}"
-        attributes |= (
-            _request_attributes(account, record, upstream) | _reply_attributes(this, error) | dict(content)
+    def _span(
+        self,
+        name: str,
+        interval: Interval,
+        attributes: Mapping[str, Any],
+        kind: SpanKind = SpanKind.INTERNAL,
+        own_id: str = "",
+        *,
+        beside_call: bool = False,
+    ) -> ReadableSpan:
+        """A child of the call's span, or with `beside_call` of that span's parent."""
+        trace = self._trace
+        kept = {key: self._safe(value, key) for key, value in attributes.items() if value not in (None, "")}
+        parent = trace.parent_id if beside_call else trace.span_id
+        remote = beside_call and trace.caller_sampled is not None
+        link = trace.link if kind is SpanKind.SERVER else None
+        return self._new_span(
+            self._safe(name).strip(),
+            span_context(trace.trace_id, own_id or new_span_id()),
+            span_context(trace.trace_id, parent, remote=remote) if parent else None,
+            attributes=kept,
+            links=[Link(span_context(*link, remote=True))] if link else (),
+            kind=kind,
+            status=Status(StatusCode.ERROR if "error.type" in kept else StatusCode.UNSET),
+            start_time=int(interval.started * 1e9),
+            end_time=int(max(interval.ended, interval.started) * 1e9),
         )
-        attributes["gen_ai.operation.name"] = operation
-        attributes |= _usage_attributes(this.usage)
-    interval = Interval(record.started + this.started, record.started + (this.ended or record.seconds))
-    return _span(account, name, interval, attributes, "CLIENT", (this.span_id, account.call.trace.span_id))
 
+    def _safe(self, value: Any, key: str = "") -> Any:
+        limit = 10 * _CONTENT_CHARACTERS if key.endswith(".messages") else _TEXT_CHARACTERS
+        return to_column(self._account.call.keyless(value), limit) if isinstance(value, str) else value
 
-def _mcp_name(record: CallRecord) -> str:
-    return f"{record.rpc_method} {record.tool}".strip()
+    def _server_span(self) -> ReadableSpan:
+        ask, record = self._account.ask, self._records.call
+        # Only known endpoints name a span. Other paths, and the ids in these, are the client's to choose.
+        listed = ask.endpoint.capabilities and record.upstream and "/models/" not in record.path
+        route = ask.path.replace(ask.endpoint.run or "\0", "{run}") if listed else ""
+        route = f"/to/{record.upstream}{route}" if listed and record.path.startswith("/to/") else route
+        attributes = {
+            "http.request.method": record.method,
+            "http.route": route,
+            "http.response.status_code": record.status,
+            "url.path": record.path,
+            "url.scheme": self._account.call.request.scheme,
+            "error.type": record.outcome if record.denied or (self._failed and not record.is_probe) else None,
+            "gen_ai.conversation.id": record.session,
+            "toolweir.conversation.id": record.conversation,
+            "toolweir.caller": record.caller,
+            "toolweir.upstream": record.upstream,
+            "toolweir.outcome": record.outcome,
+            "toolweir.policy.denied": record.denied,
+            "toolweir.left_machine": record.left_machine,
+            "toolweir.model.requested": record.model,
+            "toolweir.prefix_breaks": record.prefix_breaks or None,
+            "toolweir.run.id": record.run,
+            "toolweir.lineage.trace_id": record.lineage_trace,
+            "toolweir.lineage.hop": record.hop,
+        } | self._mcp_attributes
+        name = self._mcp_name or f"{record.method} {route}"
+        interval = Interval(record.started, record.started + record.seconds)
+        return self._span(name, interval, attributes, SpanKind.SERVER, self._trace.span_id, beside_call=True)
+
+    def _round_span(self, upstream: Upstream, this: Round, with_content: bool) -> ReadableSpan:
+        account, record, address = self._account, self._records.call, urlsplit(upstream.origin)
+        is_last = this is account.work.rounds[-1]
+        error = str(this.status) if this.status >= 400 else record.outcome if is_last and self._failed else ""
+        name = self._mcp_name or record.method
+        attributes = {
+            "server.address": address.hostname,
+            "server.port": address.port or (443 if address.scheme == "https" else 80),
+            "http.request.method": record.method,
+            "http.response.status_code": this.status or None,
+            "error.type": error,
+            "toolweir.round": this.number,
+        } | self._mcp_attributes
+        if operation := _operation(account, upstream):
+            name = f"{operation} {upstream.name if upstream.kind is Kind.AGENT else record.resolved_model}"
+            attributes["gen_ai.operation.name"] = operation
+            attributes |= _request_attributes(account, record, upstream) | _reply_attributes(this, error)
+            attributes |= _content(account, this) if with_content and is_last else {}
+        interval = Interval(record.started + this.started, record.started + (this.ended or record.seconds))
+        return self._span(name, interval, attributes, SpanKind.CLIENT, this.span_id)
+
+    def _result_spans(self, result: NewResult, record: ResultRecord) -> Iterator[ReadableSpan]:
+        shared = {
+            "gen_ai.tool.name": result.tool,
+            "toolweir.result.bytes": result.size,
+            "toolweir.result.shown_bytes": result.shown_size,
+            "toolweir.result.estimated_tokens": record.tokens,
+            "toolweir.result.decision": result.decision,
+            "toolweir.artifact.id": result.artifact_id,
+        }
+        if record.seconds is not None:  # the tool ran between two calls, so its span stands beside theirs
+            derived = {"toolweir.derived": measured_seconds(self._account, result) is None}
+            attributes = _tool_attributes(result.tool, result.call_id) | shared | derived
+            ran = Interval(record.started - record.seconds, record.started)
+            yield self._span(f"execute_tool {result.tool}", ran, attributes, beside_call=True)
+        if result.decision is not Decision.SMALL:
+            failed = result.decision in (Decision.STORE_FAILED, Decision.DIGEST_FAILED)
+            own = {"toolweir.digest.handler": result.handler, "error.type": result.decision if failed else ""}
+            yield self._span(f"digest {result.tool}", result.judged, shared | own)
 
 
 def _mcp_attributes(account: Account, record: CallRecord) -> dict[str, Any]:
-    if not account.ask.rpcs:
-        return {}
-    first, headers, failure = (
-        account.ask.rpcs[0],
-        account.call.request.headers,
-        account.work.tally.rpc_failure,
-    )
-    session = headers.get(rpc.SESSION_HEADER)
+    first, headers = account.ask.rpcs[0], account.call.request.headers
+    session, failure = headers.get(rpc.SESSION_HEADER), account.work.tally.rpc_failure
     attributes = {
         "mcp.method.name": record.rpc_method,
         "mcp.protocol.version": headers.get(rpc.VERSION_HEADER),
-        "mcp.session.id": session and hash_key(session).hex()[:16],  # the id itself is enough to use it
+        "mcp.session.id": session and hash_key(session).hex()[:16],  # the id itself is a credential
         "jsonrpc.request.id": first.id and to_text(first.id).strip('"'),
         "gen_ai.operation.name": "execute_tool" if record.tool else None,
         "gen_ai.tool.name": record.tool,
@@ -185,11 +195,8 @@ def _operation(account: Account, upstream: Upstream) -> str | None:
     path = account.ask.path
     if "embed" in path or "rerank" in path:
         return "embeddings" if "embed" in path else "rerank"
-    return (
-        "chat"
-        if account.call.dialect or path.endswith(("chat", "messages", "responses"))
-        else "text_completion"
-    )
+    is_chat = account.call.dialect or path.endswith(("chat", "messages", "responses"))
+    return "chat" if is_chat else "text_completion"
 
 
 def _request_attributes(account: Account, record: CallRecord, upstream: Upstream) -> dict[str, Any]:
@@ -205,59 +212,21 @@ def _request_attributes(account: Account, record: CallRecord, upstream: Upstream
     }
 
 
-def _reply_attributes(this: Round, error: str | None) -> dict[str, Any]:
-    reply = this.reply
-    finish = "error" if error and this.status == 200 else reply.finish_reason if reply else ""
-    attributes: dict[str, Any] = {
-        "gen_ai.response.finish_reasons": (to_column(finish, 50),) if finish else None,
-        "gen_ai.response.time_to_first_chunk": this.first_output and this.first_output - this.started,
-    }
-    if reply:
-        attributes |= {"gen_ai.response.id": reply.id, "gen_ai.response.model": reply.model}
-    return attributes
-
-
-def _usage_attributes(usage: Usage) -> dict[str, Any]:
-    attributes = {
+def _reply_attributes(this: Round, error: str) -> dict[str, Any]:
+    reply, usage = this.reply, this.usage
+    finish = "error" if error and this.status == 200 else reply and reply.finish_reason
+    counts = {
         "gen_ai.usage.input_tokens": usage.input,
         "gen_ai.usage.cache_read.input_tokens": usage.cached,
         "gen_ai.usage.output_tokens": usage.output,
         "gen_ai.usage.reasoning.output_tokens": usage.reasoning or None,
     }
-    return attributes if usage.input or usage.output else {}
-
-
-def _result_spans(account: Account, records: CallRecords) -> Iterator[Span]:
-    for result, record in list(zip(account.work.tally.results, records.results, strict=True))[
-        -_MAX_RESULT_SPANS:
-    ]:
-        sizes = {
-            "toolweir.result.bytes": result.size,
-            "toolweir.result.shown_bytes": result.shown_size,
-            "toolweir.result.estimated_tokens": record.tokens,
-            "toolweir.result.decision": result.decision,
-            "toolweir.artifact.id": result.artifact_id,
-        }
-        if record.seconds is not None:  # it ran between two calls, so it stands beside them
-            derived = {"toolweir.derived": measured_seconds(account, result) is None}
-            attributes = _tool_attributes(result.tool, result.call_id) | sizes | derived
-            ran, ids = (
-                Interval(account.call.started - record.seconds, account.call.started),
-                (new_span_id(), account.call.trace.parent_id),
-            )
-            yield _span(account, f"execute_tool {result.tool}", ran, attributes, ids=ids)
-        if result.decision is not Decision.SMALL:
-            failure = (
-                result.decision
-                if result.decision in (Decision.STORE_FAILED, Decision.DIGEST_FAILED)
-                else None
-            )
-            attributes = {
-                "gen_ai.tool.name": result.tool,
-                "toolweir.digest.handler": result.handler,
-                "error.type": failure,
-            }
-            yield _span(account, f"digest {result.tool}", result.judged, attributes | sizes)
+    return {
+        "gen_ai.response.finish_reasons": (to_column(finish, 50),) if finish else None,
+        "gen_ai.response.time_to_first_chunk": this.first_output and this.first_output - this.started,
+        "gen_ai.response.id": reply and reply.id,
+        "gen_ai.response.model": reply and reply.model,
+    } | (counts if usage.input or usage.output else {})
 
 
 def _tool_attributes(tool: str, call_id: str) -> dict[str, Any]:
@@ -284,11 +253,10 @@ def _content(account: Account, this: Round) -> dict[str, str]:
 def _message(message: Message) -> dict[str, Any]:
     room = _CONTENT_CHARACTERS // max(bool(message.text) + len(message.calls) + len(message.results), 1)
     parts = [{"type": "text", "content": message.text[:room]}] if message.text else []
-    parts += [
-        {"type": "tool_call", "id": c.id, "name": c.name, "arguments": c.arguments[:room]}
-        for c in message.calls
-    ]
-    parts += [
-        {"type": "tool_call_response", "id": r.call_id, "response": r.text[:room]} for r in message.results
-    ]
+    for call in message.calls:
+        parts.append(
+            {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments[:room]}
+        )
+    for result in message.results:
+        parts.append({"type": "tool_call_response", "id": result.call_id, "response": result.text[:room]})
     return {"role": message.role, "parts": parts}

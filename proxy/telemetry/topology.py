@@ -8,6 +8,7 @@ from proxy.core.descriptions import with_timestamps
 from storage.tables.reports import Facts
 
 _OBSERVED = ("calls", "denials", "errors", "sent_bytes", "bytes_that_left", "charged_tokens", "last_call")
+_SHOWN = ("name", "kind", "host", "lane", "remote")  # not the URL: some services put the key in its path
 
 
 def graph(policy: Policy, traffic: list[Facts]) -> dict[str, Any]:
@@ -26,17 +27,7 @@ def graph(policy: Policy, traffic: list[Facts]) -> dict[str, Any]:
             {"name": each.name, "admin": each.admin, "lanes": sorted(each.lanes), "max_hops": each.max_hops}
             for each in policy.callers.values() or [LOCAL_USER]
         ],
-        # Not the whole URL: some services put the key in the path.
-        "upstreams": [
-            {
-                "name": each.name,
-                "kind": each.kind,
-                "host": each.host,
-                "lane": each.lane,
-                "remote": each.remote,
-            }
-            for each in policy.upstreams.values()
-        ],
+        "upstreams": [{key: getattr(each, key) for key in _SHOWN} for each in policy.upstreams.values()],
         "items": [
             {"caller": caller, "upstream": upstream, "configured": None, "observed": None} | edge
             for (caller, upstream), edge in sorted(edges.items())
@@ -45,7 +36,7 @@ def graph(policy: Policy, traffic: list[Facts]) -> dict[str, Any]:
 
 
 def _granted(route: Route) -> dict[str, Any]:
-    """An empty allow-list says something, and an empty list of exceptions does not."""
+    """An empty allow-list is shown, since it allows nothing. An empty list of exceptions is left out."""
     allowed = {"models": route.models, "tools": route.tools, "websockets": route.websockets}
     exceptions = {"deny_tools": route.deny_tools, "methods": route.methods}
     return (

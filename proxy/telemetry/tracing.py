@@ -1,55 +1,27 @@
-"""Decides from the standard variables whether spans are exported. With none set, nothing is even imported."""
-
-from __future__ import annotations
+"""Decides from the standard variables whether spans are exported. With none set, the SDK is not imported."""
 
 import logging
 import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:  # `toolweir doctor` needs this module, and none of the server
-    from proxy.core.account import Account
-    from proxy.core.trace_context import Sampler
     from proxy.telemetry.metrics import Metrics
     from proxy.telemetry.otlp import Collector
-    from storage.tables.records import CallRecords
 
 log = logging.getLogger(__name__)
 
-_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
+def collector_if_any(metrics: "Metrics") -> "Collector | None":
+    if not (protocol := export_protocol()):
+        return None
+    capture = _variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")
+    try:
+        from proxy.telemetry.otlp import Collector
 
-class Tracing:
-    def __init__(self, metrics: Metrics) -> None:
-        self._collector: Collector | None = None
-        self._with_content = _variable(_CAPTURE) in ("span_only", "span_and_event", "true")
-        if protocol := export_protocol():
-            try:
-                from proxy.telemetry.otlp import Collector as Otlp
-
-                self._collector = Otlp(protocol, metrics)
-            except Exception as error:  # its message may quote a header, and so a key
-                log.warning("no spans are exported: check the OTEL_ variables (%s)", type(error).__name__)
-
-    @property
-    def problem(self) -> str | None:
-        return self._collector.problem if self._collector else None
-
-    @property
-    def sampler(self) -> Sampler | None:
-        return self._collector.samples if self._collector else None
-
-    def export(self, account: Account, records: CallRecords) -> None:
-        if self._collector and account.call.trace.sampled:
-            from proxy.telemetry.spans import spans_of
-
-            self._collector.send(
-                account.call.trace, spans_of(account, records, with_content=self._with_content)
-            )
-
-    def close(self) -> None:
-        """This blocks, but not for long."""
-        if self._collector:
-            self._collector.close()
+        return Collector(protocol, metrics, with_content=capture in ("span_only", "span_and_event", "true"))
+    except Exception as error:  # its message may quote a header, and so a key
+        log.warning("no spans are exported: check the OTEL_ variables (%s)", type(error).__name__)
+        return None
 
 
 def _variable(*names: str) -> str:
@@ -63,9 +35,7 @@ def export_protocol() -> str | None:
         log.warning("OTEL_TRACES_EXPORTER: Toolweir has only the otlp exporter")
     if _variable("OTEL_SDK_DISABLED") == "true" or not ("otlp" in exporters if exporters else has_endpoint):
         return None
-    protocol = (
-        _variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL") or "http/protobuf"
-    )
-    if protocol not in ("grpc", "http/protobuf"):
+    protocol = _variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+    if protocol not in ("", "grpc", "http/protobuf"):
         log.warning("OTEL_EXPORTER_OTLP_PROTOCOL is neither grpc nor http/protobuf, so the latter is used")
-    return protocol
+    return protocol or "http/protobuf"

@@ -18,6 +18,8 @@ from proxy.core.account import CLIENT_CLOSED, Ending, Outcome
 from proxy.core.call import Call, Routed
 from proxy.transport.upstream import UpstreamResponse
 
+_JSON = "application/json"
+
 
 class Downstream:
     """The client's side of one call. It keeps what the client got, as `ending`."""
@@ -49,7 +51,7 @@ class Downstream:
             self.unanswered.expect(call.ask.rpcs, is_batch=call.payload.batch is not None)
 
     def answer(self, response: web.StreamResponse) -> None:
-        """With a response of our own."""
+        """Ends the call with a response that Toolweir made itself."""
         self.use(response)
         self.succeed()
 
@@ -80,19 +82,16 @@ class Downstream:
             await (self.response.write_eof(data) if last else self.response.write(data))
 
     async def relay_whole(self, upstream: UpstreamResponse, body: bytes) -> None:
-        upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
-        self.use(
-            web.Response(status=upstream.status, reason=upstream.reason, headers=upstream.headers, body=body)
-        )
+        headers = upstream.headers
+        headers.popall(hdrs.CONTENT_LENGTH, None)
+        self.use(web.Response(status=upstream.status, reason=upstream.reason, headers=headers, body=body))
         await self.response.prepare(self._call.request)
         await self.write(b"", last=True)
 
     async def relay_untouched(self, upstream: UpstreamResponse) -> None:
         await self.begin(upstream)
-        streams, watcher = (
-            upstream.content_type in ("text/event-stream", "application/x-ndjson"),
-            UsageWatcher(),
-        )
+        streams = upstream.content_type in ("text/event-stream", "application/x-ndjson")
+        watcher = UsageWatcher()
         async for chunk in upstream.chunks:
             if self._counts_tokens:
                 watcher.feed(chunk)
@@ -109,7 +108,11 @@ class Downstream:
         error.__traceback__ = error.__cause__ = error.__context__ = None
         self.ending = replace(self.ending, outcome=error.code, error=error)
         if not self.has_begun:
-            self.use(error_response(error, self._errors))
+            headers = {"X-Content-Type-Options": "nosniff", **error.headers}
+            if not error.retryable:
+                headers["x-should-retry"] = "false"  # read by the OpenAI and Anthropic SDKs
+            body = self._errors.error_body(error)
+            self.use(web.Response(status=error.status, body=body, content_type=_JSON, headers=headers))
         elif self.framed:
             with contextlib.suppress(ConnectionError):
                 await self.write(self._errors.error_event(error))
@@ -124,25 +127,10 @@ def abort(request: web.BaseRequest) -> None:
 
 def json_response(value: Any, status: int = 200) -> web.Response:
     headers = {"X-Content-Type-Options": "nosniff", "Cache-Control": "no-store"}
-    return web.Response(
-        status=status, body=exact_json.dump(value), content_type="application/json", headers=headers
-    )
+    return web.Response(status=status, body=exact_json.dump(value), content_type=_JSON, headers=headers)
 
 
 def rpc_response(messages: Sequence[bytes], *, is_batch: bool) -> web.Response:
     if not messages:
         return web.Response(status=202)
-    return web.Response(
-        body=exact_json.join_items(messages) if is_batch else messages[0], content_type="application/json"
-    )
-
-
-def error_response(error: ProxyError, shape: ErrorShape = dialects.FALLBACK) -> web.Response:
-    body = shape.error_body(error)
-    response = web.Response(
-        status=error.status, body=body, content_type="application/json", headers=error.headers
-    )
-    response.headers["X-Content-Type-Options"] = "nosniff"
-    if not error.retryable:
-        response.headers["x-should-retry"] = "false"  # read by the OpenAI and Anthropic SDKs
-    return response
+    return web.Response(body=exact_json.join_items(messages) if is_batch else messages[0], content_type=_JSON)

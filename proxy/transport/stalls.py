@@ -3,29 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
 
 from aiohttp import web
 
 log = logging.getLogger(__name__)
 
 
-class StalledReaders:
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._waiting: dict[asyncio.Transport, tuple[int, float]] = {}
-        """The bytes that wait for each client, and since when that number has stood."""
-
-    def cut(self, connections: Iterable[web.RequestHandler]) -> None:
-        """Call it regularly. That is cheaper than a timer on every write."""
-        now, before, self._waiting = time.monotonic(), self._waiting, {}
-        for transport in (connection.transport for connection in connections):
-            if not (self._seconds and transport and (size := transport.get_write_buffer_size())):
-                continue
-            earlier_size, since = before.get(transport, (0, now))
-            if size != earlier_size:
-                since = now
-            self._waiting[transport] = size, since
-            if now - since >= self._seconds:
-                log.warning("cut off a client that read nothing for %g s", self._seconds)
+async def cut_stalled_readers(runner: web.BaseRunner, seconds: float) -> None:
+    """Looks at every connection once a second, which is cheaper than a timer on every write."""
+    since: dict[tuple[asyncio.Transport, int], float] = {}  # by client, and the bytes that wait for it
+    while seconds and runner.server:
+        transports = filter(None, (connection.transport for connection in runner.server.connections))
+        waiting = [(each, size) for each in transports if (size := each.get_write_buffer_size())]
+        now = time.monotonic()
+        since = {state: since.get(state, now) for state in waiting}
+        for (transport, _), began in since.items():
+            if now - began >= seconds:
+                log.warning("cut off a client that read nothing for %g s", seconds)
                 transport.abort()
+        await asyncio.sleep(1)

@@ -3,4 +3,4 @@
 import signal
 
 STOP_NOW = signal.SIGUSR2
-"""A terminal or systemd signals the workers too, so a second SIGTERM can't mean that."""
+"""Tells a worker to cut its open calls. A second SIGTERM can't mean that: systemd sends workers one too."""

@@ -1,4 +1,4 @@
-"""The two kinds of `Workers`: one process alone, and several that talk through their mailboxes."""
+"""Several workers, which answer for each other through their mailboxes."""
 
 import asyncio
 import logging
@@ -6,10 +6,10 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from proxy.routes.status import Duty, Status
+from proxy.routes.status import Duty, Status, Workers
 from proxy.server.workers.mailbox import Mailbox
 from proxy.telemetry import merging
 
@@ -38,35 +38,17 @@ class Membership:
         return max((mailbox.policy for mailbox in self.mailboxes), key=lambda notice: notice.posted).read()
 
 
-Duties = Mapping[Duty, Callable[[], Awaitable[None]]]
+@dataclass
+class WorkerGroup(Workers):
+    membership: Membership
 
-
-class SingleWorker:
-    def __init__(self, status: Callable[[], Awaitable[Status]], duties: Duties) -> None:
-        self._status = status
-        self._duties = duties
-
-    async def ask(self, duty: Duty) -> int:
-        await self._duties[duty]()
-        return 0
-
-    async def statuses(self) -> list[Status]:
-        return [await self._status()]
-
-
-class WorkerGroup:
-    def __init__(
-        self, status: Callable[[], Awaitable[Status]], duties: Duties, membership: Membership
-    ) -> None:
-        self._status = status
-        self._duties = duties
-        self._membership = membership
+    def __post_init__(self) -> None:
         # Counters that fell when a worker died would read as a reset, and then as a burst of calls.
-        predecessor = membership.mailbox.status.read()
+        predecessor = self.membership.mailbox.status.read()
         self._inherited = merging.totals_in(predecessor.metrics) if predecessor else []
 
     async def ask(self, duty: Duty) -> int:
-        asked, mailboxes = time.monotonic(), self._membership.mailboxes
+        asked, mailboxes = time.monotonic(), self.membership.mailboxes
         for mailbox in mailboxes:
             mailbox.send(duty)
         while late := sum(mailbox.answered[duty] < asked for mailbox in mailboxes):
@@ -77,16 +59,13 @@ class WorkerGroup:
 
     async def statuses(self) -> list[Status]:
         await self.ask(Duty.STATUS)
-        mailboxes = sorted(
-            self._membership.mailboxes, key=lambda mailbox: mailbox is not self._membership.mailbox
-        )
-        return await asyncio.to_thread(
-            lambda: [status for mailbox in mailboxes if (status := mailbox.status.read())]
-        )
+        own = self.membership.mailbox
+        mailboxes = [own, *(other for other in self.membership.mailboxes if other is not own)]
+        return await asyncio.to_thread(lambda: [*filter(None, (each.status.read() for each in mailboxes))])
 
     async def attend(self) -> None:
         """Answer the others, for as long as the server runs."""
-        mailbox, loop = self._membership.mailbox, asyncio.get_running_loop()
+        mailbox, loop = self.membership.mailbox, asyncio.get_running_loop()
         wanted = {duty: asyncio.Event() for duty in Duty}
 
         def receive() -> None:
@@ -101,7 +80,7 @@ class WorkerGroup:
                 while True:
                     wanted[Duty.STATUS].set()  # so that little is lost if this worker is killed
                     await asyncio.sleep(_POST_SECONDS)
-                    if os.getppid() != self._membership.supervisor:
+                    if os.getppid() != self.membership.supervisor:
                         signal.raise_signal(signal.SIGTERM)
         finally:
             loop.remove_reader(mailbox.inbox)
@@ -111,17 +90,13 @@ class WorkerGroup:
             wanted.clear()
             began = time.monotonic()
             try:
-                await (self._post() if duty is Duty.STATUS else self._duties[duty]())
+                await (self._post() if duty is Duty.STATUS else self.duties[duty]())
             except Exception:
                 log.exception("a worker could not answer the others")
             else:
-                self._membership.mailbox.answered[duty] = began
+                self.membership.mailbox.answered[duty] = began
 
     async def _post(self) -> None:
-        status = await self._status()
-
-        def post() -> None:
-            whole = merging.merged([status.metrics, self._inherited], of_one_worker=True)
-            self._membership.mailbox.status.post(replace(status, metrics=whole))
-
-        await asyncio.to_thread(post)
+        status = await self.status()
+        whole = await asyncio.to_thread(merging.merged, [status.metrics, self._inherited], of_one_worker=True)
+        await asyncio.to_thread(self.membership.mailbox.status.post, replace(status, metrics=whole))

@@ -7,7 +7,7 @@ import pickle
 import struct
 import time
 import zlib
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from proxy.routes.status import Duty, Status
 
@@ -38,8 +38,7 @@ class Notice(Generic[T]):
             _, size, checksum = _HEAD.unpack_from(copy)
             data = copy[_HEAD.size : _HEAD.size + size]
             if size and zlib.crc32(data) == checksum:
-                value: T = pickle.loads(data)
-                return value
+                return cast(T, pickle.loads(data))
         return None
 
 

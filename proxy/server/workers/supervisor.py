@@ -45,8 +45,8 @@ class Supervisor:
         signal.signal(signal.SIGHUP, self._reload)
         try:
             # The first goes alone, so that a fault is reported once, and the others get its policy.
-            self._start_all([0])
-            self._start_all(list(range(1, len(self._mailboxes))))
+            self._start_all(range(1))
+            self._start_all(range(1, len(self._mailboxes)))
             while not self._stops:
                 for number in self._workers:
                     self._tend(number)
@@ -54,15 +54,14 @@ class Supervisor:
         finally:
             self._stop()
 
-    def _start_all(self, numbers: list[int]) -> None:
+    def _start_all(self, numbers: range) -> None:
         for number in () if self._stops else numbers:
             self._start(number)
         for number in numbers:
-            while not (self._stops or self._mailboxes[number].status.posted):
+            mailbox = self._mailboxes[number]
+            while not (self._stops or mailbox.status.posted):
                 if not self._workers[number].is_alive():
-                    raise StartError(
-                        self._mailboxes[number].start_error.read() or "a worker failed; see the log"
-                    )
+                    raise StartError(mailbox.start_error.read() or "a worker failed; see the log")
                 time.sleep(_POLL_SECONDS / 5)
 
     def _start(self, number: int) -> None:
