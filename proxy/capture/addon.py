@@ -5,7 +5,6 @@ mitmproxy logs an exception in a hook and lets the flow go on. So each deciding 
 into a refusal, and `server_connect` stops any connection that no hook asked for.
 """
 
-import asyncio
 import contextlib
 import logging
 from collections.abc import Callable, Iterator
@@ -57,15 +56,14 @@ class Handover:
         self._max_body = max_body
         self._cut = cut
         self._visits: dict[str, _Visit] = {}
-        self._awaiting_replies: set[str] = set()
-        self._one_ended = asyncio.Event()
+        self.awaiting_replies: set[str] = set()
 
     def client_connected(self, client: connection.Client) -> None:
         self._visits[client.id] = _Visit(client)
 
     def client_disconnected(self, client: connection.Client) -> None:
         self._visits.pop(client.id, None)
-        self._end(client)
+        self.awaiting_replies.discard(client.id)
 
     async def http_connect(self, flow: http.HTTPFlow) -> None:
         with self._refusing(flow):
@@ -95,10 +93,10 @@ class Handover:
             flow.response.stream = True
 
     def response(self, flow: http.HTTPFlow) -> None:
-        self._end(flow.client_conn)
+        self.awaiting_replies.discard(flow.client_conn.id)
 
     def error(self, flow: http.HTTPFlow) -> None:
-        self._end(flow.client_conn)
+        self.awaiting_replies.discard(flow.client_conn.id)
 
     def websocket_message(self, flow: http.HTTPFlow) -> None:
         if flow.websocket:  # mitmproxy would keep every message for as long as the socket lives
@@ -120,11 +118,6 @@ class Handover:
             if visit.other and not other_hosts.may_tunnel(policy, visit.key, visit.other):
                 visit.dials = None
                 self._cut(visit.client)
-
-    async def replies_relayed(self) -> None:
-        while self._awaiting_replies:
-            self._one_ended.clear()
-            await self._one_ended.wait()
 
     def _admit(self, flow: http.HTTPFlow) -> tuple[_Visit, Address]:
         visit, request = self._visits[flow.client_conn.id], flow.request
@@ -156,7 +149,7 @@ class Handover:
         request.data.host, request.data.port = visit.dials = self._server.host, self._server.port
         # The server answers to this name whatever its address, and whatever the policy's `hosts`.
         request.headers["Host"] = f"localhost:{self._server.port}"
-        self._awaiting_replies.add(visit.client.id)
+        self.awaiting_replies.add(visit.client.id)
 
     async def _tunnel(self, flow: http.HTTPFlow, visit: _Visit, place: Address) -> None:
         request, client = flow.request, visit.client
@@ -171,10 +164,6 @@ class Handover:
             raise other_hosts.refusal(place)
         visit.other, visit.dials = place, (request.data.host, request.port)
         log.debug("capture tunnels to %s", quoted(str(place)))
-
-    def _end(self, client: connection.Client) -> None:
-        self._awaiting_replies.discard(client.id)
-        self._one_ended.set()
 
     @contextlib.contextmanager
     def _refusing(self, flow: http.HTTPFlow) -> Iterator[None]:
@@ -204,6 +193,5 @@ class Handover:
             self._metrics.denials.labels(caller.name if caller else "none", "none", error.code).inc()
         # A program shows a refused CONNECT only as its status, so the reason must be in our log.
         reason = credentials.masked(error.message, visit.key)
-        log.info(
-            "capture answered %s with %d: %s", caller.name if caller else "a program", error.status, reason
-        )
+        who = caller.name if caller else "a program"
+        log.info("capture answered %s with %d: %s", who, error.status, reason)

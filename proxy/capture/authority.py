@@ -6,7 +6,6 @@ import os
 import re
 import ssl
 import tempfile
-from dataclasses import dataclass
 from pathlib import Path
 
 import certifi
@@ -18,18 +17,12 @@ _KEY_BITS = 2048
 _PEM = re.compile(rb"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 
 
-@dataclass(frozen=True, slots=True)
 class Authority:
-    folder: Path
-
-    @property
-    def certificate(self) -> Path:
-        return self.folder / "ca.pem"
-
-    @property
-    def bundle(self) -> Path:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.certificate = folder / "ca.pem"
+        self.bundle = folder / "bundle.pem"
         """Ours and the usual roots, since most variables replace a program's roots rather than add one."""
-        return self.folder / "bundle.pem"
 
     def prepare(self) -> None:
         """Raises OSError, or ValueError if the key is of no use."""
@@ -47,14 +40,14 @@ class Authority:
         self._write(self.bundle, b"\n".join(dict.fromkeys(_PEM.findall(ours.to_pem() + roots))) + b"\n")
 
     def _create(self, key: Path) -> None:
-        """Aside, so that a crash leaves no half of a key and mitmproxy's other copies of it are dropped."""
+        """Works in a scratch folder, so that neither half a key nor mitmproxy's other copies remain."""
         with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             CertStore.create_store(Path(scratch), CONF_BASENAME, _KEY_BITS, "Toolweir", "Toolweir capture")
             with contextlib.suppress(FileExistsError):  # another server on this folder was first
                 os.link(Path(scratch, _KEY), key)
 
     def _write(self, path: Path, content: bytes) -> None:
-        """A running program may be reading it."""
+        """Replaces the file in one step, since a running program may be reading it."""
         draft = path.with_suffix(f".{os.getpid()}")
         draft.write_bytes(content)
         draft.replace(path)

@@ -4,7 +4,7 @@ import base64
 from collections.abc import MutableMapping
 
 from interceptors.policy.model import Policy
-from interceptors.wire.errors import DenialError, ProxyError
+from interceptors.wire.errors import DenialError
 from proxy.core.credentials import KEY_HEADERS
 
 _HOW = "Put it in the proxy's URL, as http://CALLER:KEY@HOST:PORT."
@@ -18,8 +18,7 @@ def key_in(policy: Policy, proxy_authorization: str) -> str:
     if key and policy.caller_with(key):
         return key
     if key:
-        message = f"Toolweir knows no caller with this key. {_HOW}"
-        error: ProxyError = DenialError("unknown_key", message, status=407)
+        error = DenialError("unknown_key", f"Toolweir knows no caller with this key. {_HOW}", status=407)
     else:
         error = DenialError("no_key", f"Toolweir needs a caller's key. {_HOW}", status=407)
     error.headers["Proxy-Authenticate"] = 'Basic realm="toolweir"'

@@ -4,7 +4,9 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator
+import shlex
+import time
+from collections.abc import AsyncIterator, Sized
 
 from mitmproxy.addons.next_layer import NextLayer
 from mitmproxy.addons.proxyserver import Proxyserver
@@ -13,7 +15,6 @@ from mitmproxy.master import Master
 from mitmproxy.options import Options
 from mitmproxy.proxy.mode_servers import RegularInstance
 
-from proxy.capture import variables
 from proxy.capture.addon import Handover
 from proxy.capture.authority import Authority
 from proxy.capture.sockets import Sockets
@@ -25,7 +26,7 @@ from proxy.transport.listening import BACKLOG, StartError, cannot_listen
 
 # mitmproxy would cut a call after ten silent minutes. The pipeline has the timeouts, so it gets none.
 _NEVER_SECONDS = 10**9
-# For the end of a reply that has left the pipeline. An endless stream holds up a stop for this long.
+# At a stop, the wait for replies that have left the pipeline. An endless stream takes all of it.
 _FLUSH_SECONDS = 2
 _OWN_ADDRESS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -53,10 +54,19 @@ class Capture:
             yield self
 
     def exports(self) -> str:
-        authority, with_callers = self.authority, bool(self._policy.current.callers)
-        return variables.exports(
-            self.place, self._server, authority.certificate, authority.bundle, with_callers=with_callers
-        )
+        """The shell lines that send a program through capture. They hold no key, so any log may show them."""
+        server, callers = self._server, self._policy.current.callers
+        credentials = "caller:${CALLER_KEY:?set it to the key of a caller}@" if callers else ""
+        direct = f"{server},localhost:{server.port}" if server.host == "127.0.0.1" else str(server)
+        return f"""\
+# In the shell of the program to capture:
+export HTTPS_PROXY="http://{credentials}{self.place}"
+export https_proxy="$HTTPS_PROXY" HTTP_PROXY="$HTTPS_PROXY" http_proxy="$HTTPS_PROXY"
+export NO_PROXY={shlex.quote(direct)}
+export no_proxy="$NO_PROXY"
+export SSL_CERT_FILE={shlex.quote(str(self.authority.bundle))}
+export REQUESTS_CA_BUNDLE="$SSL_CERT_FILE" CURL_CA_BUNDLE="$SSL_CERT_FILE"
+export NODE_EXTRA_CA_CERTS={shlex.quote(str(self.authority.certificate))} NODE_USE_ENV_PROXY=1"""
 
     def stop_accepting(self) -> None:
         """Frees the port for a successor. Open calls go on."""
@@ -74,7 +84,7 @@ class Capture:
             raise StartError(message) from error
 
     def _embed(self) -> Master:
-        """Without `Master.run`, which changes how the whole loop starts tasks, or the stock addons."""
+        """Sets mitmproxy up without its stock addons, or `Master.run`, which changes how tasks start."""
         # Below this level it narrates each connection, and may quote a request, keys included.
         logging.getLogger("mitmproxy").setLevel(logging.ERROR)
         master, manager = Master(Options()), Proxyserver()
@@ -104,8 +114,18 @@ class Capture:
 
     async def _close(self) -> None:
         self.stop_accepting()
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._handover.replies_relayed(), _FLUSH_SECONDS)
+        await _until_empty(self._handover.awaiting_replies)
         # mitmproxy writes a reply's last bytes just after the hook that reports its end.
         await asyncio.sleep(0.05)
-        await self._sockets.close(_FLUSH_SECONDS)
+        writers = self._sockets.writers
+        for writer in writers.values():
+            writer.close()
+        await _until_empty(writers)  # each program gets this long to take what was written to it
+        for writer in writers.values():
+            writer.transport.abort()
+
+
+async def _until_empty(waiting: Sized) -> None:
+    deadline = time.monotonic() + _FLUSH_SECONDS
+    while len(waiting) and time.monotonic() < deadline:  # noqa: ASYNC110
+        await asyncio.sleep(0.01)

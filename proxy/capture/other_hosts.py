@@ -39,9 +39,7 @@ async def host_to_dial(host: str, port: int, *, client: str, listener: Address) 
     except (OSError, UnicodeError) as error:
         raise ProxyError(502, "host_unreachable", f"The host {quoted(host)} does not resolve.") from error
     addresses = [_unmapped(str(entry[4][0])) for entry in found]
-    ours = [
-        each for each in addresses if each.is_loopback or each.is_unspecified or str(each) == listener.host
-    ]
+    ours = any(each.is_loopback or each.is_unspecified or str(each) == listener.host for each in addresses)
     if ours and port == listener.port:
         raise own_port()
     if is_loopback(client):  # it could dial any of these itself

@@ -11,21 +11,19 @@ from mitmproxy import connection, http
 
 class Sockets:
     def __init__(self) -> None:
-        self._writers: dict[object, asyncio.StreamWriter] = {}
-        self._one_closed = asyncio.Event()
+        self.writers: dict[object, asyncio.StreamWriter] = {}
 
     @contextlib.contextmanager
     def holding(self, writer: asyncio.StreamWriter) -> Iterator[None]:
         ends = writer.get_extra_info("peername"), writer.get_extra_info("sockname")
-        self._writers[ends] = writer
+        self.writers[ends] = writer
         # With no idle timeout, only this notices a program whose machine has gone.
         _switch_on(writer, socket.SOL_SOCKET, socket.SO_KEEPALIVE)
         try:
             yield
         finally:
             writer.close()
-            self._writers.pop(ends, None)
-            self._one_closed.set()
+            self.writers.pop(ends, None)
 
     def requestheaders(self, flow: http.HTTPFlow) -> None:
         """A mitmproxy hook. Through a proxy, urllib3 holds a body back until its headers are acknowledged,
@@ -37,20 +35,8 @@ class Sockets:
         if writer := self._writer_of(client):
             writer.transport.abort()
 
-    async def close(self, seconds: float) -> None:
-        """Each has that long to take what was written to it."""
-        for writer in self._writers.values():
-            writer.close()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while self._writers:
-                    self._one_closed.clear()
-                    await self._one_closed.wait()
-        for writer in self._writers.values():
-            writer.transport.abort()
-
     def _writer_of(self, client: connection.Client) -> asyncio.StreamWriter | None:
-        return self._writers.get((client.peername, client.sockname))
+        return self.writers.get((client.peername, client.sockname))
 
 
 def _switch_on(writer: asyncio.StreamWriter, level: int, option: int) -> None:
