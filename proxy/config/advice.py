@@ -28,9 +28,8 @@ def warnings(document: PolicyDocument, entries: PolicyFile, policy: Policy) -> l
 
 
 def _keys(document: PolicyDocument, entries: PolicyFile) -> Advice:
-    held: dict[Key, str | None] = {
-        ("upstreams", n, "api_key"): u.api_key for n, u in entries.upstreams.items()
-    }
+    held: dict[Key, str | None]
+    held = {("upstreams", name, "api_key"): each.api_key for name, each in entries.upstreams.items()}
     for name, caller in entries.callers.items():
         held |= {("callers", name, "routes", to, "api_key"): r.api_key for to, r in caller.routes.items()}
     targets = set(held.values())
@@ -53,9 +52,7 @@ def _keys(document: PolicyDocument, entries: PolicyFile) -> Advice:
 
 def _upstreams(policy: Policy) -> Advice:
     routed = {name for caller in policy.callers.values() for name in caller.routes}
-    open_addresses = {
-        each.address: each.name for each in policy.upstreams.values() if each.lane is Lane.RUNTIME
-    }
+    in_runtime = {each.address: each.name for each in policy.upstreams.values() if each.lane is Lane.RUNTIME}
     for name, upstream in policy.upstreams.items():
         key = ("upstreams", name)
         if _crosses_the_internet_in_the_clear(upstream):
@@ -64,8 +61,8 @@ def _upstreams(policy: Policy) -> Advice:
             yield key, "no caller has a route to it"
         if upstream.lane is Lane.IMPROVEMENT and not policy.callers:
             yield (*key, "lane"), "with no callers every route is open, so the lane only marks it for reviews"
-        elif upstream.lane is Lane.IMPROVEMENT and upstream.address in open_addresses:
-            yield (*key, "lane"), f"{open_addresses[upstream.address]} has the same URL, in the runtime lane"
+        elif upstream.lane is Lane.IMPROVEMENT and upstream.address in in_runtime:
+            yield (*key, "lane"), f"{in_runtime[upstream.address]} has the same URL, in the runtime lane"
 
 
 def _crosses_the_internet_in_the_clear(upstream: Upstream) -> bool:
@@ -105,11 +102,8 @@ def _settings(entries: PolicyFile, policy: Policy) -> Advice:
         yield ("hosts",), "with no callers, whoever can call Toolweir by these names needs no key"
     if policy.outputs.budget >= policy.outputs.threshold:
         yield ("outputs",), "the budget is not below the threshold, so the smaller results will go whole"
-    if entries.lazy_tools.enabled and not policy.outputs.mode.digests:
-        yield (
-            ("lazy_tools", "enabled"),
-            f"it has no effect in {policy.outputs.mode} mode, which changes no request",
-        )
+    if entries.lazy_tools.enabled and not (mode := policy.outputs.mode).digests:
+        yield ("lazy_tools", "enabled"), f"it has no effect in {mode} mode, which changes no request"
     if policy.other_hosts is OtherHosts.TUNNEL and policy.callers:
         yield ("capture", "other_hosts"), "every caller can reach other hosts, with no route and no record"
     if entries.storage.ledger and not policy.servers.artifacts:
@@ -119,10 +113,8 @@ def _settings(entries: PolicyFile, policy: Policy) -> Advice:
 def _caller(policy: Policy, caller: Caller) -> Advice:
     key = ("callers", caller.name)
     if caller.admin and caller.routes:
-        yield (
-            (*key, "admin"),
-            "an agent with this key could read every artifact; give the admin its own entry",
-        )
+        risk = "an agent with this key could read every artifact"
+        yield (*key, "admin"), f"{risk}; give the admin its own entry"
     if caller.allow_self and caller.name not in caller.routes:
         yield (*key, "allow_self"), f"it does nothing without a route to an upstream named {caller.name}"
     for name in caller.routes:

@@ -48,11 +48,14 @@ class PolicyDocument:
         self.value = self._convert(root, ())
 
     def line(self, key: Key) -> int | None:
-        """Of the key, or else of the nearest one around it."""
+        """The key's line, or else that of the nearest key that encloses it."""
         return next((self._lines[key[:n]] for n in range(len(key), 0, -1) if key[:n] in self._lines), None)
 
     def finding(self, key: Key, message: str, severity: str = "error") -> Finding:
         return Finding(self.file, self.line(key) or 1, key, message, severity)
+
+    def error(self, key: Key, message: str) -> PolicyError:
+        return PolicyError([self.finding(key, message)])
 
     def _fail(self, line: int | None, message: str, key: Key = ()) -> NoReturn:
         raise PolicyError([Finding(self.file, line, key, message)]) from None

@@ -32,7 +32,7 @@ class PolicyError(Exception):
 
 
 def shown(name: str, known: Iterable[str] = ()) -> str:
-    """A slip can put a key where a name belongs, so only a word, or a near miss of a known name, is shown."""
+    """Shows only a plain word or a near miss of a known name, since a typo can put a key in its place."""
     near_miss = difflib.get_close_matches(name.lower(), list(known), 1, 0.75)
     return name if near_miss or _PLAIN_NAME.fullmatch(name) else "(not shown)"
 
@@ -41,6 +41,5 @@ def suggestion(wrong: str, choices: Iterable[str]) -> str:
     choices = list(choices)
     if close := difflib.get_close_matches(wrong.lower(), choices, 1):
         return f"did you mean {close[0]}?"
-    return (
-        f"choose from {', '.join(choices[:15])}{', …' * (len(choices) > 15)}" if choices else "there are none"
-    )
+    listed = ", ".join(choices[:15]) + ", …" * (len(choices) > 15)
+    return f"choose from {listed}" if choices else "there are none"

@@ -38,7 +38,7 @@ class LivePolicy:
         `inherited` is the file as another worker last accepted it.
         """
         self.content: bytes | None = None
-        """Of the file that is in force."""
+        """The bytes of the file that is in force."""
         self._objection = objection
         self.on_change: list[Callable[[Policy], None]] = []
         self._options = options
@@ -54,13 +54,9 @@ class LivePolicy:
             self._warnings = list(loaded.warnings) if inherited else []  # those have been logged
             self._adopt(loaded)
         elif options.upstream is not None:
-            name, upstream = options.upstream.name, options.upstream
+            name, outputs, retention = options.upstream.name, options.outputs, options.retention
             self.current = Policy(
-                {name: upstream},
-                name,
-                outputs=options.outputs,
-                retention=options.retention,
-                servers=options.servers,
+                {name: options.upstream}, name, outputs=outputs, retention=retention, servers=options.servers
             )
         else:
             raise ValueError("a policy needs a file or an upstream")
@@ -84,7 +80,7 @@ class LivePolicy:
             await self.reload()
 
     async def follow(self) -> None:
-        """A change counts once two readings agree: half a file can be a valid policy, and a laxer one."""
+        """Applies a change once two readings agree: a half-written file can be a valid, laxer policy."""
         earlier = None
         while self._options.file is not None:
             await asyncio.sleep(_POLL_SECONDS)
@@ -100,12 +96,12 @@ class LivePolicy:
             loaded = await asyncio.to_thread(self._load, content)
             if self.current.callers and not loaded.policy.callers:
                 message = "removing the callers would let anyone in, so it needs a restart"
-                raise PolicyError([loaded.document.finding(("callers",), message)])
+                raise loaded.document.error(("callers",), message)
             if loaded.policy.servers != self.current.servers:
                 message = "moving the ledger or the artifacts, or a new password for them, needs a restart"
-                raise PolicyError([loaded.document.finding(("storage",), message)])
+                raise loaded.document.error(("storage",), message)
             if objection := self._objection(loaded.policy):
-                raise PolicyError([loaded.document.finding(("upstreams",), objection)])
+                raise loaded.document.error(("upstreams",), objection)
         except PolicyError as error:
             self._refuse(error)
         except Exception:

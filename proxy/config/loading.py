@@ -36,29 +36,17 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
     upstreams = {name: _upstream(name, entry) for name, entry in entries.upstreams.items()}
     models = [extra.name] if extra else [name for name, each in upstreams.items() if each.kind is Kind.MODEL]
     outputs, storage = entries.outputs, entries.storage
+    retention = {"seconds": storage.retention, "max_bytes": storage.max_bytes}
     tools = [ToolSettings(Patterns([name]), **dict(entry)) for name, entry in outputs.tools.items()]
     policy = Policy(
         upstreams | ({extra.name: extra} if extra else {}),
         entries.default_upstream or (models[0] if len(models) == 1 else None),
-        aliases={
-            name: Alias(
-                name,
-                entry.upstream,
-                entry.model or name,
-                entry.context,
-                entry.promote_to,
-                entry.reasoning,
-                {key: exact_json.dump(value) for key, value in entry.fields.items()},
-            )
-            for name, entry in entries.models.items()
-        },
+        aliases={name: _alias(name, entry) for name, entry in entries.models.items()},
         callers={name: _caller(name, entry) for name, entry in entries.callers.items()},
         hosts=Patterns(host.lower() for host in entries.hosts),
         origins=frozenset(entries.origins),
         outputs=_under(options.outputs, options.given, **dict(outputs) | {"tools": tools}),
-        retention=_under(
-            options.retention, options.given, seconds=storage.retention, max_bytes=storage.max_bytes
-        ),
+        retention=_under(options.retention, options.given, **retention),
         servers=options.servers.over(Servers(storage.ledger, storage.artifacts)),
         record_tasks=storage.record_tasks,
         lazy_keep=Patterns(entries.lazy_tools.keep) if entries.lazy_tools.enabled else None,
@@ -87,6 +75,12 @@ def _upstream(name: str, entry: schema.UpstreamEntry) -> Upstream:
     )
 
 
+def _alias(name: str, entry: schema.AliasEntry) -> Alias:
+    fields = {key: exact_json.dump(value) for key, value in entry.fields.items()}
+    model = entry.model or name
+    return Alias(name, entry.upstream, model, entry.context, entry.promote_to, entry.reasoning, fields)
+
+
 def _caller(name: str, entry: schema.CallerEntry) -> Caller:
     routes = {to: _route(route) for to, route in entry.routes.items()}
     lanes = frozenset(entry.lanes)
@@ -95,13 +89,7 @@ def _caller(name: str, entry: schema.CallerEntry) -> Caller:
 
 def _route(entry: schema.RouteEntry) -> Route:
     lists = ("models", "tools", "deny_tools", "methods", "websockets")
-    patterns: dict[str, Any] = {
-        name: Patterns(texts) for name in lists if (texts := getattr(entry, name)) is not None
-    }
-    return Route(
-        frozenset(entry.capabilities),
-        api_key=entry.api_key,
-        limits=RouteLimits(**dict(entry.limits)),
-        read_only=entry.read_only,
-        **patterns,
-    )
+    fields: dict[str, Any] = dict(entry)
+    fields |= {name: Patterns(fields[name]) for name in lists if fields[name] is not None}
+    fields |= {"capabilities": frozenset(entry.capabilities), "limits": RouteLimits(**dict(entry.limits))}
+    return Route(**fields)

@@ -2,14 +2,13 @@
 
 import json
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from interceptors.policy.upstreams import Upstream
 from interceptors.wire.exact_json import as_list, as_object, as_text
 from proxy.config.document import PolicyDocument, read_bytes
-from proxy.config.findings import Key, PolicyError
+from proxy.config.findings import Key
 from proxy.config.settings import DEFAULT_PORT
 
 _PROXY = f"http://127.0.0.1:{DEFAULT_PORT}"
@@ -18,27 +17,18 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _MODEL_UPSTREAM = "local"
 
 
-@dataclass
 class Starter:
-    caller: str
-    upstreams: dict[str, str] = field(default_factory=dict)
-    routes: dict[str, list[str]] = field(default_factory=dict)
-    allow_self: bool = False
-    variables: dict[str, str] = field(default_factory=dict)
-    """What to export, and where its value comes from."""
-    steps: list[str] = field(default_factory=list)
-
-    @property
-    def key_variable(self) -> str:
-        return _variable(self.caller, "TOOLWEIR_KEY")
-
-    @property
-    def admin(self) -> str:
-        return "admin" if self.caller.lower() == "operator" else "operator"
-
-    @property
-    def admin_variable(self) -> str:
-        return _variable(self.admin, "TOOLWEIR_KEY")
+    def __init__(self, caller: str, *, allow_self: bool = False) -> None:
+        self.caller = _name(caller)
+        self.allow_self = allow_self
+        self.admin = "admin" if self.caller.lower() == "operator" else "operator"
+        self.key_variable = _variable(self.caller, "TOOLWEIR_KEY")
+        self.admin_variable = _variable(self.admin, "TOOLWEIR_KEY")
+        self.upstreams: dict[str, str] = {}
+        self.routes: dict[str, str] = {}
+        self.variables: dict[str, str] = {}
+        """What to export, and where its value comes from."""
+        self.steps: list[str] = []
 
     def text(self) -> str:
         lines = ["version: 1", "", "upstreams:"]
@@ -46,9 +36,7 @@ class Starter:
         lines += ["", "callers:", f"  {self.caller}:", f'    key: "${{{self.key_variable}}}"']
         lines += ["    allow_self: true"] * self.allow_self
         lines += ["    max_hops: 4", "    routes:  # no entry, no call"]
-        lines += [
-            f"      {to}: {{capabilities: [{', '.join(granted)}]}}" for to, granted in self.routes.items()
-        ]
+        lines += [f"      {to}: {{capabilities: [{granted}]}}" for to, granted in self.routes.items()]
         lines += [f"  {self.admin}:", f'    key: "${{{self.admin_variable}}}"', "    admin: true"]
         return "\n".join(lines) + "\n"
 
@@ -69,7 +57,7 @@ class Starter:
         entry += f', api_key: "{key}"' if key else ""
         self.upstreams[name] = entry
         if capabilities:
-            self.routes[name] = capabilities
+            self.routes[name] = ", ".join(capabilities)
 
     def _reference(self, name: str, suffix: str, source: str) -> str:
         variable = _variable(name, suffix)
@@ -80,7 +68,7 @@ class Starter:
 
 
 def plain(url: str | None, caller: str | None) -> Starter:
-    starter = Starter(_name(caller or "agent"))
+    starter = Starter(caller or "agent")
     starter.add(_MODEL_UPSTREAM, "model", url or _USUAL_MODEL_SERVER, "", ["infer"])
     starter.steps.append(
         f"Give the agent the base URL {_PROXY}/v1, and {starter.key_variable} as its API key."
@@ -94,17 +82,13 @@ def from_hermes(path: Path, url: str | None, caller: str | None) -> Starter:
     config = as_object(document.value)
     herald, model = as_object(config.get("hermes_herald")), as_object(config.get("model"))
     profiles = as_object(herald.get("profiles"))
+    section = ("hermes_herald", "profiles")
     if not profiles:
-        raise PolicyError(
-            [document.finding(("hermes_herald", "profiles"), "there are no profiles to import")]
-        )
+        raise document.error(section, "there are no profiles to import")
     folder = path.absolute().parent
-    own_name = as_text(herald.get("origin_name")) or (
-        folder.name if folder.parent.name == "profiles" else "default"
-    )
-    starter = Starter(
-        _name(caller or own_name), allow_self=as_text(herald.get("allow_self")).lower() == "true"
-    )
+    profile_name = folder.name if folder.parent.name == "profiles" else "default"
+    caller = caller or as_text(herald.get("origin_name")) or profile_name
+    starter = Starter(caller, allow_self=as_text(herald.get("allow_self")).lower() == "true")
     starter.steps.append(f"Then set these in {path}, with {starter.key_variable} in Hermes's .env:")
     key = f"api_key: ${{{starter.key_variable}}}"
 
@@ -115,14 +99,14 @@ def from_hermes(path: Path, url: str | None, caller: str | None) -> Starter:
         starter.add(name, "model", url, "" if own_key == "none" else own_key, ["infer"])
         starter.steps.append(f"  model: base_url: {_PROXY}/v1, {key}")
     for original, entry in profiles.items():
-        name, profile, place = _name(original), as_object(entry), ("hermes_herald", "profiles", original)
+        name, profile, place = _name(original), as_object(entry), (*section, original)
         granted = [each for each in ("dispatch", "chat") if each in as_list(profile.get("capabilities"))]
         target = _url(document, (*place, "url"), profile.get("url"))
         starter.add(name, "agent", target, as_text(profile.get("api_key")), granted)
         note = "" if granted else " (it has no capabilities in Herald, so it gets no route)"
         starter.steps.append(f"  {'.'.join(place)}: url: {_PROXY}/to/{name}, {key}{note}")
     if not starter.routes:
-        raise PolicyError([document.finding(("hermes_herald", "profiles"), "no profile has capabilities")])
+        raise document.error(section, "no profile has capabilities")
     return starter
 
 
@@ -131,7 +115,7 @@ def _url(document: PolicyDocument, place: Key, value: Any) -> str:
         if "${" not in as_text(value) and Upstream.parse("", as_text(value)).origin == _PROXY:
             raise ValueError("it already leads to Toolweir; import a config that has the target's own URL")
     except ValueError as error:
-        raise PolicyError([document.finding(place, str(error))]) from None
+        raise document.error(place, str(error)) from None
     return as_text(value)
 
 

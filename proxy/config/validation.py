@@ -1,17 +1,19 @@
 """From a YAML document to checked entries: variables filled in, types and names right."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, get_args
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from interceptors.wire.exact_json import as_object
 from proxy.config.document import PolicyDocument
 from proxy.config.findings import Finding, Key, PolicyError, shown, suggestion
 from proxy.config.schema import PolicyFile, PolicySection, StorageEntry
 
 Variables = Callable[[str], str | None]
+Faults = Iterable[tuple[Key, str]]
 
 _VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_][A-Za-z0-9_]*)\}|\$\{")
 _BARE_VARIABLE = re.compile(r"\$[A-Z][A-Z0-9_]*|%[A-Z][A-Z0-9_]*%")
@@ -31,40 +33,36 @@ _EXPECTED = {
 
 def validate(document: PolicyDocument, variables: Variables, extra_upstream: str | None) -> PolicyFile:
     """Raises PolicyError with all that is wrong."""
-    findings: list[Finding] = []
     if empty := [_without_value(document, key) for key in _empty_keys(document.value, ())]:
         raise PolicyError(empty)
-    filled = _fill(document.value, (), variables, lambda *found: findings.append(document.finding(*found)))
+    return _checked(document, document.value, variables, lambda entries: _faults(entries, extra_upstream))
+
+
+def validate_storage(document: PolicyDocument, variables: Variables) -> StorageEntry:
+    """Checks that section alone, so that no caller's or upstream's key need be set. Raises PolicyError."""
+    section = as_object(document.value).get("storage") or {}
+    return _checked(document, {"version": "1", "storage": section}, variables, lambda _: ()).storage
+
+
+def _checked(
+    document: PolicyDocument, value: Any, variables: Variables, faults_in: Callable[[PolicyFile], Faults]
+) -> PolicyFile:
+    findings: list[Finding] = []
+    filled = _fill(value, (), variables, lambda *found: findings.append(document.finding(*found)))
     try:
         entries = PolicyFile.model_validate(filled)
     except ValidationError as error:
         reported = {finding.key for finding in findings}
         findings += [_explain(document, each) for each in error.errors() if each["loc"] not in reported]
         raise PolicyError(findings) from None
-    findings += [document.finding(*fault) for fault in _faults(entries, extra_upstream)]
+    findings += [document.finding(*fault) for fault in faults_in(entries)]
     if findings:
         raise PolicyError(findings)
     return entries
 
 
-def validate_storage(document: PolicyDocument, variables: Variables) -> StorageEntry:
-    """That section alone, so that the keys of callers and upstreams need not be set. Raises PolicyError."""
-    findings: list[Finding] = []
-    section = document.value.get("storage") if isinstance(document.value, dict) else None
-    filled = _fill(
-        section or {}, ("storage",), variables, lambda *found: findings.append(document.finding(*found))
-    )
-    if findings:
-        raise PolicyError(findings)
-    try:
-        return StorageEntry.model_validate(filled)
-    except ValidationError as error:
-        faults = (each | {"loc": ("storage", *each["loc"])} for each in error.errors())
-        raise PolicyError([_explain(document, each) for each in faults]) from None
-
-
 def _empty_keys(value: Any, key: Key) -> Iterator[Key]:
-    """Taken for "not given", an empty `models:` or `callers:` would open what it was meant to close."""
+    """These are errors: if an empty `models:` or `callers:` counted as absent, it would allow everything."""
     if value is None:
         yield key
     elif isinstance(value, dict | list):
@@ -74,10 +72,9 @@ def _empty_keys(value: Any, key: Key) -> Iterator[Key]:
 
 def _without_value(document: PolicyDocument, key: Key) -> Finding:
     """`{api_key:abc}` is one key with no value, so this key may hold a secret."""
-    name = key[-1] if key else ""
-    if isinstance(name, str) and ":" in name:
-        return _unnamed(document, key, "it has no value; put a space after the colon")
-    return _unnamed(document, key, "it has no value; give it one, or remove it")
+    has_colon = key and ":" in str(key[-1])
+    mend = "put a space after the colon" if has_colon else "give it one, or remove it"
+    return _unnamed(document, key, f"it has no value; {mend}")
 
 
 def _unnamed(document: PolicyDocument, key: Key, message: str) -> Finding:
@@ -111,9 +108,8 @@ def _fill(value: Any, key: Key, variables: Variables, report: Callable[[Key, str
 
 def _explain(document: PolicyDocument, error: ErrorDetails) -> Finding:
     key, kind = tuple(part for part in error["loc"] if part != "[key]"), error["type"]
-    message = _EXPECTED.get(kind) or error["msg"].removeprefix("Value error, ").replace(
-        "Input should", "it must"
-    )
+    pydantics = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    message = _EXPECTED.get(kind, pydantics)
     if kind == "extra_forbidden":
         message = f"unknown key; {suggestion(str(key[-1]), _section_at(key[:-1]).model_fields)}"
     if kind == "extra_forbidden" or "[key]" in error["loc"]:
@@ -128,7 +124,7 @@ def _section_at(key: Key) -> type[PolicySection]:
     return kind  # type: ignore[no-any-return]
 
 
-def _faults(entries: PolicyFile, extra_upstream: str | None) -> Iterator[tuple[Key, str]]:
+def _faults(entries: PolicyFile, extra_upstream: str | None) -> Faults:
     upstreams = [*entries.upstreams, *filter(None, [extra_upstream])]
     if extra_upstream in entries.upstreams:
         yield ("upstreams", extra_upstream), "--upstream takes this name; rename it, or leave the flag out"
@@ -139,16 +135,13 @@ def _faults(entries: PolicyFile, extra_upstream: str | None) -> Iterator[tuple[K
 
     named: list[tuple[Key, str | None]] = [(("default_upstream",), entries.default_upstream)]
     named += [(("models", name, "upstream"), alias.upstream) for name, alias in entries.models.items()]
-    named += [
-        (("callers", c, "routes", to), to) for c, entry in entries.callers.items() for to in entry.routes
-    ]
-    for key, name in named:
-        if name is not None and name not in upstreams:
-            said = shown(name, upstreams)
-            yield (
-                (*key[:-1], said) if key[-1] == name else key,
-                f"there is no upstream {said}; {suggestion(name, upstreams)}",
-            )
+    for name, caller in entries.callers.items():
+        named += [(("callers", name, "routes", to), to) for to in caller.routes]
+    for key, target in named:
+        if target is not None and target not in upstreams:
+            said = shown(target, upstreams)
+            place = (*key[:-1], said) if key[-1] == target else key
+            yield place, f"there is no upstream {said}; {suggestion(target, upstreams)}"
     yield from _ladder_faults(entries)
 
     owners: dict[str, str] = {}
@@ -157,16 +150,14 @@ def _faults(entries: PolicyFile, extra_upstream: str | None) -> Iterator[tuple[K
             yield ("callers", name, "key"), f"{owners[caller.key]} has the same key; give each caller its own"
 
 
-def _ladder_faults(entries: PolicyFile) -> Iterator[tuple[Key, str]]:
+def _ladder_faults(entries: PolicyFile) -> Faults:
     aliases = entries.models
     for name, alias in aliases.items():
         key, step, seen = ("models", name, "promote_to"), alias.promote_to, {name}
         for field, other in (("promote_to", step), ("reasoning", alias.reasoning)):
             if other is not None and other not in aliases:
-                yield (
-                    ("models", name, field),
-                    f"there is no alias {shown(other, aliases)}; {suggestion(other, aliases)}",
-                )
+                hint = suggestion(other, aliases)
+                yield ("models", name, field), f"there is no alias {shown(other, aliases)}; {hint}"
         while step in aliases and step not in seen:
             seen.add(step)
             step = aliases[step].promote_to
