@@ -47,7 +47,7 @@ class Progress:
     artifacts_there: int = 0
     rows_copied: int = 0
     pins_that_differ: int = 0
-    """The target's stay, since a model may have seen them."""
+    """The target keeps its own values for these, since a model may have seen them."""
     damaged: list[str] = field(default_factory=list)
 
 
@@ -55,7 +55,7 @@ class Transfer:
     """Methods raise LedgerError, StoreError or OSError."""
 
     def __init__(self, source: Store, target: Store, moved: Store | None = None) -> None:
-        """`moved` is the source over a bucket, where it has the files that its folder lacks."""
+        """`moved` is the source with the bucket that an earlier run moved its files to."""
         self._moved = moved or source
         self.outcome = Progress()
         self._source = source
@@ -71,9 +71,8 @@ class Transfer:
         """Before the rows, so that no row names a file that is not there."""
         threads = ThreadPoolExecutor(_UPLOADS_AT_ONCE)
         try:
-            for artifact, copied in zip(
-                self._artifacts, threads.map(self._copy, self._artifacts), strict=True
-            ):
+            results = threads.map(self._copy, self._artifacts)
+            for artifact, copied in zip(self._artifacts, results, strict=True):
                 self.outcome.artifacts_copied += copied is True
                 self.outcome.rows_copied += 2 * (copied is True and self._moves_rows)  # its own, and a grant
                 self.outcome.artifacts_there += copied is False
@@ -131,10 +130,8 @@ class Transfer:
         columns, width = self._columns(table, key), len(key)
         select = f"SELECT {', '.join(columns)} FROM {table} WHERE ({', '.join(key)}) IN "
         for rows in self._batches(table, key, columns):
-            sql, keys = (
-                f"{select}({slots(len(rows), width)})",
-                [value for row in rows for value in row[:width]],
-            )
+            sql = f"{select}({slots(len(rows), width)})"
+            keys = [value for row in rows for value in row[:width]]
             there = {row[:width]: row for row in self._target.ledger.query(sql, keys)}
             if missing := [row for row in rows if row[:width] not in there]:
                 with self._target.ledger.transaction(lock=TOTALS_LOCK) as ledger:
@@ -149,7 +146,7 @@ class Transfer:
             advance(len(rows))
 
     def _settle(self, table: str, columns: Sequence[str], own: Row, theirs: Row) -> None:
-        """Equal times of creation show that the target's began as a copy of the source's."""
+        """The source's row replaces the target's only if that began as its copy, as equal times show."""
         key, values, created = own[0], own[1:-1], own[-1]
         if values == theirs[1:-1]:
             return
@@ -180,19 +177,14 @@ class Transfer:
         """The target keeps what each row was when it was last added, and gets the difference."""
         columns, width = self._columns(table, key), len(key)
         for row in (row for rows in self._batches(table, key, columns) for row in rows):
-            name, values = (
-                f"{mark} {json.dumps(row[:width])}",
-                dict(zip(columns[width:], row[width:], strict=True)),
-            )
+            name = f"{mark} {json.dumps(row[:width])}"
+            values = dict(zip(columns[width:], row[width:], strict=True))
             with self._target.ledger.transaction(lock=TOTALS_LOCK) as ledger:
                 added = json.loads(facts.read(self._target.ledger, name) or "{}")
                 if added != values:
-                    most = {column: value for column, value in values.items() if column in _MAXIMA}
-                    more = {
-                        column: values[column] - added.get(column, 0)
-                        for column in values
-                        if column not in most
-                    }
+                    most = {column: values[column] for column in _MAXIMA if column in values}
+                    summed = (column for column in values if column not in most)
+                    more = {column: values[column] - added.get(column, 0) for column in summed}
                     ledger.execute(*merge(table, dict(zip(key, row, strict=False)), sum=more, most=most))
                     ledger.execute(*facts.setting(name, json.dumps(values)))
                     self.outcome.rows_copied += 1

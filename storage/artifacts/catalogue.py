@@ -125,9 +125,8 @@ class Catalogue:
 
     def mark_corrupt(self, artifact: Artifact) -> None:
         self._remember(replace(artifact, state=State.CORRUPT))
-        self._ledger.write(
-            [("UPDATE artifacts SET state = 'corrupt' WHERE id = ? AND state = 'live'", (artifact.id,))]
-        )
+        sql = "UPDATE artifacts SET state = 'corrupt' WHERE id = ? AND state = 'live'"
+        self._ledger.write([(sql, (artifact.id,))])
 
     def _remember(self, artifact: Artifact) -> None:
         self._memory.put((artifact.caller, artifact.id), artifact)

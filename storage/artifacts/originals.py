@@ -75,8 +75,7 @@ class Artifacts:
         sha256 = hashlib.sha256(original.raw).hexdigest()
         artifact_id, known = self._identify(sha256)
         if known and known.view < original.view:
-            # Digests already refer to its lines, so even a pruned artifact comes back in the view that it
-            # had.
+            # Digests cite its line numbers, so even a pruned artifact comes back in the view that it had.
             original = original.in_earlier_view or original
         now = self._clock()
         artifact = Artifact(
@@ -109,7 +108,7 @@ class Artifacts:
             found = self._catalogue.granted(caller, ids).values()
         if self._files.is_local:
             return {artifact.id for artifact in found if self.is_present(artifact)}
-        # The ledger's word must do. An object that has gone is found out when it is read.
+        # Asking a server on every call costs too much. A missing object is noticed when it is read.
         return {artifact.id for artifact in found if artifact.state is State.LIVE}
 
     def find(self, caller: str | None, artifact_id: str) -> Artifact:
@@ -153,10 +152,8 @@ class Artifacts:
                     raise CorruptArtifactError("its content does not match its hash")
 
     def is_present(self, artifact: Artifact) -> bool:
-        return (
-            artifact.state is State.LIVE
-            and sum(map(self._files.size, artifact.files)) == artifact.stored_size
-        )
+        is_live = artifact.state is State.LIVE
+        return is_live and sum(map(self._files.size, artifact.files)) == artifact.stored_size
 
     def probe(self) -> None:
         """Find out whether the store takes writes, or takes them again."""
@@ -177,12 +174,11 @@ class Artifacts:
 
     def _write(self, artifact: Artifact, original: Original, replaced: Artifact | None) -> Artifact:
         contents = {artifact.text_file: original.text, artifact.raw_file: original.raw}
-        packed = {
-            name: seekable.pack(data, bytes.fromhex(artifact.sha256)) for name, data in contents.items()
-        }
+        owner = bytes.fromhex(artifact.sha256)
+        packed = {name: seekable.pack(data, owner) for name, data in contents.items()}
         artifact = replace(artifact, stored_size=sum(map(len, packed.values())))
         if self.retention.max_bytes is not None and artifact.stored_size > self.retention.max_bytes:
-            self.failures += 1  # but the store is as well as it was
+            self.failures += 1  # but `problem` stays unset, since smaller artifacts still fit
             raise StoreError(f"it needs {artifact.stored_size:,} bytes, more than --max-bytes allows in all")
         counted = replaced.stored_size if replaced and replaced.state is not State.PRUNED else 0
         with self._writing(artifact.stored_size - counted):

@@ -99,9 +99,9 @@ def search(text: SeekableText, pattern: Any, context: int, limit: int, start: Po
 def _scan(text: SeekableText, pattern: Any, start: Position) -> Iterator[tuple[Position, bool]]:
     """Each match, and between them each block's start, so that the caller can stop there."""
     line, line_start = start.line, text.line_start(start.line)
-    position = (
-        min(line_start + start.offset, text.line_start(start.line + 1) - 1) if start.offset else line_start
-    )
+    position = line_start
+    if start.offset:
+        position = min(line_start + start.offset, text.line_start(start.line + 1) - 1)
     while line <= text.line_count and position < text.size:
         yield Position(line, position - line_start), False
         # One byte on either side tells RE2 whether `^`, `$` and `\b` hold at the block's edges.
@@ -113,10 +113,9 @@ def _scan(text: SeekableText, pattern: Any, start: Position) -> Iterator[tuple[P
             edge -= 1
             end = block.rfind(b"\n") + 1 or end - _OVERLAP_BYTES
 
-        offset = position - line_start
-        for breaks, at in _matches(
-            pattern, _as_shown(block, end), lead, offset, len(block) - end, len(block) - edge
-        ):
+        shown = _as_shown(block, end)
+        spare, unseen = len(block) - end, len(block) - edge
+        for breaks, at in _matches(pattern, shown, lead, position - line_start, spare, unseen):
             yield Position(line + breaks, at), True
         if breaks := block.count(b"\n", lead, end):
             line, line_start = line + breaks, base + block.rfind(b"\n", lead, end) + 1
@@ -131,10 +130,8 @@ def _as_shown(block: bytes, end: int) -> bytes:
     if b"\x1b" not in block and b"\r" not in block and b"^[" not in block:
         return block
     lines = block[:end].split(b"\n")
-    return (
-        b"\n".join([line if len(line) > _OVERLAP_BYTES else _UNSEEN.sub(b"", line) for line in lines])
-        + block[end:]
-    )
+    shown = [line if len(line) > _OVERLAP_BYTES else _UNSEEN.sub(b"", line) for line in lines]
+    return b"\n".join(shown) + block[end:]
 
 
 def _matches(

@@ -115,7 +115,7 @@ class SeekableText:
             self._compressed(number, last)
 
     def _fetch(self, number: int, stop: int) -> None:
-        """A read may be a request to a server. Those of a long run grow, but never past the frame `stop`."""
+        """Each read may be a request to a server, so consecutive ones double in size, up to frame `stop`."""
         following, count = self._run
         count = min(max(2 * count * (number == following), 1), _FRAMES_PER_READ, stop - number)
         offsets = self._file_offsets[number : number + count + 1]

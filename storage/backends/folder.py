@@ -20,8 +20,7 @@ class Folder(Files):
         self.label = str(folder)
 
     def write(self, contents: dict[str, bytes]) -> None:
-        if not self.folder.is_dir():
-            make_private_folder(self.folder)
+        make_private_folder(self.folder)
         for name, content in contents.items():
             descriptor, unfinished = tempfile.mkstemp(prefix=_UNFINISHED, dir=self.folder)
             try:

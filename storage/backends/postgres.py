@@ -60,7 +60,7 @@ class PostgresLedger(Ledger):
         host, port, database = (self._settings.get(name, "") for name in ("host", "port", "dbname"))
         super().__init__(f"postgresql://{host}{f':{port}' if port else ''}/{database}")
         self._idle: deque[_Session] = deque()
-        """No more than there are threads."""
+        """It needs no limit, since each thread uses one session at a time."""
         self._outage: str | None = None
         self._has_worked = False
         """Until then a failure stops the start, which reports it."""
@@ -132,10 +132,8 @@ class PostgresLedger(Ledger):
                 raise RejectedStatementError(f"PostgreSQL refused it ({type(error).__name__})") from None
             problem = self._fail(_cause(error), quietly=not self._has_worked)
             # A slow report, a full disk or a lock that a write waited for is no reason to stop reading pins.
-            is_away = (error.sqlstate or "08")[:2] in _LOST_CONNECTION or (
-                reading and error.sqlstate == _LOCKED
-            )
-            if is_away and seconds == _CALL_SECONDS:
+            is_lost = (error.sqlstate or "08")[:2] in _LOST_CONNECTION
+            if (is_lost or (reading and error.sqlstate == _LOCKED)) and seconds == _CALL_SECONDS:
                 self._outage = problem
                 self._close_connections()
             raise LedgerError(problem) from None
@@ -152,7 +150,7 @@ class PostgresLedger(Ledger):
     def _new_session(self) -> "_Session":
         defaults = {"connect_timeout": _CALL_SECONDS, "application_name": "toolweir"}
         settings: dict[str, Any] = defaults | self._settings | {"client_encoding": "utf8"}
-        connection = _Connection.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **settings)
+        connection = _TimedConnection.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **settings)
         try:
             connection.adapters.register_loader("numeric", _WholeNumber)
             connection.execute(_SESSION)
@@ -170,7 +168,7 @@ def _cause(error: psycopg.Error) -> str:
     return " ".join(first_line.rpartition(" failed: ")[2].removeprefix("FATAL:").split())
 
 
-class _Connection(psycopg.Connection[Row]):
+class _TimedConnection(psycopg.Connection[Row]):
     seconds: float = _CALL_SECONDS
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
@@ -192,7 +190,7 @@ class _WholeNumber(NumericBinaryLoader):
 class _Session:
     """A connection that takes the ledger's SQL."""
 
-    def __init__(self, connection: _Connection) -> None:
+    def __init__(self, connection: _TimedConnection) -> None:
         self.connection = connection
         self._selector = selectors.PollSelector()
         self._selector.register(connection.fileno(), selectors.EVENT_READ)
@@ -206,7 +204,7 @@ class _Session:
             self.execute(_LOCK, (lock,))
 
     def was_closed(self) -> bool:
-        """A server says nothing to an idle connection but goodbye."""
+        """An idle connection becomes readable only when the server closes it."""
         return bool(self._selector.select(0))
 
 

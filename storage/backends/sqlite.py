@@ -19,7 +19,7 @@ from storage.ledger.connection import Row
 _LOCK_WAIT_SECONDS = 1.0
 # Well under SQLite's limit on the parameters of one statement.
 _KEYS_PER_QUERY = 500
-# No file's identity. A removed file's own may be given to the next one, which would then pass for it.
+# Stands for a removed file. Its real identity could be given to the next file, which would pass for it.
 _GONE: recovery.Identity = (-1, -1)
 
 
@@ -29,9 +29,9 @@ class SqliteLedger(Ledger):
         self.path = path
         # One connection each, so that a read never queues behind a write that waits for the disk,
         # nor a call's read behind a report's.
-        self._surveyor = _Connection(path)
-        self._reader = _Connection(path)
-        self._writer = _Connection(path)
+        self._surveyor = _ConnectionHolder(path)
+        self._reader = _ConnectionHolder(path)
+        self._writer = _ConnectionHolder(path)
         self._file: recovery.Identity | None = None
         self._had_content = False
         self._read_only = False
@@ -95,7 +95,7 @@ class SqliteLedger(Ledger):
                 holder.close()
 
     @contextlib.contextmanager
-    def _using(self, holder: "_Connection") -> Iterator[sqlite3.Connection]:
+    def _using(self, holder: "_ConnectionHolder") -> Iterator[sqlite3.Connection]:
         with holder.lock:
             try:
                 if holder is not self._writer and holder.has(recovery.identity(self.path)):
@@ -112,7 +112,7 @@ class SqliteLedger(Ledger):
                     self._read_only |= recovery.code_of(error) == sqlite3.SQLITE_READONLY
                 raise LedgerError(self._fail(_cause(error))) from error
 
-    def _open_current(self, holder: "_Connection") -> sqlite3.Connection:
+    def _open_current(self, holder: "_ConnectionHolder") -> sqlite3.Connection:
         file = recovery.identity(self.path)
         if self._file not in (None, file):
             self._file = _GONE
@@ -138,7 +138,7 @@ class SqliteLedger(Ledger):
         return connection
 
 
-class _Connection:
+class _ConnectionHolder:
     def __init__(self, path: Path) -> None:
         self.lock = threading.Lock()
         self.file: recovery.Identity | None = None

@@ -22,9 +22,7 @@ SUMMED = (
     "system_tokens", "schema_tokens", "tool_output_tokens", "dialogue_tokens", "saved_tokens",
     "possible_tokens", "digests", "retrievals", "prefix_breaks",
 )  # fmt: skip
-_CALL_VALUES, _RESULT_VALUES, _SUMMED_VALUES = (
-    attrgetter(*names) for names in (CALL_COLUMNS, RESULT_COLUMNS, SUMMED)
-)
+_CALL_VALUES, _RESULT_VALUES = attrgetter(*CALL_COLUMNS), attrgetter(*RESULT_COLUMNS)
 _MERGES = {
     "sum": "{old} + {new}",
     "most": "CASE WHEN {old} > {new} THEN {old} ELSE {new} END",
@@ -77,7 +75,7 @@ def _statements(entry: CallRecords) -> Iterator[Statement]:
     yield merge(
         "traffic",
         {"day": day, "caller": call.caller, "upstream": call.upstream},
-        sum=counts | dict(zip(SUMMED, _SUMMED_VALUES(call), strict=True)),
+        sum=counts | {name: getattr(call, name) for name in SUMMED},
         most={"last_call": call.started},
     )
     if call.conversation:
@@ -91,16 +89,13 @@ def _statements(entry: CallRecords) -> Iterator[Statement]:
 
 
 def _conversation(call: CallRecord) -> Statement:
+    sizes = {"tokens": call.context_tokens, "unshortened_tokens": call.unshortened_tokens}
     return merge(
         "conversations",
         {"id": call.conversation},
         first={"caller": call.caller, "started": call.started},
         sum={"calls": 1},
-        most={
-            "last_call": call.started,
-            "tokens": call.context_tokens,
-            "unshortened_tokens": call.unshortened_tokens,
-        },
+        most={"last_call": call.started} | sizes,
         latest={"upstream": call.upstream, "model": call.model, "session": call.session},
     )
 
@@ -108,12 +103,8 @@ def _conversation(call: CallRecord) -> Statement:
 def _tool_totals(key: Mapping[str, object], result: ResultRecord) -> Statement:
     sizes = {name: getattr(result, name) for name in ("size", "tokens", "shown_tokens", "possible_tokens")}
     counts = {"results": 1, "digests": bool(result.handler), "timed": result.seconds is not None}
-    return merge(
-        "tool_totals",
-        key,
-        sum=sizes | counts | {"seconds": result.seconds or 0},
-        most={"largest": result.size},
-    )
+    sums = sizes | counts | {"seconds": result.seconds or 0}
+    return merge("tool_totals", key, sum=sums, most={"largest": result.size})
 
 
 def merge(table: str, key: Mapping[str, object], **by_rule: Mapping[str, object]) -> Statement:

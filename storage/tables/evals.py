@@ -15,30 +15,22 @@ class Evals:
         self._ledger = ledger
 
     def add(self, record: Record) -> None:
-        """Unless its id is there already. It never waits in memory, so a user is told the truth."""
+        """Ignores a known id. It bypasses the backlog, so a user who is told "saved" can rely on that."""
         row = (record["id"], record["created"], record["caller"], json.dumps(record))
         with self._ledger.transaction(durable=True) as connection:
             sql = "INSERT INTO evals VALUES (?, ?, ?, ?) ON CONFLICT (id) DO NOTHING"
             connection.execute(sql, row)
 
     def get(self, eval_id: str) -> Record | None:
-        rows = (
-            self._ledger.query("SELECT record FROM evals WHERE id = ?", (eval_id,))
-            if eval_id.isascii()
-            else []
-        )
+        sql = "SELECT record FROM evals WHERE id = ?"
+        rows = self._ledger.query(sql, (eval_id,)) if eval_id.isascii() else []
         return json.loads(rows[0][0]) if rows else None
 
     def newest(
-        self,
-        limit: int | None = None,
-        offset: int = 0,
-        *,
-        since: float | None = None,
-        caller: str | None = None,
+        self, limit: int = 2**62, offset: int = 0, *, since: float | None = None, caller: str | None = None
     ) -> list[Record]:
         sql = "SELECT record FROM evals WHERE created >= ? AND caller = coalesce(?, caller)"
-        page = (since or 0, caller, 2**62 if limit is None else limit, offset)
+        page = (since or 0, caller, limit, offset)
         rows = self._ledger.survey(f"{sql} ORDER BY created DESC, id LIMIT ? OFFSET ?", page)
         return [json.loads(row["record"]) for row in rows]
 

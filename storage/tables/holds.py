@@ -43,14 +43,13 @@ class Holds:
         with self._ledger.transaction(lock=_lock(edge)) as ledger:
             now = self._clock()
             ledger.execute(f"DELETE {_OF_EDGE} AND started <= ? AND lease <= ?", (*edge, now - MINUTE, now))
-            rows = ledger.execute(
-                f"SELECT calls, started, lease {_OF_EDGE} ORDER BY started", edge
-            ).fetchall()
+            sql = f"SELECT calls, started, lease {_OF_EDGE} ORDER BY started"
+            rows = ledger.execute(sql, edge).fetchall()
             [(tokens,)] = ledger.execute(_TOKENS, (day_of(now), *edge) * 2).fetchall()
             starts = [started for count, started, _ in rows if started > now - MINUTE for _ in range(count)]
             try:
                 allow(Use(sum(count for count, _, lease in rows if lease > now), starts, tokens), now)
-            except Exception as error:  # raised here, it would cost a database connection
+            except Exception as error:  # raising it inside the transaction would close the connection
                 refusal = error
             else:
                 row = (hold, *edge, calls, now, now + LEASE_SECONDS)

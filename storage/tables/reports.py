@@ -50,9 +50,8 @@ class Reports:
         """Totals for each caller and upstream."""
         where, values = _where({"day >= ?": day_of(since), "caller = ?": caller})
         columns = f"caller, upstream, {_sums(TRAFFIC_SUMS)}, max(last_call) AS last_call"
-        return self._ledger.survey(
-            f"SELECT {columns} FROM traffic {where} GROUP BY 1, 2 ORDER BY 1, 2", values
-        )
+        sql = f"SELECT {columns} FROM traffic {where} GROUP BY 1, 2 ORDER BY 1, 2"
+        return self._ledger.survey(sql, values)
 
     def tools(self, since: float, caller: str | None, limit: int) -> list[Facts]:
         """Those with the most output first."""
@@ -98,14 +97,11 @@ class Reports:
         [sizes] = self._ledger.survey(f"SELECT count(*) AS count FROM conversations {where}", values)
         for column in ("tokens", "unshortened_tokens"):
             source = f"conversations INDEXED BY conversations_by_{column} {where} ORDER BY {column} DESC"
-            ranks = {f"p{p}": sizes["count"] - math.ceil(sizes["count"] * p / 100) for p in percents}
-            sizes[column] = {
-                name: row[column]
-                for name, above in ranks.items()
-                for row in self._ledger.survey(
-                    f"SELECT {column} FROM {source} LIMIT 1 OFFSET ?", [*values, above]
-                )
-            }
+            sql, sizes[column] = f"SELECT {column} FROM {source} LIMIT 1 OFFSET ?", {}
+            for percent in percents:
+                above = sizes["count"] - math.ceil(sizes["count"] * percent / 100)
+                for row in self._ledger.survey(sql, [*values, above]):
+                    sizes[column][f"p{percent}"] = row[column]
         return sizes
 
 
