@@ -6,9 +6,5 @@ from storage.text import to_bytes
 
 
 def key(*parts: str | bytes) -> bytes:
-    digest = hashlib.sha256()
-    for part in parts:
-        data = to_bytes(part) if isinstance(part, str) else part
-        digest.update(len(data).to_bytes(8))
-        digest.update(data)
-    return digest.digest()
+    encoded = [part if isinstance(part, bytes) else to_bytes(part) for part in parts]
+    return hashlib.sha256(b"".join([len(data).to_bytes(8) + data for data in encoded])).digest()

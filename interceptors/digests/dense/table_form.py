@@ -116,8 +116,10 @@ class TableForm:
         by_use = sorted(short, key=lambda column: -uses[column])
         count = max(sum(uses[column] >= usefulness.ESSENTIAL_USE for column in short), _LEAST_COLUMNS)
         essential = by_use[: min(count, _MOST_CELLS // 4)] or ranked[:1]
-        # A twin is shown only as "equal to that column", so that column must come first.
-        order = (each for column in [*essential, *ranked] for each in (column.twin, column) if each)
+        # A twin is shown only as "equal to that column", so that column, or its set, must come first.
+        sets = {member: column for column in self._columns for member in column.members}
+        needed = (each for column in [*essential, *ranked] for each in (column.twin, column) if each)
+        order = (sets.get(each, each) for each in needed)
         return list(dict.fromkeys(order)), len(essential)
 
     @cached_property

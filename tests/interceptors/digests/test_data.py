@@ -398,3 +398,19 @@ def test_a_value_that_quotes_a_cut_is_none():
     many[2]["note"], many[-1]["truncated"] = "It printed ... [120 lines truncated] ... and died.", True
     digest, _ = digest_of(json.dumps(many, indent=1), 0)
     assert ("intact" in digest, read_table(digest).count) == (True, 40)
+
+
+def test_a_column_may_equal_one_that_is_gathered_into_a_set():
+    dice = random.Random(1)
+    styles = [{f"style_{k}": f"{WORDS[k]}-{n}" for k in range(13)} for n in range(3)]
+
+    def cell(name):
+        style = dice.choice(styles)
+        return {"at": name, "value": dice.randrange(10**9), **style, "copy": style["style_0"]}
+
+    sheet = json.dumps([{"row": n, "cells": [cell(f"{c}{n}") for c in "ABC"]} for n in range(300)])
+    whole, cut = form(sheet).text, form(sheet, 6000).text
+    assert "(set)" in whole
+    assert re.search(r"copy = \S*style_0", whole)
+    assert "A0" in cut
+    assert len(cut) <= 6000
