@@ -6,6 +6,7 @@ turn had to go without never come back later, in the middle of what the model ha
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from interceptors.conversation.dialogue import Dialogue, PastReply, reply_hashes
 from interceptors.outputs.tally import PrefixBreak
@@ -46,11 +47,28 @@ def find_ancestry(store: Store, dialogue: Dialogue, wanted: Turn) -> Ancestry:
     return replace(found, attempt=attempt, round_keys=_keys(attempt.earlier_rounds)) if attempt else found
 
 
+class _Likeness(NamedTuple):
+    """Between a stored turn and a wanted one, in the order of their weight."""
+
+    reply: bool
+    outline: bool
+    session: bool
+    system: bool
+
+    @classmethod
+    def of(cls, turn: Turn, wanted: Turn) -> "_Likeness":
+        return cls(*(getattr(turn, name) == getattr(wanted, name) for name in cls._fields))
+
+    @property
+    def origin(self) -> tuple[bool, bool]:
+        return self.session, self.system
+
+
 def _earlier_attempt(store: Store, wanted: Turn, nearest: Turn | None) -> Turn | None:
     """The latest turn with the same prompt. If it may be a twin's, the nearest turn is a better guide."""
     attempts = store.turns.latest(wanted.prompt)
-    best = max(attempts, key=lambda turn: (_likeness(turn, wanted)[2:], turn.created), default=None)
-    if best and nearest and not (all(_likeness(best, wanted)[2:]) and best.created > nearest.created):
+    best = max(attempts, key=lambda turn: (_Likeness.of(turn, wanted).origin, turn.created), default=None)
+    if best and nearest and not (all(_Likeness.of(best, wanted).origin) and best.created > nearest.created):
         return None
     return best
 
@@ -58,31 +76,20 @@ def _earlier_attempt(store: Store, wanted: Turn, nearest: Turn | None) -> Turn |
 def _from_reply(store: Store, past: PastReply, request: Turn) -> Ancestry:
     reply, outline = reply_hashes(past.message)
     wanted = request._replace(prompt=past.prompt, reply=reply, outline=outline)
-    candidates = store.turns.most_alike(wanted)
+    candidates = {turn: _Likeness.of(turn, wanted) for turn in store.turns.most_alike(wanted)}
     if not candidates:
         return Ancestry()
-    best = max(candidates, key=lambda turn: (_likeness(turn, wanted), turn.created))
-    likeness = is_same, has_same_outline, *origin = _likeness(best, wanted)
-    equals = [turn for turn in candidates if _likeness(turn, wanted) == likeness]
+    best, likeness = max(candidates.items(), key=lambda each: (each[1], each[0].created))
+    equals = [turn for turn in candidates if candidates[turn] == likeness]
     # Mended calls, or a ledger that may lack the right turn, leave too little to go by without the origin.
-    needs_origin = not is_same or store.ledger.failed_lately
-    if not has_same_outline or (needs_origin and not all(origin)):
+    needs_origin = not likeness.reply or store.ledger.failed_lately
+    if not likeness.outline or (needs_origin and not all(likeness.origin)):
         lost = [PrefixBreak.REPLY_CHANGED] * any(turn.own_rounds for turn in equals)
         return Ancestry(best, past.index, round_keys=_keys(best.earlier_rounds), breaks=lost)
     additions = {(turn.offer, turn.earlier_rounds, turn.own_rounds) for turn in equals}
     doubts = [PrefixBreak.AMBIGUOUS] * (len(additions) > 1)
     keys = _keys(best.earlier_rounds + best.own_rounds)
     return Ancestry(best, past.index + 1, parent=best, round_keys=keys, breaks=doubts)
-
-
-def _likeness(turn: Turn, wanted: Turn) -> tuple[bool, bool, bool, bool]:
-    """In the order of their weight."""
-    return (
-        turn.reply == wanted.reply,
-        turn.outline == wanted.outline,
-        turn.session == wanted.session,
-        turn.system == wanted.system,
-    )
 
 
 def _keys(joined: bytes) -> list[bytes]:

@@ -179,7 +179,7 @@ class Conversation:
             turn = self.tiers.noted_in(turn)
         elif nearest:  # The client may go back to the model that has tiers.
             turn = turn._replace(alias=nearest.alias, rung=nearest.rung, reasoning=nearest.reasoning)
-        rounds = dict(self._ancestry.unsaved_rounds)
+        rounds = self._past_rounds.stored_outside(self.id)
         if reply:
             exact, outline = reply_hashes(Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
             own = self._new_rounds.stored(turn, len(self._dialogue.replies), self._offered.lazy)
@@ -213,9 +213,11 @@ class Conversation:
         )
 
     def _note_doubt(self) -> None:
-        """The last reply may have had hidden rounds, in a turn that the ledger lacks."""
+        """The last reply may have had hidden rounds, in a turn that the ledger lacks or can't give."""
         ledger = self._store.ledger
-        if not (self.parent or self.is_opening) and (ledger.failed_lately or ledger.has_gaps):
+        is_unknown = not self.parent and ledger.has_gaps
+        may_be_elsewhere = ledger.failed_lately and (ledger.is_shared or not self.parent)
+        if not self.is_opening and (is_unknown or may_be_elsewhere):
             self.tally.note_break(PrefixBreak.LEDGER_FAILED)
 
 

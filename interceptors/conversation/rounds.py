@@ -44,6 +44,10 @@ class PastRounds:
     def keys(self) -> bytes:
         return b"".join(self._all)
 
+    def stored_outside(self, conversation: str) -> dict[bytes, Rounds]:
+        """Those that an earlier release, a twin or an earlier session of this conversation stored."""
+        return {name: rounds for name, rounds in self._all.items() if rounds.conversation != conversation}
+
     def load(self, ancestry: Ancestry, store: Store, dialect: str, lazy: LazyTools | None) -> None:
         found = store.rounds.get(ancestry.round_keys) | dict(ancestry.unsaved_rounds)
         self._all = {key: found[key] for key in ancestry.round_keys if key in found}

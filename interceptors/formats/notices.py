@@ -28,6 +28,7 @@ _LONGEST_MARK = 150
 # A client keeps a head and a tail, so its mark is not near either end of what is left.
 _EDGE_SHARE = 0.15
 _CUT_FIELD = re.compile(r"""\w{0,20}truncated["']: ?true""", re.IGNORECASE)
+_NOTICE_WORDS = ("truncated", "showing ", "only the ", " too l", " available", " elided")
 _CUT_NOTICE = re.compile(
     r"\b(?:(?<!full )(?:output|results?|content|response)s? (?:was |were |is |are |has been )?truncated"
     r"|truncated(?: output|: tool response| due to|\])"
@@ -71,7 +72,7 @@ def cut_notice(text: str, around: str) -> str:
     tail = text[-_EDGE_CHARACTERS:].rstrip().split("\n")[-EDGE_LINES:]
     edges = [line for line in head + tail if len(line) <= _LONGEST_STATUS and not _IN_THE_OUTPUT.match(line)]
     around = around[:_EDGE_CHARACTERS]
-    notice = _CUT_NOTICE.search("\n".join([around, *edges])) or _CUT_FIELD.search(around)
+    notice = _cut_notice_in("\n".join([around, *edges])) or _CUT_FIELD.search(around)
     return notice[0] if notice else ""
 
 
@@ -118,7 +119,12 @@ def _mark_at(text: str, at: int) -> re.Match[str] | None:
 def _is_status(line: str) -> bool:
     if len(line) > _LONGEST_STATUS:
         return False
-    return bool(_STATUS.search(line.strip()) or _ENCLOSED.fullmatch(line.strip()) or _CUT_NOTICE.search(line))
+    return bool(_STATUS.search(line.strip()) or _ENCLOSED.fullmatch(line.strip()) or _cut_notice_in(line))
+
+
+def _cut_notice_in(text: str) -> re.Match[str] | None:
+    """Looking for its words first takes a tenth of the time."""
+    return _CUT_NOTICE.search(text) if any(map(text.lower().__contains__, _NOTICE_WORDS)) else None
 
 
 def _positions(text: str, word: str) -> Iterator[int]:

@@ -30,7 +30,7 @@ class _Record:
 
 def read_tables(lines: Sequence[str]) -> list[Block] | None:
     """One table, or several that each begin with a clear header after an empty line."""
-    after_a_gap = (at for at in range(1, len(lines) - 1) if not lines[at - 1].strip())
+    after_a_gap = (at for at, line in enumerate(lines[:-2], 1) if not line or line.isspace())
     starts = [at for at in after_a_gap if _opens_a_table(lines, at)]
     blocks: list[Block] = []
     for start, end in pairwise([0, *starts, len(lines)]):

@@ -9,7 +9,7 @@ from storage.artifacts.search import Hit
 
 
 def describe_artifact(artifact: Artifact) -> dict[str, Any]:
-    return asdict(artifact) | {
+    return artifact._asdict() | {
         "created": timestamp(artifact.created),
         "last_used": timestamp(artifact.last_used),
     }

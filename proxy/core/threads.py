@@ -1,12 +1,9 @@
 """Threads for work that would block the event loop."""
 
 import asyncio
-import logging
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar, TypeVarTuple
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -21,19 +18,8 @@ class ThreadPool:
     async def run(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._pool, work, *arguments)
 
-    def start(self, work: Callable[[*Arguments], T], *arguments: *Arguments) -> Future[T]:
-        """For work that goes on beside its caller's. A failure is logged, and `close` waits for it."""
-        started = self._pool.submit(work, *arguments)
-        started.add_done_callback(_log_failure)
-        return started
-
     async def close(self) -> None:
         await asyncio.to_thread(self._pool.shutdown)
-
-
-def _log_failure(work: Future[T]) -> None:
-    if error := work.exception():
-        log.error("work beside a call failed", exc_info=error)
 
 
 class Pools:

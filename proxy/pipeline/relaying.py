@@ -27,7 +27,7 @@ class Relays:
         self._outbound = outbound
         self._store = store
         self._evals = evals
-        self._model_memory = ModelMemory(store, histories, Calibration(), outbound.route_counts.shared)
+        self._model_memory = ModelMemory(store, histories, Calibration())
         self._agent_models = AgentModels(outbound.client)
         self._mcp_sessions = Sessions()
 

@@ -37,9 +37,7 @@ class ModelMemory:
     store: Store
     histories: ResentHistories
     calibration: Calibration
-    shares_ledger: bool
-    """Other processes may get a conversation's next request."""
-    commits: set[asyncio.Future[None]] = field(default_factory=set)
+    commits: set[asyncio.Task[None]] = field(default_factory=set)
     """Turns on their way into the ledger."""
 
 
@@ -60,7 +58,7 @@ class ModelRelay(Relay):
         self._body = call.body_with(call.edits)
         """The next round's, unless that is the client's own."""
         self._refused: list[Account] = []
-        self._commits: list[asyncio.Future[None]] = []
+        self._commits: list[asyncio.Task[None]] = []
         self._may_climb = True
         self._lifted_cap: Mapping[str, bytes | None] | None = None
 
@@ -98,7 +96,7 @@ class ModelRelay(Relay):
                 pass
         finally:
             writer.stop()
-        await _finished(self._commits)  # If one fails, the call's record says so.
+            await _finished(self._commits)
 
     async def _round(self, conversation: Conversation, writer: ReplyWriter) -> bool:
         """False if another must follow: after an overflow that was made room for, or a hidden round."""
@@ -131,14 +129,15 @@ class ModelRelay(Relay):
 
     async def _commit_reply(self, conversation: Conversation, reply: Reply) -> None:
         """The reply's ending waits for whatever the next request can't do without."""
-        await _finished(self._commits)
+        if not conversation.is_opening:  # An opening's tools would be chosen again in the same way.
+            await _finished(self._commits)
         self._start_commit(conversation, reply)
-        if conversation.had_hidden_rounds or self._memory.shares_ledger:
+        if conversation.had_hidden_rounds or self._memory.store.ledger.is_shared:
             await _finished(self._commits)
 
     def _start_commit(self, conversation: Conversation, reply: Reply | None) -> None:
-        """It runs to its end even if the client hangs up."""
-        commit = asyncio.wrap_future(self._pools.calls.start(self._commit, conversation, reply))
+        """It begins when this call next waits, so it doesn't compete with what the call is about to send."""
+        commit = asyncio.create_task(self._pools.calls.run(self._commit, conversation, reply))
         self._commits.append(commit)
         self._memory.commits.add(commit)
         commit.add_done_callback(self._memory.commits.discard)
@@ -234,6 +233,11 @@ class ModelRelay(Relay):
             self._tally.note_break(PrefixBreak.REWRITE_FAILED)
 
 
-async def _finished(commits: Iterable[asyncio.Future[None]]) -> None:
+async def _finished(commits: Iterable[asyncio.Task[None]]) -> None:
+    """It waits on when the client hangs up, since the call's record must say if a commit failed."""
     if running := [each for each in commits if not each.done()]:
-        await asyncio.wait(running)
+        try:
+            await asyncio.wait(running)
+        except asyncio.CancelledError:
+            await asyncio.wait(running)
+            raise

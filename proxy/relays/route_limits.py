@@ -26,16 +26,15 @@ _HANDOVER_SECONDS = 0.05
 
 
 class RouteCounts:
-    def __init__(self, store: Store, threads: ThreadPool, *, shared: bool) -> None:
+    def __init__(self, store: Store, threads: ThreadPool) -> None:
         self.brakes = Brakes()
         self._store = store
         self._threads = threads
-        self.shared = shared
         self._holds: set[str] = set()
 
     async def take(self, edge: Edge, limits: RouteLimits, calls: int) -> str | None:
         """Names the hold in the ledger, if one was made. Raises DenialError."""
-        if not self.shared or limits == RouteLimits() or self._store.ledger.problem:
+        if not self._store.ledger.is_shared or limits == RouteLimits() or self._store.ledger.problem:
             return None
         try:
             return await self._take(edge, limits, calls)
@@ -55,7 +54,7 @@ class RouteCounts:
             await asyncio.shield(self._threads.run(end))
 
     async def keep_leases(self) -> None:
-        while self.shared:
+        while self._store.ledger.is_shared:
             await asyncio.sleep(LEASE_SECONDS / 4)
             if self._holds:
                 with contextlib.suppress(LedgerError):

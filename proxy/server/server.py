@@ -75,8 +75,8 @@ class Server:
         self.admission = Admission(settings.limits.max_calls)
         self.bodies = Bodies(settings.limits)
         self._pools = Pools()
-        self._shares_ledger = bool(membership or policy.servers.ledger)
-        self._route_counts = RouteCounts(self.store, self._pools.calls, shared=self._shares_ledger)
+        self.store.ledger.is_shared = bool(membership or policy.servers.ledger)
+        self._route_counts = RouteCounts(self.store, self._pools.calls)
         self._recorder = Recorder(self.metrics, self.store.calls)
         status = StatusTaker(self.store, self.admission, self.policy, self._recorder, self.metrics).take
         duties = {Duty.FLUSH: self._flush, Duty.RELOAD: self.policy.reload}
@@ -202,7 +202,7 @@ class Server:
 
     async def _flush_often(self) -> None:
         while True:
-            await asyncio.sleep(_SHARED_FLUSH_SECONDS if self._shares_ledger else _UPKEEP_SECONDS)
+            await asyncio.sleep(_SHARED_FLUSH_SECONDS if self.store.ledger.is_shared else _UPKEEP_SECONDS)
             try:
                 if self._recorder.has_waiting:
                     await self._pools.upkeep.run(self._recorder.flush)

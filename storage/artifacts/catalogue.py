@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Callable, Sequence
-from dataclasses import astuple, dataclass, replace
+from typing import NamedTuple
 
 from storage.ledger.backlog import Statement
 from storage.ledger.base import Ledger
@@ -25,8 +25,7 @@ class State(enum.StrEnum):
     PRUNED = "pruned"
 
 
-@dataclass(frozen=True, slots=True)
-class Artifact:
+class Artifact(NamedTuple):
     """An artifact as one caller knows it. The last four fields belong to that caller's grant."""
 
     id: str
@@ -105,26 +104,24 @@ class Catalogue:
     def write_back(self, size_of: Callable[[str], int]) -> None:
         """Give a rebuilt ledger the grants that it lacks, except for what was pruned or forgotten."""
         statements: list[Statement] = []
-        for row in (astuple(known) for _, known in self._memory.items() if size_of(known.raw_file)):
+        for row in (known for _, known in self._memory.items() if size_of(known.raw_file)):
             statements += [(_INSERT, row[:9]), (_GRANT, (*row[9:], row[1]))]
         self._ledger.write(statements, durable=True)
 
     def add(self, artifact: Artifact) -> None:
         """Record the artifact, afresh if it was known, and grant it to its caller."""
-        live = replace(artifact, state=State.LIVE)
-        self._remember(live)
-        row = astuple(live)
+        self._remember(row := artifact._replace(state=State.LIVE))
         statements = [(_INSERT, row[:9]), (_RENEW, (*row[2:9], *row[:2])), (_GRANT, (*row[9:], row[1]))]
         self._ledger.write(statements, durable=True)
 
     def mark_used(self, artifacts: Sequence[Artifact], now: float) -> None:
         for artifact in artifacts:
-            self._remember(replace(artifact, last_used=now))
+            self._remember(artifact._replace(last_used=now))
         ids = sorted(artifact.id for artifact in artifacts)  # so that two writers lock rows in one order
         self._ledger.write([("UPDATE artifacts SET last_used = ? WHERE id = ?", (now, id_)) for id_ in ids])
 
     def mark_corrupt(self, artifact: Artifact) -> None:
-        self._remember(replace(artifact, state=State.CORRUPT))
+        self._remember(artifact._replace(state=State.CORRUPT))
         sql = "UPDATE artifacts SET state = 'corrupt' WHERE id = ? AND state = 'live'"
         self._ledger.write([(sql, (artifact.id,))])
 
@@ -133,4 +130,4 @@ class Catalogue:
 
 
 def _artifact(row: Row) -> Artifact:
-    return Artifact(*row[:7], State(row[7]), *row[8:])  # type: ignore[call-arg]
+    return Artifact._make((*row[:7], State(row[7]), *row[8:]))

@@ -5,7 +5,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from storage.artifacts import seekable
 from storage.artifacts.catalogue import Artifact, Catalogue, State
@@ -95,7 +95,7 @@ class Artifacts:
         )
         if known and self._is_sound(known):
             # Digests already refer to the stored view's lines, whichever release made it.
-            artifact = replace(artifact, view=known.view, text_size=known.text_size, lines=known.lines)
+            artifact = artifact._replace(view=known.view, text_size=known.text_size, lines=known.lines)
             self._catalogue.add(artifact)
             if self.is_present(artifact):  # else it was pruned between the check and the grant
                 return artifact
@@ -176,7 +176,7 @@ class Artifacts:
         contents = {artifact.text_file: original.text, artifact.raw_file: original.raw}
         owner = bytes.fromhex(artifact.sha256)
         packed = {name: seekable.pack(data, owner) for name, data in contents.items()}
-        artifact = replace(artifact, stored_size=sum(map(len, packed.values())))
+        artifact = artifact._replace(stored_size=sum(map(len, packed.values())))
         if self.retention.max_bytes is not None and artifact.stored_size > self.retention.max_bytes:
             self.failures += 1  # but `problem` stays unset, since smaller artifacts still fit
             raise StoreError(f"it needs {artifact.stored_size:,} bytes, more than --max-bytes allows in all")

@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from storage.artifacts.files import PROBE, Files
@@ -21,17 +21,19 @@ class Folder(Files):
 
     def write(self, contents: dict[str, bytes]) -> None:
         make_private_folder(self.folder)
-        for name, content in contents.items():
-            descriptor, unfinished = tempfile.mkstemp(prefix=_UNFINISHED, dir=self.folder)
-            try:
-                with os.fdopen(descriptor, "wb") as file:
-                    file.write(content)
-                    file.flush()
-                    os.fsync(descriptor)
-                Path(unfinished).replace(self.folder / name)
-            except OSError:
-                Path(unfinished).unlink(missing_ok=True)
-                raise
+        unfinished = {name: self.folder / f"{_UNFINISHED}{os.urandom(8).hex()}" for name in contents}
+        try:
+            # All are written before any is synced, so that one commit of the disk's journal serves all.
+            for name, path in unfinished.items():
+                with open(path, "xb", opener=partial(os.open, mode=0o600)) as file:
+                    file.write(contents[name])
+            for name, path in unfinished.items():
+                sync(path)
+                path.replace(self.folder / name)
+        except OSError:
+            for path in unfinished.values():
+                path.unlink(missing_ok=True)
+            raise
         sync(self.folder)
 
     @contextlib.contextmanager

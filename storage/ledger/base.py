@@ -35,6 +35,8 @@ class Ledger(abc.ABC):
     def __init__(self, label: str) -> None:
         self.label = label
         """Where it is, with no secret."""
+        self.is_shared = False
+        """Whether other processes serve calls from it. Whoever starts them sets this."""
         self.problem: str | None = None
         self.set_aside: list[Path] = []
         """Damaged forerunners. While there is one, a row that is missing may have been lost with it."""

@@ -244,6 +244,7 @@ MIGRATIONS: tuple[tuple[Step, ...], ...] = (
         "ALTER TABLE pin_sources RENAME TO quotes",
         "ALTER TABLE quotes RENAME COLUMN pin TO key",
         "DELETE FROM quotes WHERE EXISTS (SELECT 1 FROM pins WHERE pins.key = quotes.key)",
+        "CREATE INDEX quotes_by_key ON quotes (key)",
         """CREATE TABLE turns (
             prompt BLOB NOT NULL,
             created REAL NOT NULL,

@@ -45,6 +45,8 @@ class Calls:
             among = f"IN {slots(1, len(names))}"
             with self._ledger.transaction(lock=TOTALS_LOCK) as ledger:
                 ledger.execute(f"DELETE FROM turns WHERE conversation {among}", names)
+                rounds = f"SELECT key FROM rounds WHERE conversation {among}"
+                ledger.execute(f"DELETE FROM quotes WHERE key IN ({rounds})", names)
                 ledger.execute(f"DELETE FROM rounds WHERE conversation {among}", names)
                 ledger.execute(f"DELETE FROM conversations WHERE id {among}", names)
         times = {"calls": "started", "results": "started", "offered_tools": "seen"}

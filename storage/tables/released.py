@@ -1,5 +1,6 @@
 """What ledgers of schema 2 kept of their conversations. It is only read, until retention removes it."""
 
+import time
 from collections.abc import Sequence
 
 from storage.ledger.base import Ledger
@@ -9,7 +10,7 @@ _STANDING = (
     "trace_id", "root_span", "prompt_bytes", "tool_output_bytes", "prompt_tokens", "kept_out_bytes",
     "kept_out_tokens",
 )  # fmt: skip
-_PRUNED_AT_ONCE = 5000
+_PRUNED_AT_ONCE, _EMPTY_SECONDS = 5000, 1
 
 
 class Released:
@@ -17,15 +18,15 @@ class Released:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._is_empty = False
+        self._empty_until = 0.0
 
     def exists(self) -> bool:
-        """Nothing is ever added, so an empty table is not asked again."""
-        if not self._is_empty:
+        """Only a copy from another ledger adds rows, so an empty table is seldom asked again."""
+        if time.monotonic() >= self._empty_until:
             sql = "SELECT 1 FROM released_pins LIMIT 1"
             rows, failed = self._ledger.recall(lambda: self._ledger.query(sql))
-            self._is_empty = not (rows or failed)
-        return not self._is_empty
+            self._empty_until = 0 if rows or failed else time.monotonic() + _EMPTY_SECONDS
+        return not self._empty_until
 
     def pins(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
         sql = "SELECT key, value FROM released_pins WHERE key IN ({keys})"

@@ -20,7 +20,7 @@ _ROUNDS_MEMORY_BYTES = 8 * 2**20
 
 
 class Turn(NamedTuple):
-    """A reply, and all that Toolweir had added to its prompt. It is never changed."""
+    """A reply, or an attempt at one, and all that Toolweir had added to its prompt. It is never changed."""
 
     id: bytes = b""
     parent: bytes = b""
@@ -69,6 +69,7 @@ class Rounds(NamedTuple):
     """The hidden rounds behind one reply, and that reply as the model wrote it."""
 
     conversation: str
+    """The last to use them. Retention removes them with that one."""
     depth: int
     """How many replies came before it."""
     upstream: str
@@ -96,8 +97,12 @@ _INSERT = (
 # Nearly all turns have the same offer, so it is stored once, and a turn has its hash.
 _SELECT = f"SELECT {_COLUMNS.replace('offer', 'tools')} FROM ({{}}) AS found LEFT JOIN offers ON key = offer"
 _LATEST = "SELECT * FROM turns WHERE prompt = ? ORDER BY created DESC LIMIT"
-_MOST_ALIKE = f"""SELECT * FROM ({_LATEST} {_SEARCHED_REPLIES}) AS latest
-    ORDER BY reply = ? DESC, outline = ? DESC, session = ? DESC, system = ? DESC, created DESC LIMIT"""
+# Of turns that differ in nothing that matters, the newest stands for all.
+_MOST_ALIKE = f"""SELECT * FROM (
+        SELECT *, row_number() OVER (
+            PARTITION BY reply, session, system, offer, earlier_rounds, own_rounds ORDER BY created DESC
+        ) AS nth FROM ({_LATEST} {_SEARCHED_REPLIES}) AS latest WHERE outline = ?
+    ) AS alike WHERE nth = 1 ORDER BY reply = ? DESC, session = ? DESC, system = ? DESC, created DESC LIMIT"""
 _LAST_MOVE = "SELECT * FROM turns WHERE session = ? AND alias = ? AND moved = 1 ORDER BY created DESC LIMIT 1"
 
 
@@ -122,9 +127,11 @@ class Turns:
         return self._find(f"{_LATEST} {_CANDIDATES}", [prompt], self._by_prompt.get(prompt))
 
     def most_alike(self, wanted: Turn) -> list[Turn]:
-        """The same, but those first that have the wanted reply, then its session, then its system text."""
-        values = [wanted.prompt, wanted.reply, wanted.outline, wanted.session, wanted.system]
-        return self._find(f"{_MOST_ALIKE} {_CANDIDATES}", values, self._by_prompt.get(wanted.prompt))
+        """The same. If there are more, also those that have the wanted reply, session and system text."""
+        if len(latest := self.latest(wanted.prompt)) < _CANDIDATES:
+            return latest
+        values = [wanted.prompt, wanted.outline, wanted.reply, wanted.session, wanted.system]
+        return _distinct([*latest, *self._find(f"{_MOST_ALIKE} {_CANDIDATES}", values, ())])
 
     def last_move(self, session: bytes, alias: str) -> Turn | None:
         found = self._find(_LAST_MOVE, [session, alias], self._last_moves.get((session, alias)))

@@ -199,24 +199,20 @@ async def test_rounds_that_one_turn_went_without_never_come_back(start, model, m
     assert_each_extends_the_last(model.chats[-3:])
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="the call is recorded before its commit has ended"
-)
 async def test_a_break_that_the_commit_finds_is_counted_though_the_client_has_hung_up(
     proxy, store, monkeypatch
 ):
     await proxy.send(chat(*HISTORY))
     assert await breaks(proxy, 1) == {}
-    was_recorded = threading.Event()
+    has_hung_up = threading.Event()
 
     def fail_slowly(_turn):
-        was_recorded.wait(5)
+        has_hung_up.wait(5)
         raise RuntimeError
 
     monkeypatch.setattr(proxy.server.store.turns, "add", fail_slowly)
     await proxy.reply(chat(*HISTORY, assistant("ok"), user("Go on.")))  # The SDK closes its connection.
-    await proxy.wait_for_metric("toolweir_requests_total", 2, upstream="default")
-    was_recorded.set()
+    has_hung_up.set()
     await proxy.stop()
     assert store.ledger.query("SELECT sum(prefix_breaks) FROM calls") == [(1,)]
 

@@ -86,9 +86,6 @@ def test_retention_prunes_more_conversations_than_one_transaction_takes(reopen):
     assert conversations_in(store, "turns") == set()
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="rounds go with the conversation that wrote them"
-)
 def test_retention_spares_the_rounds_of_a_conversation_that_went_on_under_a_new_session(reopen):
     store = reopen()
     talk = read_a_log(store, Talk(session="first"))
@@ -100,19 +97,16 @@ def test_retention_spares_the_rounds_of_a_conversation_that_went_on_under_a_new_
     assert_goes_on_unbroken(talk, reopen())
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="twins share one row, which names the later")
 def test_retention_spares_the_rounds_that_a_live_conversation_shares_with_an_ended_twin(reopen):
     store = reopen()
     live, ended = (read_a_log(store, Talk(session=name)) for name in ("live", "ended"))
     note_a_call(store, ended, LONG_AGO)
+    live.say(store, "Where were we?")
     note_a_call(store, live, RECENT)
     store.sweep()
     assert_goes_on_unbroken(live, reopen())
 
 
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="only forgetting an artifact deletes from quotes"
-)
 def test_retention_leaves_no_note_of_what_pruned_rounds_quoted(reopen):
     store = reopen()
     note_a_call(store, read_a_log(store, Talk()), LONG_AGO)

@@ -1,4 +1,4 @@
-"""Interleaved conversations on two workers that share a ledger, with a model that repeats itself.
+"""Interleaved conversations on one worker, or on two that share a ledger, with a model that repeats itself.
 
 Each hidden round has a numbered thought in it, which tells whose it is.
 """
@@ -37,6 +37,7 @@ MESSAGES = {"runs make": RUNS_MAKE, "says done": SAYS_DONE}
 
 NUMBERS = st.integers(0, 5)
 WORKERS = st.sampled_from([0, 1])
+WORKER_COUNTS = st.sampled_from([2, 1])
 WORDS = st.sampled_from(["Fix it.", "Go on."])
 RESULTS = st.sampled_from([*TEXTS])
 REPLIES = st.sampled_from([*MESSAGES])
@@ -69,15 +70,16 @@ class Conversations(RuleBasedStateMachine):
             patch.object(ledger_module, "time", SimpleNamespace(monotonic=lambda: self.now))
         )
         self.cleanup.enter_context(impatient())
-        self.stores = [self.start_a_worker(), self.start_a_worker()]
         self.talks, self.deliveries = [], []
 
     def teardown(self):
         self.outage.close()
         self.cleanup.close()
 
-    @initialize(origin=ORIGINS, twins_origin=ORIGINS, worker=WORKERS, read=READS)
-    def begin_with_a_hidden_round_and_a_twin(self, origin, twins_origin, worker, read):
+    @initialize(workers=WORKER_COUNTS, origin=ORIGINS, twins_origin=ORIGINS, worker=WORKERS, read=READS)
+    def begin_with_a_hidden_round_and_a_twin(self, workers, origin, twins_origin, worker, read):
+        self.workers = workers
+        self.stores = [self.start_a_worker() for _ in range(workers)]
         self.begin(origin, "Fix it.", 0, [], "runs make")
         self.go_on(0, "", "log 0", 0, ["log 0"], "says done")
         self.repeat_as_a_twin(0, twins_origin, worker, read)
@@ -129,7 +131,8 @@ class Conversations(RuleBasedStateMachine):
 
     @rule(worker=WORKERS)
     def restart(self, worker):
-        # Writes that still wait would be lost, and test_uncounted_breaks.py shows that nobody counts that.
+        worker %= self.workers
+        # Writes that still wait would be lost, which only the log can tell: see docs/conversations.md.
         if not self.stores[worker].ledger.behind:
             self.stores[worker].close()
             self.stores[worker] = self.start_a_worker()
@@ -160,6 +163,7 @@ class Conversations(RuleBasedStateMachine):
 
     def start_a_worker(self):
         store = self.cleanup.enter_context(contextlib.closing(Store(self.data)))
+        store.ledger.is_shared = self.workers > 1
         store.start()
         return store
 
@@ -168,12 +172,12 @@ class Conversations(RuleBasedStateMachine):
 
     def ask(self, talk, said, worker, read, reply, dropped=None, unchanged=None):
         """`dropped` is the exchange that this one replaces. `unchanged` is how many come before an edit."""
-        store, past = self.stores[worker], talk.exchanges[:unchanged]
+        store, past = self.stores[worker % self.workers], talk.exchanges[:unchanged]
         known = dropped.prompt if dropped else past[-1].seen if past else []
-        is_exempt = self.meets_a_known_fault(talk, past, dropped, store)
         is_ambiguous = any(is_same_origin(each.talk, talk) for each in self.look_alikes(talk, past))
-        # In an outage a worker goes by its memory, which has only what it has seen for itself.
-        is_remembered = unchanged is None and all(self.writer_of(each) is store for each in past)
+        # In an outage a process that is alone has every turn in memory, unless it has restarted.
+        is_remembered = not store.ledger.is_shared and unchanged is None
+        is_remembered = is_remembered and all(self.writer_of(each) is store for each in past)
         may_break = is_ambiguous or (self.has_failed and not is_remembered)
 
         rounds = [reads(TEXTS[log], f"thought {len(self.deliveries)}") for log in read]
@@ -182,7 +186,7 @@ class Conversations(RuleBasedStateMachine):
 
         assert exchange.reply == reply
         assert may_break or not exchange.breaks  # or counting every turn would pass
-        if not (exchange.breaks or is_exempt):
+        if not exchange.breaks:
             assert thoughts_in(exchange.prompt) == thoughts_in(known)
             assert extends(exchange.prompt, known)
         self.assert_nothing_is_another_callers(talk.caller, exchange)
@@ -203,18 +207,6 @@ class Conversations(RuleBasedStateMachine):
             if (each.talk.caller, each.dialogue) == (talk.caller, dialogue_of(past))
             and each.exchange is not past[-1]
         ]
-
-    def meets_a_known_fault(self, talk, past, dropped, store):
-        """test_uncounted_breaks.py has these: another turn stands in for one that an outage hides."""
-        if dropped and self.is_hidden_from(store, dropped):
-            return True
-        alike = self.look_alikes(talk, past)
-        passes = any(is_same_origin(each.talk, talk) or not store.ledger.problem for each in alike)
-        return passes and self.is_hidden_from(store, past[-1])
-
-    def is_hidden_from(self, store, exchange):
-        writer = self.writer_of(exchange)
-        return writer is not store and (self.fault is unreachable or writer.ledger.behind)
 
     def writer_of(self, exchange):
         return next(each.store for each in self.deliveries if each.exchange is exchange)

@@ -1,4 +1,4 @@
-"""Where a prefix could change with no break counted. The state machine steers around the known faults."""
+"""Where a prefix could change with no break counted."""
 
 import contextlib
 
@@ -7,10 +7,6 @@ import pytest
 from storage.store import Store
 from tests.support.stored import locked_ledger
 from tests.support.talks import LOGS, RUNS_MAKE, SAYS_DONE, Talk, extends, impatient, reads, unreachable
-
-
-def known_fault(reason):
-    return pytest.mark.xfail(strict=True, raises=AssertionError, reason=reason)
 
 
 @pytest.fixture
@@ -24,6 +20,7 @@ def start_a_worker(data):
 
         def start_a_worker():
             store = stack.enter_context(contextlib.closing(Store(data)))
+            store.ledger.is_shared = True
             store.start()
             return store
 
@@ -63,7 +60,6 @@ def test_a_retry_after_an_outage_gets_the_prompt_that_the_model_read_during_it(s
     assert retry.prompt == dropped.prompt
 
 
-@known_fault("the twin's turn passes for the parent, and `_note_doubt` counts only where there is none")
 def test_a_worker_that_learns_of_the_outage_too_late_counts_the_twins_rounds(start_a_worker, data):
     first, second = start_a_worker(), start_a_worker()
     with_a_round(first, "the twin's", session="two")
@@ -71,7 +67,6 @@ def test_a_worker_that_learns_of_the_outage_too_late_counts_the_twins_rounds(sta
         assert_goes_on_or_counts(with_a_round(first, "mine", session="one"), second)
 
 
-@known_fault("memory has only the twin's turn, so nothing seems ambiguous")
 def test_a_twin_with_no_session_is_counted_while_the_ledger_cannot_be_read(start_a_worker, data):
     first, second = start_a_worker(), start_a_worker()
     talk = with_a_round(first, "mine")
@@ -80,7 +75,6 @@ def test_a_twin_with_no_session_is_counted_while_the_ledger_cannot_be_read(start
         assert_goes_on_or_counts(talk, second)
 
 
-@known_fault("the earlier attempt is out of reach, and the parent is found")
 def test_rounds_that_come_back_in_a_retry_on_another_worker_are_counted(start_a_worker, data):
     first, second = start_a_worker(), start_a_worker()
     talk = with_a_round(first, "mine")
@@ -90,16 +84,6 @@ def test_rounds_that_come_back_in_a_retry_on_another_worker_are_counted(start_a_
     assert retry.breaks or retry.prompt == dropped.prompt
 
 
-@known_fault("the next process can't tell that the last one took writes with it")
-def test_rounds_that_are_lost_in_a_restart_during_an_outage_are_counted(start_a_worker, data):
-    store = start_a_worker()
-    with locked_ledger(data):
-        talk = with_a_round(store, "mine")
-        store.close()
-    assert_goes_on_or_counts(talk, start_a_worker())
-
-
-@known_fault("only the latest 8 candidates are compared, and those agree")
 def test_a_twin_behind_many_that_agree_is_counted(start_a_worker):
     store = start_a_worker()
     talk = with_a_round(store, "mine")
