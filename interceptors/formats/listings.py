@@ -17,7 +17,7 @@ _SAMPLE_LINES = 150
 _PATH = (
     r"(?:[A-Za-z]:[\\/]|(?:v\d[\d.]*+|[\w~^/-]{2,60}+):(?=[^\s:\d][^\s:]*+:\d++:))?[\w.@+~$%=,()\[\]/\\-]++"
 )
-_HIT = re.compile(rf"(?P<path>{_PATH}(?: [\w.@+~()/\\-]++){{0,4}}):(?!:)(?:(?P<number>\d++):)?")
+_HIT = re.compile(rf"(?!\d++:)(?P<path>{_PATH}(?: [\w.@+~()/\\-]++){{0,4}}):(?!:)(?:(?P<number>\d++):)?")
 _FILE_NAME = re.compile(r"\.[A-Za-z]\w{0,11}$|^(?!.* ).*[/\\][^/\\]*[A-Za-z][\w-]*$|^[A-Z][A-Za-z]{3,}$")
 _CONTEXT_NUMBER = re.compile(r"-\d++-")
 _NUMBERED = re.compile(r"\s*+(\d++)[:-](?!\d\d[:-]|\d++ )")

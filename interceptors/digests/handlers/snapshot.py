@@ -24,9 +24,8 @@ _PAGE_FACT = re.compile(r"\W*Page (?:URL|Title):")
 
 
 def applies(source: Source) -> bool:
-    lines = source.text[:20_000].split("\n")
-    is_a_tree = sum(map(bool, map(_NODE.match, lines))) > 0.6 * len(lines)
-    return is_a_tree and bool(_REF.search(source.text, 0, 5000))
+    lines = source.text[:20_000].split("\n") if _REF.search(source.text, 0, 5000) else []
+    return sum(map(bool, map(_NODE.match, lines))) > 0.6 * len(lines)
 
 
 def weigh(document: Document) -> Evidence:
