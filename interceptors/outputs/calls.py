@@ -80,11 +80,18 @@ def is_to_be_obeyed(tool: str) -> bool:
     return bool(_TO_BE_OBEYED.search(tool))
 
 
+def words_of(tool: str) -> str:
+    return _WORD_BREAK.sub("_", tool).lower()
+
+
+def paths_in(arguments: dict[str, Any]) -> list[str]:
+    return _strings(value for name, value in arguments.items() if _PATH_ARGUMENT.search(name))
+
+
 def files_in(call: ToolCall) -> NamedFiles:
     tool, arguments = real_call(call)
-    paths = _strings(value for name, value in arguments.items() if _PATH_ARGUMENT.search(name))
+    paths, words = paths_in(arguments), words_of(tool)
     strings = [text[:_READ_CHARACTERS] for text in _strings(arguments.values())]
-    words = _WORD_BREAK.sub("_", tool).lower()
     if _READING_FILES.search(words) or (paths and _READING.search(words)):
         printed = paths or [""] * (not any(map(_is_log_or_data, strings)))
     else:
