@@ -22,8 +22,9 @@ from storage.tables.keyed import KeyedTable
 from storage.tables.pins import Pins, Receipt, UntrustedMark
 from storage.tables.released import Released
 from storage.tables.reports import Reports
-from storage.tables.turns import RoundsTable, Turns
+from storage.tables.turns import QuotingTable, RevisionSet, Rounds, Turns
 from storage.tables.upstream_facts import Owner, ToolHint
+from storage.tables.warming import Warming
 
 LEDGER_FILE = "ledger.sqlite"
 _SAMPLED_ARTIFACTS = 5
@@ -53,12 +54,14 @@ class Store:
         self.owners = KeyedTable(self.ledger, "owners", Owner)
         self.tool_hints = KeyedTable(self.ledger, "tool_hints", ToolHint)
         self.turns = Turns(self.ledger)
-        self.rounds = RoundsTable(self.ledger)
+        self.rounds = QuotingTable(self.ledger, "rounds", Rounds)
+        self.revisions = QuotingTable(self.ledger, "revisions", RevisionSet)
         self.released = Released(self.ledger)
         self.calls = Calls(self.ledger)
         self.evals = Evals(self.ledger)
         self.reports = Reports(self.ledger)
         self.holds = Holds(self.ledger, clock)
+        self.warming = Warming(self.ledger)
         self.damaged_artifacts = 0
         self.ledger.on_replaced.append(self._write_back)
 
@@ -145,7 +148,7 @@ class Store:
     def _write_back(self) -> None:
         self.catalogue.write_back(self.files.size)
         of_results = self.pins, self.receipts, self.untrusted_marks
-        for table in (*of_results, self.owners, self.tool_hints, self.rounds, self.turns):
+        for table in (*of_results, self.owners, self.tool_hints, self.rounds, self.revisions, self.turns):
             table.write_back()
 
 

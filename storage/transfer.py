@@ -27,7 +27,7 @@ _DECISIONS = ("pins", "receipts", "untrusted_marks", "owners", "tool_hints")
 _KEYED = {
     "artifacts": ("id",),
     "grants": ("artifact", "caller"),
-    **dict.fromkeys((*_DECISIONS, "offers", "rounds", "released_pins"), ("key",)),
+    **dict.fromkeys((*_DECISIONS, "offers", "rounds", "revisions", "released_pins"), ("key",)),
     "quotes": ("artifact", "key"),
     "turns": ("prompt", "created", "id"),
     "evals": ("id",),

@@ -33,6 +33,10 @@ class Ancestry:
     def latest(self) -> Turn | None:
         return self.attempt or self.nearest
 
+    @property
+    def revision_keys(self) -> Sequence[bytes]:
+        return _keys(self.latest.revisions) if self.latest else ()
+
 
 def find_ancestry(store: Store, dialogue: Dialogue, wanted: Turn) -> Ancestry:
     """`wanted` has the request's prompt, session and system text."""
@@ -86,7 +90,7 @@ def _from_reply(store: Store, past: PastReply, request: Turn) -> Ancestry:
     if not likeness.outline or (needs_origin and not all(likeness.origin)):
         lost = [PrefixBreak.REPLY_CHANGED] * any(turn.own_rounds for turn in equals)
         return Ancestry(best, past.index, round_keys=_keys(best.earlier_rounds), breaks=lost)
-    additions = {(turn.offer, turn.earlier_rounds, turn.own_rounds) for turn in equals}
+    additions = {(turn.offer, turn.earlier_rounds, turn.own_rounds, turn.revisions) for turn in equals}
     doubts = [PrefixBreak.AMBIGUOUS] * (len(additions) > 1)
     keys = _keys(best.earlier_rounds + best.own_rounds)
     return Ancestry(best, past.index + 1, parent=best, round_keys=keys, breaks=doubts)

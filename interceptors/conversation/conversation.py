@@ -5,35 +5,27 @@ This uses storage, so it blocks. Only a request that is not `has_past` needs non
 
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import takewhile
 
 from interceptors.conversation import commands
 from interceptors.conversation.ancestry import Ancestry, find_ancestry
 from interceptors.conversation.dialogue import Dialogue, Origin, reply_hashes
-from interceptors.conversation.estimates import Calibration, Scale
+from interceptors.conversation.fitting import Destination, Fitter
+from interceptors.conversation.goals import FULL, NEAR, Occasion
+from interceptors.conversation.memory import Memory
 from interceptors.conversation.offer import OfferedTools, add_tools, new_offer
+from interceptors.conversation.prompt import ShownPrompt
 from interceptors.conversation.released import released_ancestry
-from interceptors.conversation.results import PinnedResults
-from interceptors.conversation.rounds import NewRounds, PastRounds
-from interceptors.conversation.tiers import Ladder, Tiers
+from interceptors.conversation.rounds import NewRounds
+from interceptors.conversation.tiers import Tiers
 from interceptors.dialects.base import Message, Reply, ReplyOptions, Role
 from interceptors.dialects.request import ModelRequest
 from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.tally import PrefixBreak, Prompt, Tally
 from interceptors.policy.model import Policy
 from interceptors.retrieval.tools import Retriever
-from storage.store import Store
 from storage.tables.turns import Turn
-
-
-@dataclass(frozen=True, slots=True)
-class Destination:
-    upstream: str
-    model: str
-    dialect: str
-    ladder: Ladder | None = None
-    """With tiers, the other two are those of the lowest."""
 
 
 def has_past(request: ModelRequest) -> bool:
@@ -42,13 +34,7 @@ def has_past(request: ModelRequest) -> bool:
 
 class Conversation:
     def __init__(
-        self,
-        request: ModelRequest,
-        origin: Origin,
-        destination: Destination,
-        policy: Policy,
-        store: Store,
-        calibration: Calibration,
+        self, request: ModelRequest, origin: Origin, destination: Destination, policy: Policy, memory: Memory
     ) -> None:
         self.request = request
         self.sent = commands.hide_past_exchanges(request)
@@ -56,8 +42,8 @@ class Conversation:
         self.tally = tally = Tally(_measured(request))
         self.prompt_tokens = 0
         """As the server counted them in the first round."""
-        self._destination, self._policy, self._store = destination, policy, store
-        self._calibration = calibration
+        self._destination, self._policy, self._memory = destination, policy, memory
+        self._store = store = memory.store
         self._dialogue = dialogue = Dialogue(origin.caller, request.messages)
         self._draft = origin.draft(dialogue)._replace(
             upstream=destination.upstream,
@@ -72,10 +58,17 @@ class Conversation:
         ladder = destination.ladder
         self.tiers = Tiers(ladder, store, origin, self._draft, ancestry, self.sent) if ladder else None
         self._offered = OfferedTools(None)
-        self._results = PinnedResults(request, Shortener(store, origin.caller, policy.outputs), tally)
-        self._past_rounds = PastRounds(request, dialogue, tally)
-        retriever = Retriever(store.artifacts, origin.caller, self._results.revive, self._results.wrappers)
+        self._prompt = prompt = ShownPrompt(
+            request, dialogue, Shortener(store, origin.caller, policy.outputs), tally
+        )
+        retriever = Retriever(store.artifacts, origin.caller, prompt.results.revive, prompt.results.wrappers)
         self._new_rounds = NewRounds(request, retriever, tally)
+        counted = next(
+            (turn for turn in (ancestry.attempt, self.parent) if turn and turn.prompt_tokens), None
+        )
+        self.fitter = Fitter(
+            request, prompt, destination, self.tiers, policy, memory, tally, origin.compacts_by_usage, counted
+        )
 
     @property
     def is_opening(self) -> bool:
@@ -88,20 +81,22 @@ class Conversation:
         return not any(message.results for message in since)
 
     @property
-    def scale(self) -> Scale:
-        return self._calibration.scale(*self._model)
-
-    @property
     def kept_out_tokens(self) -> int:
         """How much smaller the prompt is for all that Toolweir has done to the conversation."""
         known, prompt = self.parent or Turn(), self.tally.prompt
         added = prompt.unshortened - prompt.total - known.kept_out_bytes
-        return known.kept_out_tokens + self.scale.of_tool_output(added)
+        return known.kept_out_tokens + self.fitter.scale.of_tool_output(added)
 
     @property
     def has_decided(self) -> bool:
         """Whether the next request would lack something without this turn, even if no reply comes."""
-        if self.tally.prefix_breaks or self.tally.promotions or self._ancestry.unsaved_rounds:
+        tally = self.tally
+        if (
+            tally.prefix_breaks
+            or tally.promotions
+            or self._prompt.revisions.are_new
+            or self._ancestry.unsaved_rounds
+        ):
             return True
         latest = self._ancestry.latest
         known = [latest] if latest else self._store.turns.remembered(self._draft)
@@ -118,32 +113,50 @@ class Conversation:
         if offer is None and request.tool_names:
             offer = new_offer(request, self._policy, tally)
         self._offered = add_tools(request, offer, tally)
-        forms = self._results.apply(self._offered.retrieval)
-        self._past_rounds.load(ancestry, self._store, self._draft.dialect, self._offered.lazy)
-        self._draft = self._draft._replace(
-            offer=offer, forms=forms.now, earlier_rounds=self._past_rounds.keys
-        )
+        is_unchanged = self._prompt.build(ancestry, self._offered, self._draft.dialect, self._memory.lines)
+        self._prompt.count_rereads(tally.retrievals)
+        rounds = self._prompt.past_rounds
+        self._draft = self._draft._replace(offer=offer, earlier_rounds=rounds.keys)
         if self.tiers:
-            self.tiers.fit(self.scale.of_prompt(tally.prompt, self.parent), tally)
-        self._past_rounds.put_back(self._model[0])
+            self.tiers.fit(self.fitter.tokens, FULL, tally)
+        rounds.put_back(self._upstream)
 
         for reason in ancestry.breaks:
             tally.note_break(reason)
-        if self._past_rounds.differ_from(self.parent, self._draft._replace(upstream=self._model[0])):
+        if rounds.differ_from(self.parent, self._draft._replace(upstream=self._upstream)):
             tally.note_break(PrefixBreak.ROUNDS_WITHHELD)
         self._note_doubt()
-        if self.parent and self.parent.forms not in (None, forms.before) and not tally.prefix_breaks:
+        if not (is_unchanged or tally.prefix_breaks):
             tally.note_break(PrefixBreak.RESULT_CHANGED)
+
+    def fit(self, occasion: Occasion = Occasion.SIZE) -> bool:
+        """Makes a promotion or a batch, if one is due. True if it has."""
+        return self._after_change(self._upstream, self.fitter.fit(occasion))
 
     def climb(self) -> bool:
         """After an overflow. False if there is no larger tier."""
-        upstream, _ = self._model
-        if not (self.tiers and self.tiers.climb(self.tally)):
+        return self._after_change(self._upstream, bool(self.tiers and self.tiers.climb(self.tally)))
+
+    def age_after(self, error: str) -> bool:
+        """After an overflow. False if nothing can be freed."""
+        return self._after_change(self._upstream, self.fitter.age_after(error))
+
+    def is_nearly_due(self, reply: Reply) -> bool:
+        """Whether the model's turn has ended close to a batch or a promotion."""
+        fitter, tiers = self.fitter, self.tiers
+        if reply.client_calls or not self.request.tool_names:
             return False
-        if self._model[0] != upstream:
-            self._past_rounds.put_back(self._model[0])
-            self._new_rounds.make_portable()
-        return True
+        moves = tiers and tiers.fitting(fitter.tokens, FULL - NEAR) is not tiers.alias
+        return bool(moves or fitter.goal(Occasion.IDLE))
+
+    def become_a_warm_up(self, reply: Reply | None) -> None:
+        """Turns the request into the start of the next: with the reply, or without the user's command."""
+        messages = self.request.messages
+        if reply is None:
+            self.request.drop_messages(
+                [max(n for n, each in enumerate(messages) if commands.command_in(each))]
+            )
+        self.request.become_a_warm_up(self._new_rounds.entries_through(reply) if reply else [])
 
     def reply_options(self, max_bytes: int) -> ReplyOptions:
         lazy = self._offered.lazy
@@ -152,24 +165,39 @@ class Conversation:
 
     def take_round(self, reply: Reply) -> bool:
         """Answers the reply's hidden calls. True if the request now holds another round to send."""
-        if not self._new_rounds.count:
-            self.prompt_tokens = reply.usage.input
-        return self._new_rounds.answer(reply, self._offered.lazy)
+        fitter, rounds, prompt, known = (
+            self.fitter,
+            self._new_rounds,
+            self.tally.prompt,
+            len(self.tally.retrievals),
+        )
+        if not rounds.count and reply.usage.input:
+            self.prompt_tokens = tokens = reply.usage.input
+            self._memory.calibration.learn(*fitter.model, prompt, tokens, self.parent)
+            fitter.counted = Turn(
+                prompt_bytes=prompt.total, tool_output_bytes=prompt.tool_output, prompt_tokens=tokens
+            )
+        another_round = rounds.answer(
+            reply, self._offered.lazy, fitter.room_for_reads if reply.hidden_calls else None
+        )
+        fitter.round_bytes = rounds.size
+        self._prompt.count_rereads(self.tally.retrievals[known:])
+        return another_round
 
     def commit(self, reply: Reply | None, trace_id: str, root_span: str) -> None:
         """Without a reply, this stores what has been decided about the prompt."""
         store, prompt, nearest = self._store, self.tally.prompt, self._ancestry.nearest
-        if reply:
-            self._calibration.learn(*self._model, prompt, self.prompt_tokens, self.parent)
         turn = self._draft._replace(
             id=os.urandom(8),
             parent=nearest.id if nearest else b"",
             conversation=self.id,
             created=time.time(),
-            upstream=self._model[0],
+            upstream=self._upstream,
+            revisions=self._prompt.revisions.keys,
+            forms=self._prompt.results.checksum(),
             prompt_bytes=prompt.total,
             tool_output_bytes=prompt.tool_output,
-            prompt_tokens=self.prompt_tokens,
+            prompt_tokens=self.prompt_tokens and self.fitter.scale.of_prompt(prompt, self.fitter.counted),
             kept_out_bytes=prompt.unshortened - prompt.total,
             kept_out_tokens=self.kept_out_tokens,
             trace_id=trace_id,
@@ -179,20 +207,28 @@ class Conversation:
             turn = self.tiers.noted_in(turn)
         elif nearest:  # The client may go back to the model that has tiers.
             turn = turn._replace(alias=nearest.alias, rung=nearest.rung, reasoning=nearest.reasoning)
-        rounds = self._past_rounds.stored_outside(self.id)
+        rounds = self._prompt.past_rounds.stored_outside(self.id)
         if reply:
             exact, outline = reply_hashes(Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
             own = self._new_rounds.stored(turn, len(self._dialogue.replies), self._offered.lazy)
             turn, rounds = turn._replace(reply=exact, outline=outline, own_rounds=b"".join(own)), rounds | own
         store.rounds.replace({key: each._replace(conversation=self.id) for key, each in rounds.items()})
+        revisions = self._prompt.revisions.stored_outside(self.id)
+        store.revisions.replace({key: each._replace(conversation=self.id) for key, each in revisions.items()})
         store.turns.add(turn)
         self._note_doubt()  # A ledger that can be read may turn out to be one that nobody can write.
 
     @property
-    def _model(self) -> tuple[str, str]:
-        """The upstream that the request goes to now, and the model there."""
-        target = self.tiers.alias if self.tiers else self._destination
-        return target.upstream, target.model
+    def _upstream(self) -> str:
+        return self.fitter.model[0]
+
+    def _after_change(self, earlier_upstream: str, has_changed: bool) -> bool:
+        """Hidden rounds may have been aged, or may now go to another upstream."""
+        if has_changed:
+            self._prompt.past_rounds.put_back(self._upstream)
+        if self._upstream != earlier_upstream:
+            self._new_rounds.make_portable()
+        return has_changed
 
     def _find_ancestry(self, origin: Origin) -> Ancestry:
         if self.is_opening and not self._destination.ladder:

@@ -51,6 +51,8 @@ class Origin:
     caller: str
     session: str = ""
     """The client's own name for the conversation, if it gives one."""
+    compacts_by_usage: bool = False
+    """The client has said that it goes by the server's count, and not by its own history's size."""
 
     def draft(self, dialogue: Dialogue) -> Turn:
         """The part of a turn by which it is found."""

@@ -47,6 +47,9 @@ class Scale:
         rate = self.tool_output
         return round(size * rate.tokens / rate.size) if rate.size else self.of_text(size)
 
+    def size_of_tool_output(self, tokens: float) -> int:
+        return round(tokens * _LEAST_SAMPLE_BYTES**2 / self.of_tool_output(_LEAST_SAMPLE_BYTES**2))
+
     def of_prompt(self, prompt: Prompt, parent: Turn | None) -> int:
         """What the server counted last time, where it said, and an estimate for what has been added since."""
         known = parent if parent and parent.prompt_tokens else Turn()

@@ -1,10 +1,14 @@
 """Hidden rounds: answering our tools' calls unseen by the client, and putting them back later."""
 
 import time
+from collections.abc import Mapping
+from dataclasses import replace
 
 from interceptors.conversation.ancestry import Ancestry
 from interceptors.conversation.dialogue import Dialogue
 from interceptors.conversation.lazy_tools import LazyTools
+from interceptors.conversation.results import results_in
+from interceptors.conversation.shown import Result, Revision
 from interceptors.dialects.base import Reply, ToolCall
 from interceptors.dialects.request import ModelRequest
 from interceptors.outputs.tally import Interval, PrefixBreak, Retrieval, Tally
@@ -12,7 +16,7 @@ from interceptors.retrieval.tools import REPLY_CHARACTERS, Answer, Retriever
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
 from interceptors.wire.keys import key
-from interceptors.wire.tool_names import READ, SEARCH
+from interceptors.wire.tool_names import READ, SEARCH, is_retrieval_tool
 from storage.store import Store
 from storage.tables.turns import KEY_BYTES, Rounds, Turn
 from storage.text import to_bytes
@@ -38,7 +42,8 @@ class PastRounds:
         self._replies = dialogue.replies
         self._tally = tally
         self._all: dict[bytes, Rounds] = {}
-        self._usable: list[Rounds] = []
+        self._usable: dict[bytes, Rounds] = {}
+        self._opened: dict[bytes, tuple[ModelRequest, list[Result]]] = {}
 
     @property
     def keys(self) -> bytes:
@@ -56,15 +61,29 @@ class PastRounds:
                 PrefixBreak.LEDGER_FAILED if store.ledger.has_gaps else PrefixBreak.ROUNDS_LOST
             )
         self._usable = self._usable_in(dialect, has_tools=bool(self._request.tool_names))
-        for rounds in self._usable:
+        for rounds in self._usable.values():
             delivered = self._replies[rounds.depth].message.text
             self._tally.prompt.tool_output += max(len(rounds.entries) - len(to_bytes(delivered)), 0)
             if lazy:  # A tool stays loaded for as long as the round that loaded it is in the history.
                 lazy.admit(exact_json.load(rounds.loaded_tools))
 
+    def revised(self, revisions: Mapping[str, Revision]) -> list[Result]:
+        """Gives the answers in them the revisions that earlier turns made, and returns those answers."""
+        names = {place.partition(":")[0] for place in revisions if ":" in place}
+        found = [each for name in self._usable if name.hex() in names for each in self._answers_in(name)]
+        for result in found:
+            result.revision = revisions.get(result.place)
+        return found
+
+    def answers(self) -> list[Result]:
+        """Of our retrieval tools. A tool's definition must stay for as long as the tool is loaded."""
+        return [each for name in self._usable for each in self._answers_in(name)]
+
     def put_back(self, upstream: str) -> None:
-        for rounds in self._usable:
-            entries = exact_json.items(rounds.entries)
+        for name, rounds in self._usable.items():
+            entries = (
+                self._opened[name][0].entries if name in self._opened else exact_json.items(rounds.entries)
+            )
             if entries := entries if rounds.upstream == upstream else self._request.portable(entries):
                 self._request.restore(self._replies[rounds.depth].index, entries)
 
@@ -74,8 +93,20 @@ class PastRounds:
             return False
         return self._usable != self._usable_in(parent.dialect, has_tools=parent.had_tools)
 
-    def _usable_in(self, dialect: str, *, has_tools: bool) -> list[Rounds]:
-        return [rounds for rounds in self._all.values() if has_tools and rounds.dialect == dialect]
+    def _usable_in(self, dialect: str, *, has_tools: bool) -> dict[bytes, Rounds]:
+        return {name: each for name, each in self._all.items() if has_tools and each.dialect == dialect}
+
+    def _answers_in(self, name: bytes) -> list[Result]:
+        if name not in self._opened:
+            rounds = self._usable[name]
+            holder, index = self._request.of_entries(rounds.entries), self._replies[rounds.depth].index
+            answers = [
+                replace(each, place=f"{name.hex()}:{each.place}", message=index, answered=True)
+                for each in results_in(holder, "")
+                if is_retrieval_tool(each.call.name)
+            ]
+            self._opened[name] = holder, answers
+        return self._opened[name][1]
 
 
 class NewRounds:
@@ -92,8 +123,21 @@ class NewRounds:
         self._room = MAX_CHARACTERS
         self._refused = False
 
-    def answer(self, reply: Reply, lazy: LazyTools | None) -> bool:
-        """True if the model only called us, so that the request now holds the next round."""
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._entries))
+
+    def entries_through(self, reply: Reply) -> list[bytes]:
+        """The rounds and their last reply, much as the next request will have them."""
+        return self._entries or self._request.portable(self._request.encode_round(reply, ()))
+
+    def answer(self, reply: Reply, lazy: LazyTools | None, room: int | None) -> bool:
+        """True if the model only called us, so that the request now holds the next round.
+
+        `room` is the most characters that the window can still take, if that is known.
+        """
+        if room is not None:  # The first read is answered in any case, since our estimate may be wrong.
+            self._room = min(self._room, room if self.count else max(room, _SMALLEST_REPLY))
         another_round = bool(reply.hidden_calls) and not reply.client_calls
         if another_round and self._refused:
             raise ProxyError(

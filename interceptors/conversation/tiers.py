@@ -1,7 +1,7 @@
 """Context tiers: which rung of an alias's ladder a conversation is on. It only ever climbs."""
 
+import math
 import os
-import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,20 +9,13 @@ from dataclasses import dataclass, replace
 from interceptors.conversation.ancestry import Ancestry
 from interceptors.conversation.commands import Command, Verb, command_in, past_exchanges
 from interceptors.conversation.dialogue import Dialogue, Origin
+from interceptors.conversation.goals import FULL
 from interceptors.conversation.released import released_session_tier
 from interceptors.dialects.base import Message
 from interceptors.outputs.tally import Tally
 from interceptors.policy.model import Alias
 from storage.store import Store
 from storage.tables.turns import Turn
-
-PROMOTE_AT = 0.95
-
-_OVERFLOW = re.compile(
-    r"context[ _](?:length|size|window|limit|overflow)|(?:prompt|input) is too long|max_model_len"
-    r"|maximum (?:model|prompt|input) length|too many (?:input )?tokens|exceeds? the token limit",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,12 +45,9 @@ class Ladder:
         larger = self.rungs[self.rungs.index(tier.rung) + 1 :]
         return replace(tier, rung=larger[0]) if larger else None
 
-    def is_full(self, tier: Tier, tokens: int) -> bool:
-        window = self.window(tier)
-        return window is not None and tokens >= PROMOTE_AT * window
-
-    def fitting(self, tier: Tier, tokens: int) -> Tier:
-        while self.is_full(tier, tokens) and (larger := self.above(tier)):
+    def fitting(self, tier: Tier, tokens: int, share: float = FULL) -> Tier:
+        """The first from this one on in which the tokens take less than that share of the window."""
+        while tokens >= share * (self.window(tier) or math.inf) and (larger := self.above(tier)):
             tier = larger
         return tier
 
@@ -116,8 +106,23 @@ class Tiers:
     def alias(self) -> Alias:
         return self._ladder.alias_of(self._tier)
 
-    def fit(self, tokens: int, tally: Tally) -> None:
-        self._move(self._ladder.fitting(self._tier, tokens), "size", tally)
+    @property
+    def window(self) -> int | None:
+        return self._ladder.window(self._tier)
+
+    @property
+    def is_at_the_top(self) -> bool:
+        return self._ladder.above(self._tier) is None
+
+    @property
+    def largest_window(self) -> int | None:
+        return self._ladder.window(replace(self._tier, rung=self._ladder.rungs[-1]))
+
+    def fitting(self, tokens: int, share: float) -> Alias:
+        return self._ladder.alias_of(self._ladder.fitting(self._tier, tokens, share))
+
+    def fit(self, tokens: int, share: float, tally: Tally) -> None:
+        self._move(self._ladder.fitting(self._tier, tokens, share), "size", tally)
 
     def climb(self, tally: Tally) -> bool:
         if larger := self._ladder.above(self._tier):
@@ -127,7 +132,7 @@ class Tiers:
     def noted_in(self, turn: Turn) -> Turn:
         return turn._replace(rung=self._tier.rung, reasoning=self._tier.reasoning, moved=self._has_moved)
 
-    def obey(self, command: Command, conversation: str, parent: Turn | None, tally: Tally) -> str:
+    def obey(self, command: Command, conversation: str, tally: Tally) -> str:
         """Returns the answer. A move is a turn of its own, so that a client's retry doesn't make it twice."""
         asked = self._draft._replace(prompt=Dialogue(self._origin.caller, self._sent).prompt)
         tried = (turn for turn in self._store.turns.latest(asked.prompt) if turn.session == asked.session)
@@ -139,7 +144,7 @@ class Tiers:
         if self._has_moved:
             turn = asked._replace(id=os.urandom(8), created=time.time(), conversation=conversation)
             self._store.turns.add(self.noted_in(turn))
-        return refusal + self._described(parent.prompt_tokens if parent else 0)
+        return refusal + self._described()
 
     def _move(self, tier: Tier, reason: str, tally: Tally) -> None:
         if tier.rung != self._tier.rung:
@@ -147,27 +152,10 @@ class Tiers:
         self._has_moved |= tier != self._tier
         self._tier = tier
 
-    def _described(self, last_tokens: int) -> str:
+    def _described(self) -> str:
         tier, ladder = self._tier, self._ladder
         window, larger = ladder.window(tier), ladder.above(tier)
         place = f"tier {ladder.rungs.index(tier.rung) + 1} of {len(ladder.rungs)}"
         said = [f"This conversation is on {self.alias.name}, {place}."]
-        said += [f"Its window is {window:,} tokens."] if window else []
-        if last_tokens:
-            share = f" ({last_tokens / window:.0%})" if window else ""
-            said.append(f"The last prompt had {last_tokens:,} tokens{share}.")
-        said += [f"At {PROMOTE_AT:.0%} it moves to {larger.rung}."] if larger and window else []
+        said += [f"At {FULL:.0%} it moves to {larger.rung}."] if larger and window else []
         return " ".join(said)
-
-
-def is_overflow(error: str) -> bool:
-    return bool(_OVERFLOW.search(error))
-
-
-def blames_output_cap(error: str, max_tokens: int | None) -> bool:
-    """vLLM and OpenAI refuse a call whose prompt fits, if the longest reply that it allows would not."""
-    cap = rf"\b{max_tokens}\b"
-    said = (
-        rf"{cap} (?:\w+ )?(?:in|for) the (?:completion|output)|{cap} output tokens|too large: {cap}|\+ {cap}"
-    )
-    return max_tokens is not None and bool(re.search(said, error))

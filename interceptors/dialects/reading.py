@@ -1,5 +1,6 @@
 """What the dialects' readers share."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,6 +11,8 @@ from interceptors.wire.errors import ProxyError
 from storage.text import to_text
 
 Part = dict[str, Any]
+
+_JSON_LINE = re.compile(rb"^(?:event: ?(?P<name>[\w.]*)\r?\n)?(?:data: ?)?(?P<json>\{.*\})\r?$", re.MULTILINE)
 
 
 def as_objects(value: object) -> list[Part]:
@@ -104,6 +107,23 @@ def named_event(fields: Part) -> bytes:
 def error_message(body: bytes) -> str:
     error = exact_json.load_object(body).get("error")
     return exact_json.as_text(error.get("message") if isinstance(error, dict) else error) or to_text(body)
+
+
+def first_error(stream: bytes, *, has_events: bool, is_all: bool) -> tuple[int, bytes]:
+    """Where the stream's first error begins, and its JSON. Without one, where its last whole event ends."""
+    endings = (b"\n\n", b"\n\r\n") if has_events else (b"\n",)
+    end = (
+        len(stream)
+        if is_all
+        else max(stream.rfind(each) + len(each) if each in stream else 0 for each in endings)
+    )
+    for line in _JSON_LINE.finditer(stream, 0, end) if b"error" in stream else ():
+        fields = exact_json.load_object(line["json"])
+        error = fields.get("error") or exact_json.as_object(fields.get("response")).get("error")
+        if error or "error" in (fields.get("type"), fields.get("object")) or line["name"] == b"error":
+            # A failed response repeats the request's instructions, which may speak of anything.
+            return line.start(), exact_json.dump(error) if error else line["json"]
+    return end, b""
 
 
 def paragraph_break(before: str, after: str) -> str:

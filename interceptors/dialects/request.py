@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from interceptors.dialects.base import (
     History,
@@ -26,6 +26,8 @@ class ModelRequest(abc.ABC):
     history_field = "messages"
     allows_hidden_rounds = True
     max_tokens: int | None
+    window: int | None = None
+    """Where the request itself chooses one."""
 
     def __init__(self, fields: Mapping[str, bytes], history: History | None = None) -> None:
         """From a body's members, whose `history` may be known. Raises ValueError if they are no request."""
@@ -58,6 +60,41 @@ class ModelRequest(abc.ABC):
     def history(self) -> History:
         """For the next request of the conversation to start from."""
         return History(self._sent_entries, self._sent_messages, self._spans, dict(self._replacements))
+
+    @property
+    def entries(self) -> list[bytes]:
+        """The history's, as edited."""
+        return [*filter(None, self._entries)]
+
+    @property
+    def has_signed_thinking(self) -> bool:
+        """Anthropic signs thinking together with all that came before it. Gateways pass the signature on."""
+        likely = (
+            entry
+            for entry in self._sent_entries
+            if b'"signature"' in entry or b'"redacted_thinking"' in entry
+        )
+        parts = (
+            part
+            for entry in likely
+            for value in exact_json.load_object(entry).values()
+            for part in as_list(value)
+        )
+        return any(
+            each.get("signature") or each.get("type") == "redacted_thinking" for each in map(as_object, parts)
+        )
+
+    def of_entries(self, entries: bytes) -> Self:
+        """A request of the same dialect whose history is this JSON array."""
+        return type(self)({self.history_field: entries})
+
+    def become_a_warm_up(self, entries: Sequence[bytes]) -> None:
+        """Ask for one token after these entries, so that the server reads the prompt and keeps it.
+
+        A user's message comes last, since templates show earlier turns differently once one follows them.
+        """
+        self.continue_with([*entries, b'{"role":"user","content":"."}'])
+        self.set_fields({"stream": b"false", "stream_options": None, **self._capped_at_one_token()})
 
     def replace_result(self, result: ToolResult, text: str) -> None:
         index, path = int(result.position[0]), result.position[1:]
@@ -180,6 +217,9 @@ class ModelRequest(abc.ABC):
     @abc.abstractmethod
     def _read_from(self, start: int) -> Iterator[tuple[range, Message]]:
         """The messages from that entry on, each with the entries that make it up."""
+
+    @abc.abstractmethod
+    def _capped_at_one_token(self) -> dict[str, bytes | None]: ...
 
     @abc.abstractmethod
     def _uncapped(self) -> dict[str, bytes | None]: ...

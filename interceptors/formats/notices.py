@@ -47,6 +47,12 @@ _STATUS = re.compile(
 _ENCLOSED = re.compile(r"(?i)</?[a-z_-]+>(?:.*</[a-z_-]+>)?|\[[^\[\]]+\]|\([^()]+\)")
 # A line of JSON or of a diff is the output's own, whatever it says.
 _IN_THE_OUTPUT = re.compile(r"""\s*+\{?"|[-+][^-]""")
+_QUOTES_THE_USER = re.compile(
+    r"(?i)\s*(?:error: )?(?:the )?user (?:has |had )?"
+    r"(?:said|says|answered|approved|rejected|denied|declined|doesn't want)"
+)
+_STATUS_LINES = 4
+_IS_NUMBERED = re.compile(r"\s|\S*\d[→|\t:-]")
 _LABELLED = re.compile(r"[A-Z][A-Za-z ]{1,30}:(?: .{0,200})?$")
 _RULES_TAG = r"[\w-]{0,20}(?:reminder|metadata|instructions?|rules|details)"
 _RULES_OPEN = re.compile(rf"\s*<({_RULES_TAG})>")
@@ -89,6 +95,25 @@ def status_lines(lines: Sequence[str]) -> list[int]:
     ]
     outermost = [index for index in end[:1] + start[:1] if len(lines[index]) <= _LONGEST_STATUS]
     return list(dict.fromkeys(sure + labelled + outermost))
+
+
+def certain_status_lines(lines: Sequence[str]) -> list[int]:
+    """The same, for where each wrong guess has a price."""
+    edges = sorted({*range(len(lines))[:_STATUS_LINES], *range(len(lines))[-_STATUS_LINES:]})
+    return [at for at in edges if not _IS_NUMBERED.match(lines[at]) and _is_status(lines[at])]
+
+
+def has_only_the_clients_words(result: str) -> bool:
+    """Such as a reminder, or what the user said on refusing a call."""
+    start = result[:_LONGEST_STATUS]
+    return bool(
+        _QUOTES_THE_USER.match(start)
+        or (
+            _RULES_OPEN.match(start)
+            and _RULES_CLOSE.search(result[-100:])
+            and not without_rules("\n\n" + result)[1].strip()
+        )
+    )
 
 
 def without_rules(result: str) -> tuple[str, str, str]:

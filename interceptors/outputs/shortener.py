@@ -71,10 +71,14 @@ class Shortener:
 
     def store_again(self, output: Output, artifact_id: str) -> bool:
         """For an artifact that was pruned or damaged. True if it can be read now."""
+        return self.keep(output) == artifact_id
+
+    def keep(self, output: Output) -> str | None:
+        """Returns the artifact's id, unless the store fails."""
         try:
-            return self._put(original_of(output)).id == artifact_id
+            return self._put(original_of(output)).id
         except StoreError:
-            return False
+            return None
 
     def keep_receipt(self, call_id: str, receipt: Receipt) -> None:
         self.store.receipts.replace({key("receipt", self.caller, call_id, receipt.artifact): receipt})

@@ -35,6 +35,7 @@ class Subject:
     read: frozenset[str]
     """The files whose text the result is."""
     changed: frozenset[str]
+    is_command: bool
     is_lasting: bool
     """The result has rules, skills, memory or the user's words, which hold however old they are."""
 
@@ -60,7 +61,9 @@ def subject_of(call: ToolCall) -> Subject:
         name = f"{_clipped(tool)} call" + (f" for `{about}`" if about else "")
     keyword = max(_PLAIN_WORD.findall(about), key=len, default="")
     is_lasting = _LASTING_TOOL.search(words) or any(map(_LASTING_FILE.search, read))
-    return Subject(name, (tool, command or call.meaning), keyword, read, changed, bool(is_lasting))
+    return Subject(
+        name, (tool, command or call.meaning), keyword, read, changed, bool(command), bool(is_lasting)
+    )
 
 
 def share_a_file(some: frozenset[str], others: frozenset[str]) -> bool:

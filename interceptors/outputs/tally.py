@@ -20,6 +20,7 @@ class Decision(enum.StrEnum):
 class PrefixBreak(enum.StrEnum):
     """Why we changed, or may have changed, what the model had seen. docs/conversations.md explains each."""
 
+    AGED = "aged"
     AMBIGUOUS = "ambiguous"
     ARTIFACT_LOST = "artifact_lost"
     LEDGER_FAILED = "ledger_failed"
@@ -63,6 +64,20 @@ class Retrieval:
     """None where the client ran the tool itself."""
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Batch:
+    """Old results that became stubs together."""
+
+    id: str
+    occasion: str
+    results: int
+    freed_bytes: int
+    freed_tokens: int
+    prefill_tokens: int
+    """What the server must read again because of it. Both counts of tokens are estimates."""
+    took: Interval
+
+
 @dataclass(slots=True)
 class Prompt:
     """The bytes of text that the model reads, by kind. Images are not counted."""
@@ -90,6 +105,9 @@ class Tally:
     retrievals: list[Retrieval] = field(default_factory=list)
     handlers: dict[str, str] = field(default_factory=dict)
     """Which made the digest of each artifact in the conversation."""
+    batches: list[Batch] = field(default_factory=list)
+    rereads: int = 0
+    """How often the model read a file again, or retrieved, for what only a stub was left of."""
     retrieved_bytes: int = 0
     injected_bytes: int = 0
     prefix_breaks: list[PrefixBreak] = field(default_factory=list)
@@ -107,4 +125,5 @@ class Tally:
     @property
     def net_saved_bytes(self) -> int:
         saved = sum(result.size - result.shown_size for result in self.results)
+        saved += sum(batch.freed_bytes for batch in self.batches)
         return saved - self.retrieved_bytes - self.injected_bytes

@@ -28,6 +28,9 @@ class Brakes:
         """Take up the ledger's counts, where they are higher."""
         self._tokens = self._today() | Counter(tokens_today)
 
+    def spent_today(self, edge: Edge) -> int:
+        return self._today()[edge]
+
     def spend(self, edge: Edge, tokens: int) -> None:
         self._today()[edge] += tokens
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.outputs import OutputSettings
 from interceptors.policy.patterns import Patterns
 from interceptors.policy.upstreams import Lane, Upstream
@@ -106,6 +107,7 @@ class Policy:
     hosts: Patterns = field(default_factory=Patterns)
     origins: frozenset[str] = frozenset()
     outputs: OutputSettings = field(default_factory=OutputSettings)
+    ageing: AgeingSettings = field(default_factory=AgeingSettings)
     retention: Retention = field(default_factory=Retention)
     servers: Servers = field(default_factory=Servers)
     record_tasks: bool = False

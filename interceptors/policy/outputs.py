@@ -49,6 +49,8 @@ class OutputSettings:
     """The same for data, pages and diffs. None makes it follow the budget."""
     trim_from: int = 2_000
     """A result with this many characters, up to the threshold, is mid-sized."""
+    repeats: bool = True
+    """Whether a passage that the prompt already shows becomes a pointer."""
     protected: bool | None = None
     """Whether a result is working material. None leaves that to its content and its call."""
     tools: Sequence[ToolSettings] = ()

@@ -9,6 +9,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from interceptors.wire.errors import DenialError
 
+_PRIVATE_DOMAINS = (".local", ".lan", ".internal", ".home.arpa", ".localhost", ".svc", ".ts.net")
 _VERSION_SEGMENT = re.compile(r"/v\d+\w*(?:/|$)")
 
 
@@ -35,6 +36,10 @@ class Upstream:
     lane: Lane = Lane.RUNTIME
     api_key: str | None = field(default=None, repr=False)
     stall_seconds: float | None = None
+    context: int | None = None
+    """The window of its models, in tokens."""
+    warm: bool | None = None
+    """Whether it gets warm-ups. None leaves that to what the server is."""
 
     @classmethod
     def parse(cls, name: str, url: str, kind: Kind = Kind.MODEL) -> "Upstream":
@@ -61,6 +66,15 @@ class Upstream:
     @property
     def host(self) -> str:
         return self.origin.partition("://")[2]
+
+    @property
+    def is_nearby(self) -> bool:
+        """On this machine or a private network, as far as its URL shows. Tailscale's addresses count."""
+        host = urlsplit(self.origin).hostname or ""
+        try:
+            return not ipaddress.ip_address(host).is_global
+        except ValueError:
+            return "." not in host.rstrip(".") or host.rstrip(".").endswith(_PRIVATE_DOMAINS)
 
     @property
     def address(self) -> str:

@@ -118,7 +118,7 @@ OUTPUT_SIZES = {
         MIN_BUDGET,
         "The most characters shown of data, a page or a diff. By default, four times the budget.",
     ),
-    "trim_from": (0, "Results from this size up to the threshold lose known noise and repeats."),
+    "trim_from": (0, "Results from this size up to the threshold lose known noise and repeated prefixes."),
 }
 """The least value and the help text of each size in OutputSettings."""
 outputs = together(

@@ -7,6 +7,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
 from proxy.cli.options import DURATION, SIZE, number, setting
@@ -16,8 +17,10 @@ from proxy.core.units import show_size
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
 
-# The options that a policy file can set too, each with its field in OutputSettings or Retention.
-_IN_A_POLICY = {"retention": "seconds"} | {n: n for n in ("mode", *options.OUTPUT_SIZES, "max_bytes")}
+# The options that a policy file can set too, each with its field in the settings.
+_IN_A_POLICY = {"retention": "seconds", "ageing": "enabled"} | {
+    n: n for n in ("mode", *options.OUTPUT_SIZES, "max_bytes")
+}
 _LIMITS = Limits()
 
 
@@ -48,6 +51,14 @@ def _size(field: str, meaning: str) -> options.Decorator:
 @options.data
 @options.servers
 @options.outputs
+@number("--context", 1, help="The model's window in tokens, where the server doesn't tell.")
+@setting(
+    "--ageing",
+    type=click.BOOL,
+    metavar="on|off",
+    default="on",
+    help="Shorten old results when the window fills.",
+)
 @options.retention
 @_size("max_body", "The largest request, decompressed.")
 @number("--max-calls", 1, default=_LIMITS.max_calls, help="Calls open at once.")
@@ -81,6 +92,7 @@ def serve(upstream: Upstream | None, policy: Path | None, log_level: str, **give
         Retention(given["retention"], given["max_bytes"]),
         Servers(given["ledger"], given["artifacts"]),
         frozenset(field for name, field in _IN_A_POLICY.items() if source(name) != ParameterSource.DEFAULT),
+        AgeingSettings(enabled=given["ageing"], context=given["context"]),
     )
     logs.configure(log_level, as_json=given["log_format"] == "json")
     process.serve(Settings(rules, limits=Limits(**fields_of(Limits)), **fields_of(Settings)))

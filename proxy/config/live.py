@@ -54,9 +54,13 @@ class LivePolicy:
             self._warnings = list(loaded.warnings) if inherited else []  # those have been logged
             self._adopt(loaded)
         elif options.upstream is not None:
-            name, outputs, retention = options.upstream.name, options.outputs, options.retention
             self.current = Policy(
-                {name: options.upstream}, name, outputs=outputs, retention=retention, servers=options.servers
+                {options.upstream.name: options.upstream},
+                options.upstream.name,
+                outputs=options.outputs,
+                ageing=options.ageing,
+                retention=options.retention,
+                servers=options.servers,
             )
         else:
             raise ValueError("a policy needs a file or an upstream")

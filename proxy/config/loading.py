@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.model import Alias, Caller, Policy, Route, RouteLimits, hash_key
 from interceptors.policy.outputs import OutputSettings, ToolSettings
 from interceptors.policy.patterns import Patterns
@@ -19,7 +20,7 @@ from proxy.config.validation import Variables, validate, validate_storage
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
 
-Defaults = TypeVar("Defaults", OutputSettings, Retention)
+Defaults = TypeVar("Defaults", OutputSettings, AgeingSettings, Retention)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +47,7 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
         hosts=Patterns(host.lower() for host in entries.hosts),
         origins=frozenset(entries.origins),
         outputs=_under(options.outputs, options.given, **dict(outputs) | {"tools": tools}),
+        ageing=_under(options.ageing, options.given, **dict(entries.ageing)),
         retention=_under(options.retention, options.given, **retention),
         servers=options.servers.over(Servers(storage.ledger, storage.artifacts)),
         record_tasks=storage.record_tasks,
@@ -70,9 +72,8 @@ def _under(options: Defaults, given: frozenset[str], **from_file: object) -> Def
 def _upstream(name: str, entry: schema.UpstreamEntry) -> Upstream:
     upstream = Upstream.parse(name, entry.url, entry.kind)
     remote = upstream.remote if entry.remote is None else entry.remote
-    return replace(
-        upstream, remote=remote, lane=entry.lane, api_key=entry.api_key, stall_seconds=entry.stall_timeout
-    )
+    alike = entry.model_dump(include={"lane", "api_key", "context", "warm"})
+    return replace(upstream, remote=remote, stall_seconds=entry.stall_timeout, **alike)
 
 
 def _alias(name: str, entry: schema.AliasEntry) -> Alias:

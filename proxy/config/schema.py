@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, WithJsonSchema
 
+from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.model import Capability, OtherHosts
 from interceptors.policy.outputs import MIN_BUDGET, Mode
 from interceptors.policy.upstreams import Kind, Lane, Upstream
@@ -30,6 +31,12 @@ def _quantity(parse: Callable[[str], float], expected: str) -> BeforeValidator:
             raise ValueError(f"expected {expected}") from None
 
     return BeforeValidator(check)
+
+
+def _share(text: str) -> float:
+    if not 0 < (share := float(text)) < 1:
+        raise ValueError
+    return share
 
 
 def _url(text: str) -> str:
@@ -57,6 +64,7 @@ Secret = Annotated[
     _matching(r"[!-~]{1,16384}", "a key is ASCII letters, digits and punctuation, with no spaces"),
 ]
 Count = Annotated[int, Field(ge=1, lt=2**62)]
+Share = Annotated[float, _quantity(_share, "a share of the window between 0 and 1, such as 0.8")]
 Threshold = Annotated[int, Field(ge=0)]
 Budget = Annotated[int, Field(ge=MIN_BUDGET)]
 Duration = Annotated[float, _quantity(units.parse_duration, "a duration such as 90s or 30d"), _NUMBER_OR_TEXT]
@@ -89,6 +97,10 @@ class UpstreamEntry(PolicySection):
     """The longest wait for real output; keepalives don't count. 0 is forever. By default, --idle-timeout."""
     remote: bool | None = None
     """Whether calls to it leave this machine. By default, true unless its URL is a loopback one."""
+    context: Count | None = None
+    """The window of its models, in tokens. By default, --context, or else what the server says."""
+    warm: bool | None = None
+    """Whether it gets warm-ups. By default, only if it is recognised as local inference."""
 
 
 class AliasEntry(PolicySection):
@@ -163,9 +175,20 @@ class OutputsEntry(PolicySection):
     data_budget: Budget | None = None
     """The most characters shown of data, a page or a diff. By default, four times the budget."""
     trim_from: Threshold | None = None
-    """Results from this size up to the threshold lose known noise and repeats, and nothing else."""
+    """Results from this size up to the threshold lose known noise and repeated prefixes, and nothing else."""
+    repeats: bool | None = None
+    """Whether a passage that the prompt already shows becomes a pointer. By default, true."""
     tools: dict[Text, ToolOutputsEntry] = {}
     """By tool name, with wildcards. The first that matches applies."""
+
+
+class AgeingEntry(PolicySection):
+    enabled: bool = True
+    """Turn old results into stubs when the window fills."""
+    at: Share = AgeingSettings().at
+    """The share of the window at which a batch is made."""
+    down_to: Share = AgeingSettings().down_to
+    """The share that a batch aims to leave in use."""
 
 
 class LazyToolsEntry(PolicySection):
@@ -209,6 +232,7 @@ class PolicyFile(PolicySection):
     origins: list[Origin] = []
     """Web pages that may call Toolweir."""
     outputs: OutputsEntry = Field(default_factory=OutputsEntry)
+    ageing: AgeingEntry = Field(default_factory=AgeingEntry)
     lazy_tools: LazyToolsEntry = Field(default_factory=LazyToolsEntry)
     capture: CaptureEntry = Field(default_factory=CaptureEntry)
     storage: StorageEntry = Field(default_factory=StorageEntry)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.outputs import OutputSettings
 from interceptors.policy.upstreams import Upstream
 from proxy.core.limits import Limits
@@ -22,7 +23,8 @@ class PolicyOptions:
     retention: Retention = field(default_factory=Retention)
     servers: Servers = field(default_factory=Servers)
     given: frozenset[str] = frozenset()
-    """The fields of `outputs` and `retention` that the user set."""
+    """The fields of `outputs`, `retention` and `ageing` that the user set."""
+    ageing: AgeingSettings = field(default_factory=AgeingSettings)
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from interceptors.policy.upstreams import Kind
 from interceptors.wire.exact_json import as_object
 from proxy.config.document import PolicyDocument
 from proxy.config.findings import Finding, Key, PolicyError, shown, suggestion
@@ -143,11 +144,22 @@ def _faults(entries: PolicyFile, extra_upstream: str | None) -> Faults:
             place = (*key[:-1], said) if key[-1] == target else key
             yield place, f"there is no upstream {said}; {suggestion(target, upstreams)}"
     yield from _ladder_faults(entries)
+    yield from _ageing_faults(entries)
 
     owners: dict[str, str] = {}
     for name, caller in entries.callers.items():
         if owners.setdefault(caller.key, name) != name:
             yield ("callers", name, "key"), f"{owners[caller.key]} has the same key; give each caller its own"
+
+
+def _ageing_faults(entries: PolicyFile) -> Faults:
+    if (ageing := entries.ageing).down_to >= ageing.at:
+        blamed = "down_to" if "down_to" in ageing.model_fields_set else "at"
+        yield ("ageing", blamed), f"down_to ({ageing.down_to:g}) must be less than at ({ageing.at:g})"
+    for name, upstream in entries.upstreams.items():
+        for field in ("context", "warm") if upstream.kind is not Kind.MODEL else ():
+            if field in upstream.model_fields_set:
+                yield ("upstreams", name, field), "only a model upstream has this; remove it"
 
 
 def _ladder_faults(entries: PolicyFile) -> Faults:

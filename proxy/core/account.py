@@ -42,6 +42,8 @@ class Round:
     ended: float | None = None
     usage: Usage = field(default_factory=Usage)
     reply: Reply | None = None
+    is_own: bool = False
+    """Toolweir made the request, so it is not the one that the client sent."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +69,15 @@ class Context:
 
 
 @dataclass(frozen=True, slots=True)
+class WarmUp:
+    """Why a prompt is being warmed."""
+
+    conversation: str
+    batches: Sequence[str]
+    """The ids of those whose prefill it hides. None, before a promotion."""
+
+
+@dataclass(frozen=True, slots=True)
 class Work:
     """What a relay did."""
 
@@ -79,7 +90,9 @@ class Work:
     context: Context | None = None
     scale: Scale = field(default_factory=Scale)
     refused: Sequence["Account"] = ()
-    """Attempts that a tier had no room for. Each went somewhere too, so each is recorded."""
+    """Attempts that the window had no room for. Each went somewhere too, so each is recorded."""
+    warm_up: WarmUp | None = None
+    """The call is no client's, but a warm-up that followed one."""
 
     @property
     def usage(self) -> Usage:

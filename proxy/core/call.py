@@ -21,6 +21,8 @@ from proxy.core import credentials
 from proxy.core.trace_context import Sampler, TraceContext
 
 HERMES_SESSION = "X-Hermes-Session-Id"
+COMPACTION = "X-Toolweir-Compaction"
+"""With the value `usage`, the Hermes plugin says that Hermes goes by the server's count of tokens."""
 # Each client has its own name for it, such as X-Claude-Code-Session-Id or session_id. MCP's is a credential.
 _SESSION_HEADER = re.compile(r"(?!mcp-)(?:.*[-_])?session[-_](?:id|affinity)", re.IGNORECASE)
 
@@ -121,6 +123,11 @@ class Authorised(Routed):
         """The members of the body that its alias replaces."""
         alias, payload = self.ask.alias, self.payload
         return alias.edits(payload.fields) if alias and payload.text("model") == self.ask.model else {}
+
+    @property
+    def upstream_key(self) -> str:
+        """For a request that Toolweir itself makes on the call's behalf."""
+        return self.grant.api_key or ("" if self.key else credentials.presented(self.request.headers))
 
     def body_with(self, edits: Mapping[str, bytes]) -> bytes | None:
         """None without any, so that the body goes as it came."""

@@ -55,8 +55,7 @@ class Entrance:
     def open(self, request: web.Request) -> OpenCall:
         return OpenCall(Call.begin(request, self._policy.current, self._sampler))
 
-    def record(self, current: OpenCall) -> None:
-        account = current.account()
+    def record(self, account: Account) -> None:
         if tokens := account.charged_tokens:
             self._brakes.spend((account.caller, account.upstream_name), tokens)
         self._recorder.record(account)

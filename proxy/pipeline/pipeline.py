@@ -45,7 +45,7 @@ class Pipeline:
             log.exception("a call failed inside Toolweir")
             await current.downstream.fail(ProxyError(500, "internal_error", "Toolweir failed. See its log."))
         finally:
-            self._entrance.record(current)
+            self._entrance.record(current.account())
         return current.downstream.response
 
     async def _run(self, current: OpenCall) -> None:

@@ -16,7 +16,6 @@ from interceptors.policy.operations import Operation
 from interceptors.policy.ownership import Ownership, Resource
 from interceptors.wire import exact_json, sse
 from interceptors.wire.exact_json import as_count, as_object, as_text
-from proxy.core import credentials
 from proxy.core.account import Work
 from proxy.core.call import HERMES_SESSION, Authorised
 from proxy.relays.agent_models import AgentModels
@@ -61,9 +60,10 @@ class AgentRelay(Relay):
             return
         await self._hold.take(call)
         if self._operation in _RUNS_A_MODEL:
-            key = call.grant.api_key or ("" if call.key else credentials.presented(call.request.headers))
             self._model = ""  # until it is known
-            self._model = await self._models.resolve(call.caller.name, call.grant, key, call.model)
+            self._model = await self._models.resolve(
+                call.caller.name, call.grant, call.upstream_key, call.model
+            )
         async with self._send(body, reads_reply=True) as response, self._watched(response) as upstream:
             if not (call.dialect and self._request):
                 await self._downstream.relay_untouched(upstream)

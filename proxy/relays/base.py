@@ -1,7 +1,8 @@
 """What all relays share: sending a round, and counting the call against its route's limits."""
 
 import abc
-from contextlib import AbstractAsyncContextManager
+import contextlib
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 from interceptors.outputs.tally import Tally
@@ -10,6 +11,7 @@ from proxy.core.call import Authorised
 from proxy.core.limits import Limits
 from proxy.core.threads import Pools
 from proxy.relays.route_limits import RouteCounts, RouteHold
+from proxy.relays.warm_ups import WarmUps
 from proxy.transport.downstream import Downstream
 from proxy.transport.upstream import UpstreamClient, UpstreamResponse
 
@@ -20,6 +22,7 @@ class Outbound:
     route_counts: RouteCounts
     limits: Limits
     pools: Pools
+    warm_ups: WarmUps
 
 
 class Relay(abc.ABC):
@@ -29,7 +32,9 @@ class Relay(abc.ABC):
         self.call = call
         self._downstream = downstream
         self._client, self._limits, self._pools = outbound.client, outbound.limits, outbound.pools
+        self._warm_ups = outbound.warm_ups
         self._rounds: list[Round] = []
+        self._has_sent = False
         self._tally = Tally()
         self._hold = RouteHold(outbound.route_counts, self._rounds)
 
@@ -46,13 +51,17 @@ class Relay(abc.ABC):
         """It takes `_hold` before it contacts the upstream."""
 
     def _new_round(self) -> Round:
-        self._rounds.append(Round(len(self._rounds) + 1, self.call.elapsed))
+        self._rounds.append(Round(len(self._rounds) + 1, self.call.elapsed, is_own=self._has_sent))
+        self._has_sent = True
         return self._rounds[-1]
 
-    def _send(
-        self, edited: bytes | None, *, reads_reply: bool
-    ) -> AbstractAsyncContextManager[UpstreamResponse]:
-        return self._client.send(self.call, self._new_round(), edited, reads_reply=reads_reply)
+    @contextlib.asynccontextmanager
+    async def _send(self, edited: bytes | None, *, reads_reply: bool) -> AsyncIterator[UpstreamResponse]:
+        with self._warm_ups.giving_way_to(self.call):
+            async with self._client.send(
+                self.call, self._new_round(), edited, reads_reply=reads_reply
+            ) as upstream:
+                yield upstream
 
     async def _pass_through(self, edited: bytes | None) -> None:
         await self._hold.take(self.call)

@@ -1,28 +1,35 @@
 """A call to a model: its conversation is rewritten, and rounds are sent until the client has a reply."""
 
-import asyncio
 import logging
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
-from interceptors.conversation import commands, tiers
+from interceptors.conversation import commands, standing
 from interceptors.conversation.commands import ANSWER_MARK, Command, Verb
-from interceptors.conversation.conversation import Conversation, Destination, has_past
+from interceptors.conversation.conversation import Conversation, has_past
 from interceptors.conversation.dialogue import Origin
-from interceptors.conversation.estimates import Calibration
+from interceptors.conversation.fitting import Destination
+from interceptors.conversation.memory import Memory
+from interceptors.conversation.refusals import Refusals
+from interceptors.conversation.tiers import Ladder
 from interceptors.dialects import Dialect, asks_for_a_reply
 from interceptors.dialects.base import OwnReply, Reply
 from interceptors.dialects.request import ModelRequest
 from interceptors.dialects.resent import ResentHistories
 from interceptors.outputs.tally import PrefixBreak
 from proxy.core.account import Account, Context, Ending, Outcome, Work
-from proxy.core.call import Authorised
+from proxy.core.call import COMPACTION, Authorised
 from proxy.relays.base import Outbound, Relay
+from proxy.relays.commits import Commits
 from proxy.relays.evals import EvalSaver
+from proxy.relays.look_ahead import LookAhead
 from proxy.relays.replies import ReplyWriter, parse_request
+from proxy.relays.servers import ServerProbe
+from proxy.relays.steps import addressed, guarded, on_its_tier
 from proxy.transport.downstream import Downstream
-from proxy.transport.upstream import only, read_whole
-from storage.store import Store
+from proxy.transport.upstream import UpstreamResponse, only, read_whole
+from storage.text import to_text
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +40,13 @@ _OVERFLOW_STATUSES = (400, 413, 422, 500)
 
 
 @dataclass(frozen=True, slots=True)
-class ModelMemory:
-    store: Store
+class ModelServices:
+    memory: Memory
     histories: ResentHistories
-    calibration: Calibration
-    commits: set[asyncio.Task[None]] = field(default_factory=set)
-    """Turns on their way into the ledger."""
+    commits: Commits
+    probe: ServerProbe
+    look_ahead: LookAhead
+    evals: EvalSaver
 
 
 class ModelRelay(Relay):
@@ -48,26 +56,24 @@ class ModelRelay(Relay):
         downstream: Downstream,
         outbound: Outbound,
         dialect: Dialect,
-        memory: ModelMemory,
-        evals: EvalSaver,
+        services: ModelServices,
     ) -> None:
         super().__init__(call, downstream, outbound)
-        self._dialect, self._memory, self._evals = dialect, memory, evals
+        self._dialect, self._services = dialect, services
         self._wants_reply = asks_for_a_reply(call.request.path)
         self._conversation: Conversation | None = None
         self._body = call.body_with(call.edits)
         """The next round's, unless that is the client's own."""
+        self._commits = Commits(self._pools.calls, among=services.commits)
         self._refused: list[Account] = []
-        self._commits: list[asyncio.Task[None]] = []
-        self._may_climb = True
-        self._lifted_cap: Mapping[str, bytes | None] | None = None
+        self._moved_by_command: Conversation | None = None
 
     def work(self) -> Work:
         work = replace(super().work(), refused=self._refused)
         if (now := self._conversation) is None:
             return work
         context = Context(now.id, now.parent, now.is_opening, now.prompt_tokens, now.kept_out_tokens)
-        return replace(work, request=now.request, context=context, scale=now.scale)
+        return replace(work, request=now.request, context=context, scale=now.fitter.scale)
 
     async def _relay(self) -> None:
         is_large = len(self.call.body.plain or b"") > _READ_IN_PLACE_BYTES
@@ -76,38 +82,43 @@ class ModelRelay(Relay):
         if request and not (self.call.tiers or has_past(request) or commands.last_command(request.messages)):
             prepared = self._prepare(request)
         else:
-            await _finished(self._memory.commits)
+            await self._services.commits.finished()
             prepared = await self._pools.calls.run(self._prepare, request)
 
         if isinstance(prepared, OwnReply):
             self._downstream.answer_as_a_model(prepared)
+            if self._moved_by_command:
+                await self._services.look_ahead.warm_after_command(self.call, self._moved_by_command)
         elif prepared is None:
             await self._pass_through(self._body)
         else:
             await self._converse(prepared)
 
     async def _converse(self, conversation: Conversation) -> None:
+        if conversation.fitter.lacks_a_window:
+            await self._hold.take(self.call)  # A call that is refused contacts nobody.
+            await self._services.probe.facts(self.call)
+            await self._pools.calls.run(self._change, conversation, conversation.fit)
         options = conversation.reply_options(self._limits.max_body)
         writer = ReplyWriter(self._downstream, self._dialect, conversation.request, options, self._limits)
+        refusals = Refusals(conversation)
         if conversation.has_decided:  # It is stored while the model works.
             self._start_commit(conversation, None)
         try:
-            while not await self._round(conversation, writer):
+            while not await self._round(conversation, writer, refusals):
                 pass
         finally:
             writer.stop()
-            await _finished(self._commits)
+            await self._commits.finished()
 
-    async def _round(self, conversation: Conversation, writer: ReplyWriter) -> bool:
+    async def _round(self, conversation: Conversation, writer: ReplyWriter, refusals: Refusals) -> bool:
         """False if another must follow: after an overflow that was made room for, or a hidden round."""
         await self._hold.take(self.call)
-        async with self._send(self._body, reads_reply=True) as upstream:
-            if self.call.tiers and upstream.status in _OVERFLOW_STATUSES and not self._downstream.has_begun:
-                error = await read_whole(upstream.chunks, self._limits.max_body)
-                if await self._pools.calls.run(self._make_room, conversation, error.decode(errors="replace")):
-                    self._start_commit(conversation, None)
-                    return False
-                upstream = upstream.with_chunks(only(error))
+        async with self._send(self._body, reads_reply=True) as response:
+            error, upstream = await self._error_in(response, writer)
+            if error and await self._makes_room(conversation, partial(refusals.make_room, error)):
+                await writer.start_over()
+                return False
             if (reply := await writer.relay_round(upstream)) is None:
                 return True
             if not reply.failed and await self._take_round(conversation, reply):
@@ -115,32 +126,66 @@ class ModelRelay(Relay):
                 return False
             await self._hold.leave()
             if not reply.failed:
-                await self._commit_reply(conversation, reply)
+                await self._end_turn(conversation, reply)
             await writer.finish(upstream, reply)
             return True
+
+    async def _error_in(
+        self, upstream: UpstreamResponse, writer: ReplyWriter
+    ) -> tuple[str, UpstreamResponse]:
+        """One that may be an overflow, with the response as it can still be relayed."""
+        if upstream.status not in _OVERFLOW_STATUSES:
+            return to_text(await writer.first_error(upstream)), upstream
+        error = await read_whole(upstream.chunks, self._limits.max_body)
+        return to_text(error), upstream.with_chunks(only(error))
+
+    async def _makes_room(self, conversation: Conversation, make_room: Callable[[], bool]) -> bool:
+        refused = self.call
+        await self._commits.finished()
+        if not await self._pools.calls.run(self._change, conversation, make_room):
+            return False
+        attempt = self._rounds.pop()
+        ending, work = (
+            Ending(attempt.status, Outcome.UPSTREAM_ERROR),
+            Work([attempt], resolved_model=refused.model),
+        )
+        self._refused.append(
+            Account(replace(refused, trace=refused.trace.child()), refused.elapsed, ending, work)
+        )
+        self._start_commit(conversation, None)
+        return True
 
     async def _take_round(self, conversation: Conversation, reply: Reply) -> bool:
         """True if the model only called us, and the body now holds the next round."""
         if not reply.hidden_calls:
             return conversation.take_round(reply)
-        if another_round := await self._pools.retrieval.run(conversation.take_round, reply):
-            self._body = await self._pools.calls.run(conversation.request.edited_body)
-        return another_round
+        await self._commits.finished()
+        if not await self._pools.retrieval.run(conversation.take_round, reply):
+            return False
+        if await self._pools.calls.run(
+            self._change, conversation, conversation.fit
+        ):  # What was read takes room.
+            self._start_commit(conversation, None)
+        return True
 
-    async def _commit_reply(self, conversation: Conversation, reply: Reply) -> None:
+    async def _end_turn(self, conversation: Conversation, reply: Reply) -> None:
         """The reply's ending waits for whatever the next request can't do without."""
-        if not conversation.is_opening:  # An opening's tools would be chosen again in the same way.
-            await _finished(self._commits)
+        ahead, is_near = self._services.look_ahead, conversation.is_nearly_due(reply)
+        if (
+            is_near or not conversation.is_opening
+        ):  # An opening's tools would be chosen again in the same way.
+            await self._commits.finished()
+        is_early = is_near and await ahead.change_early(self.call, conversation)
         self._start_commit(conversation, reply)
-        if conversation.had_hidden_rounds or self._memory.store.ledger.is_shared:
-            await _finished(self._commits)
+        if is_early or conversation.had_hidden_rounds or self._services.memory.store.ledger.is_shared:
+            await self._commits.finished()
+        if is_early:
+            await ahead.warm(self.call, conversation, reply)
 
     def _start_commit(self, conversation: Conversation, reply: Reply | None) -> None:
-        """It begins when this call next waits, so it doesn't compete with what the call is about to send."""
-        commit = asyncio.create_task(self._pools.calls.run(self._commit, conversation, reply))
-        self._commits.append(commit)
-        self._memory.commits.add(commit)
-        commit.add_done_callback(self._memory.commits.discard)
+        trace = self.call.trace
+        commit = partial(conversation.commit, reply, trace.trace_id, trace.parent_id or trace.span_id)
+        self._commits.start(partial(guarded, conversation, commit))
 
     # The methods from here on use storage, so they block.
 
@@ -154,30 +199,29 @@ class ModelRelay(Relay):
             if command:
                 return request.own_reply(ANSWER_MARK + self._obey(command, conversation))
             conversation.rewrite()
-            self._address(conversation)
+            self._tally = conversation.tally
+            self._change(conversation, conversation.fit if self._wants_reply else lambda: False)
         except Exception:
             log.exception("rewriting failed, so the request goes upstream as it came")
             self._tally.note_break(PrefixBreak.REWRITE_FAILED)
             return request.own_reply(commands.failure_of(command)) if command else None
         if self.call.recognised:
-            self._memory.histories.keep(self.call.recognised, request.history)
+            self._services.histories.keep(self.call.recognised, request.history)
         if not self._wants_reply:  # No model reads this prompt, so it moves and breaks nothing.
-            self._tally = replace(conversation.tally, promotions=[], prefix_breaks=[])
+            self._tally = replace(conversation.tally, promotions=[], prefix_breaks=[], rereads=0)
             return None
-        self._conversation, self._tally = conversation, conversation.tally
+        self._conversation = conversation
         return conversation
 
     def _resume(self, request: ModelRequest) -> Conversation:
-        call, memory, ladder = self.call, self._memory, None
-        if call.ask.alias and call.tiers:
-            ladder = tiers.Ladder(
-                {name: call.policy.aliases[name] for name in call.tiers}, call.ask.alias.name
-            )
-        origin = Origin(call.caller.name, call.session)
-        destination = Destination(call.ask.upstream, call.model, self._dialect.name, ladder)
-        conversation = Conversation(
-            request, origin, destination, call.policy, memory.store, memory.calibration
+        call, alias = self.call, self.call.ask.alias
+        aliases = {name: call.policy.aliases[name] for name in call.tiers}
+        ladder = Ladder(aliases, alias.name) if alias and aliases else None
+        origin = Origin(call.caller.name, call.session, call.request.headers.get(COMPACTION) == "usage")
+        destination = Destination(
+            call.ask.upstream, call.model, self._dialect.name, alias.context if alias else None, ladder
         )
+        conversation = Conversation(request, origin, destination, call.policy, self._services.memory)
         if (parent := conversation.parent) and not conversation.user_has_spoken:
             self.call = replace(call, trace=call.trace.joining(parent.trace_id, parent.root_span))
         return conversation
@@ -185,59 +229,21 @@ class ModelRelay(Relay):
     def _obey(self, command: Command, conversation: Conversation) -> str:
         self._tally.command = command.verb
         if command.verb is Verb.EVAL:
-            call = self.call.on_tier(conversation.tiers.alias) if conversation.tiers else self.call
-            return self._evals.save(
-                call, command.argument, conversation.request, conversation.sent, conversation.id
+            call, request = on_its_tier(self.call, conversation), conversation.request
+            return self._services.evals.save(
+                call, command.argument, request, conversation.sent, conversation.id
             )
         if command.verb is Verb.HELP:
             return commands.HELP
-        if conversation.tiers is None:
-            return commands.NO_TIERS
-        return conversation.tiers.obey(command, conversation.id, conversation.parent, self._tally)
-
-    def _address(self, conversation: Conversation) -> None:
-        """Point the call and its body at the tier that the conversation is on."""
-        call, request = self.call, conversation.request
-        if conversation.tiers and conversation.tiers.alias is not call.ask.alias:
-            moved = call.on_tier(conversation.tiers.alias)
-            request.set_fields({name: call.payload.fields.get(name) for name in call.edits} | moved.edits)
-            self.call = moved
-        self._body = request.edited_body()
-
-    def _make_room(self, conversation: Conversation, error: str) -> bool:
-        """The reply's cap is lifted once on each tier, and the conversation climbs once in a call."""
-        request, refused = conversation.request, self.call
-        if self._lifted_cap is None and tiers.blames_output_cap(error, request.max_tokens):
-            # The client set its cap by the top tier's window, which we advertised.
-            self._lifted_cap = request.lift_output_cap()
-        elif self._may_climb and tiers.is_overflow(error) and conversation.climb():
-            request.set_fields(self._lifted_cap or {})  # The larger tier may have room for the client's cap.
-            self._may_climb, self._lifted_cap = False, None
-        else:
-            return False
-        self._address(conversation)
-        attempt = self._rounds.pop()
-        work = Work([attempt], resolved_model=refused.model)
-        ending = Ending(attempt.status, Outcome.UPSTREAM_ERROR)
-        self._refused.append(
-            Account(replace(refused, trace=refused.trace.child()), refused.elapsed, ending, work)
+        answer = standing.obey(command, conversation, self._tally)
+        self._moved_by_command = (
+            conversation if self._tally.promotions and not conversation.is_opening else None
         )
-        return True
+        return answer
 
-    def _commit(self, conversation: Conversation, reply: Reply | None) -> None:
-        trace = self.call.trace
-        try:
-            conversation.commit(reply, trace.trace_id, trace.parent_id or trace.span_id)
-        except Exception:
-            log.exception("a turn was not stored, but its reply goes on")
-            self._tally.note_break(PrefixBreak.REWRITE_FAILED)
-
-
-async def _finished(commits: Iterable[asyncio.Task[None]]) -> None:
-    """It waits on when the client hangs up, since the call's record must say if a commit failed."""
-    if running := [each for each in commits if not each.done()]:
-        try:
-            await asyncio.wait(running)
-        except asyncio.CancelledError:
-            await asyncio.wait(running)
-            raise
+    def _change(self, conversation: Conversation, change: Callable[[], bool]) -> bool:
+        """Makes a change if it is due, and points the call and its body at the conversation as it is then."""
+        has_changed = guarded(conversation, change)
+        self.call = addressed(self.call, conversation)
+        self._body = conversation.request.edited_body()
+        return has_changed

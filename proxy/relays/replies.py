@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 from aiohttp import hdrs
 
-from interceptors.dialects import Dialect
+from interceptors.dialects import Dialect, reading
 from interceptors.dialects.base import Reply, ReplyOptions, ReplyReader
-from interceptors.dialects.reading import error_message
 from interceptors.dialects.request import ModelRequest
 from interceptors.wire.errors import ProxyError
+from proxy.core.account import Round
 from proxy.core.call import Received
 from proxy.core.limits import Limits
 from proxy.transport.downstream import Downstream
@@ -51,9 +51,35 @@ class ReplyWriter:
         self._options = options
         self._keepalive_seconds = limits.keepalive_seconds
         self._reader: ReplyReader | None = None
-        self._unsent = b""
+        self._unread = self._unsent = b""
+        self._has_fed = False
         self._keepalive: asyncio.Task[None] | None = None
         self._last_write = 0.0
+
+    async def first_error(self, upstream: UpstreamResponse) -> bytes:
+        """Relays a stream up to the model's first output. Returns the error, if one comes before that.
+
+        The client has not had the error. Follow this with `relay_round`, or with `start_over`.
+        """
+        if upstream.status != 200 or not self._is_streamed(upstream):
+            return b""
+        reader, has_events = await self._reader_for(upstream), upstream.content_type == "text/event-stream"
+        while not (reader.round_has_output or reader.done) and len(self._unread) < _ERROR_BODY_BYTES:
+            chunk = await anext(upstream.chunks, b"")
+            self._unread += chunk
+            end, error = reading.first_error(self._unread, has_events=has_events, is_all=not chunk)
+            before, self._unread = self._unread[:end], self._unread[end:]
+            self._has_fed |= b"{" in before
+            await self._feed(reader, before, upstream.round)
+            if error or not chunk:
+                return b"" if reader.round_has_output else error
+        return b""
+
+    async def start_over(self) -> None:
+        """Drops the error, so that the next round takes this one's place."""
+        self._unread = b""
+        if self._has_fed:
+            await self.next_round()
 
     async def relay_round(self, upstream: UpstreamResponse) -> Reply | None:
         """Relays all that the client may see, short of the ending. None for an error, which goes whole."""
@@ -61,15 +87,10 @@ class ReplyWriter:
         if upstream.status != 200 and not downstream.framed:
             await downstream.relay_untouched(upstream)
             return None
-        reader = await self._reader_for(upstream)
-        async for chunk in upstream.chunks:
-            relayed = reader.feed(chunk)
-            if this.first_output is None and reader.round_has_output:
-                this.first_output = downstream.elapsed
-            if reader.done:
-                self._unsent = relayed  # It can share a packet with the ending.
-                break
-            await self._write(relayed)
+        reader, chunk, self._unread = await self._reader_for(upstream), self._unread, b""
+        await self._feed(reader, chunk, this)
+        while not reader.done and (chunk := await anext(upstream.chunks, b"")):
+            await self._feed(reader, chunk, this)
         this.ended = downstream.elapsed
         this.reply = reply = reader.end_round()
         this.usage = reply.usage
@@ -79,6 +100,7 @@ class ReplyWriter:
         return reply
 
     async def next_round(self) -> None:
+        self._has_fed = False
         await self._write(self._reader.next_round() if self._reader else b"")
 
     async def finish(self, upstream: UpstreamResponse, reply: Reply) -> None:
@@ -103,9 +125,21 @@ class ReplyWriter:
             self._keepalive.cancel()
         self._keepalive = None  # Its traceback leads back here, and that cycle would hold the request.
 
-    async def _reader_for(self, upstream: UpstreamResponse) -> ReplyReader:
+    async def _feed(self, reader: ReplyReader, data: bytes, this: Round) -> None:
+        relayed = reader.feed(data) if data else b""
+        if this.first_output is None and reader.round_has_output:
+            this.first_output = self._downstream.elapsed
+        if reader.done:
+            self._unsent += relayed  # It can share a packet with the ending.
+        elif data:
+            await self._write(relayed)
+
+    def _is_streamed(self, upstream: UpstreamResponse) -> bool:
         is_json = upstream.content_type == "application/json"
-        streamed = upstream.content_type == "text/event-stream" or (self._asked_for_a_stream and not is_json)
+        return upstream.content_type == "text/event-stream" or (self._asked_for_a_stream and not is_json)
+
+    async def _reader_for(self, upstream: UpstreamResponse) -> ReplyReader:
+        streamed = self._is_streamed(upstream)
         if self._reader is None:
             self._reader = self._dialect.reply_reader(self._options, streamed=streamed)
             if streamed:
@@ -146,7 +180,7 @@ async def _failed_round(upstream: UpstreamResponse) -> ProxyError:
         body += chunk
         if len(body) > _ERROR_BODY_BYTES:
             break
-    said = error_message(body) if upstream.status != 200 else "its reply changed in kind."
+    said = reading.error_message(body) if upstream.status != 200 else "its reply changed in kind."
     return ProxyError(
         502,
         "hidden_round_failed",

@@ -23,6 +23,8 @@ from storage.tables.holds import LEASE_SECONDS, Edge, Use
 
 # A client can have a whole reply, and call again, just before another process gives its place up.
 _HANDOVER_SECONDS = 0.05
+# The rest of a day's tokens are kept for real calls.
+_WARMED_SHARE = 0.5
 
 
 class RouteCounts:
@@ -43,6 +45,14 @@ class RouteCounts:
                 raise
         await asyncio.sleep(_HANDOVER_SECONDS)
         return await self._take(edge, limits, calls)
+
+    def has_tokens_left(self, call: Authorised) -> bool:
+        """For a warm-up. It takes no share of the other limits, or a real call could be refused for it."""
+        limit = call.grant.route.limits.tokens_per_day
+        return (
+            not limit
+            or self.brakes.spent_today((call.caller.name, call.ask.upstream)) < limit * _WARMED_SHARE
+        )
 
     async def end(self, hold: str, edge: Edge, tokens: int, *, keep_start: bool) -> None:
         def end() -> None:

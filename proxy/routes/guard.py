@@ -65,7 +65,7 @@ class Guard:
         finally:
             is_rpc = current.call.is_mcp and request.method == "POST"
             if is_rpc or isinstance(current.downstream.ending.error, DenialError):
-                self._entrance.record(current)
+                self._entrance.record(current.account())
         return current.downstream.response
 
 

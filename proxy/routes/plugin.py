@@ -8,6 +8,7 @@ from interceptors.dialects.base import ToolCall
 from interceptors.outputs import handover
 from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.verdicts import Output
+from interceptors.policy.outputs import Mode
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
 from interceptors.wire.tool_names import READ, SEARCH
@@ -43,6 +44,7 @@ class PluginRoutes:
             {
                 "protocol": handover.PROTOCOL,
                 "mode": outputs.mode,
+                "ageing": policy.ageing.enabled and outputs.mode is Mode.HANDLERS,
                 "threshold": least if outputs.mode.stores else None,
                 "upstreams": {name: each.kind for name, each in policy.upstreams.items() if name in names},
             }

@@ -27,6 +27,7 @@ from proxy.pipeline.routing import Router
 from proxy.relays.base import Outbound
 from proxy.relays.evals import EvalSaver
 from proxy.relays.route_limits import RouteCounts
+from proxy.relays.warm_ups import WarmUps
 from proxy.routes import console
 from proxy.routes.admin import AdminRoutes
 from proxy.routes.artifacts import ArtifactRoutes
@@ -92,11 +93,19 @@ class Server:
             stack.push_async_callback(self._close_storage)
             client = UpstreamClient(self._settings.limits)
             stack.push_async_callback(client.close)
+            sampler = self._recorder.collector.samples if self._recorder.collector else None
+            entrance = Entrance(self.policy, sampler, self._route_counts.brakes, self._recorder)
+            warm_ups = WarmUps(
+                client, self._route_counts, self.store.warming, self._pools.calls, entrance.record
+            )
+            stack.push_async_callback(warm_ups.close)
+            self.policy.on_change.append(warm_ups.end_all)
+            outbound = Outbound(client, self._route_counts, self._settings.limits, self._pools, warm_ups)
             await self._pools.upkeep.run(self._open_storage)
             if self.is_successor:
                 await self.policy.reload_if_changed()
             runner = web.AppRunner(
-                self._application(client),
+                self._application(entrance, outbound),
                 access_log=None,
                 auto_decompress=False,
                 handler_cancellation=True,
@@ -126,10 +135,8 @@ class Server:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.admission.drain(), self._settings.limits.drain_seconds)
 
-    def _application(self, client: UpstreamClient) -> web.Application:
+    def _application(self, entrance: Entrance, outbound: Outbound) -> web.Application:
         store, bodies, pools, workers = self.store, self.bodies, self._pools, self._workers
-        sampler = self._recorder.collector.samples if self._recorder.collector else None
-        entrance = Entrance(self.policy, sampler, self._route_counts.brakes, self._recorder)
         app, guard = web.Application(), Guard(entrance, self.admission)
         for routes in (
             OperationRoutes(store, self.metrics, workers, pools.upkeep),
@@ -140,15 +147,14 @@ class Server:
         ):
             app.add_routes(routes.table(guard))
         app.add_routes(console.table(guard))
-        app.router.add_route("*", "/{path:(?s:.*)}", self._pipeline(entrance, client).handle)
+        app.router.add_route("*", "/{path:(?s:.*)}", self._pipeline(entrance, outbound).handle)
         app.on_response_prepare.append(self._add_cors_headers)
         return app
 
-    def _pipeline(self, entrance: Entrance, client: UpstreamClient) -> Pipeline:
+    def _pipeline(self, entrance: Entrance, outbound: Outbound) -> Pipeline:
         histories, revocations = ResentHistories(), Revocations()
         self.policy.on_change.append(revocations.enforce)
         router = Router(self.policy, self.bodies, histories, self._pools.calls)
-        outbound = Outbound(client, self._route_counts, self._settings.limits, self._pools)
         relays = Relays(outbound, self.store, histories, EvalSaver(self.store, self._recorder.flush))
         return Pipeline(entrance, self.admission, router, relays, revocations)
 

@@ -72,11 +72,12 @@ class Pruner:
             self._remove(artifact)
 
     def forget(self, artifact: Artifact) -> None:
-        """Remove every trace: the files, the grants, and the digests and hidden rounds that quote it."""
+        """Remove every trace: the files, the grants, and the digests, stubs and rounds that quote it."""
         with self._ledger.transaction(durable=True) as ledger:
             for sql in (
                 "DELETE FROM pins WHERE artifact = ? AND artifact != '' AND length(value) > 0",
                 "DELETE FROM rounds WHERE key IN (SELECT key FROM quotes WHERE artifact = ?)",
+                "DELETE FROM revisions WHERE key IN (SELECT key FROM quotes WHERE artifact = ?)",
                 "DELETE FROM released_pins WHERE key IN (SELECT key FROM quotes WHERE artifact = ?)",
                 "DELETE FROM quotes WHERE artifact = ?",
                 "DELETE FROM grants WHERE artifact = ?",

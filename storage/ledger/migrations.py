@@ -261,6 +261,7 @@ MIGRATIONS: tuple[tuple[Step, ...], ...] = (
             offer BLOB,
             earlier_rounds BLOB NOT NULL,
             own_rounds BLOB NOT NULL,
+            revisions BLOB NOT NULL,
             forms INTEGER,
             alias TEXT NOT NULL,
             rung TEXT NOT NULL,
@@ -289,5 +290,12 @@ MIGRATIONS: tuple[tuple[Step, ...], ...] = (
             created REAL NOT NULL
         )""",
         "CREATE INDEX rounds_by_conversation ON rounds (conversation)",
+        """CREATE TABLE revisions (
+            key BLOB PRIMARY KEY,
+            conversation TEXT NOT NULL,
+            entries BLOB NOT NULL,
+            created REAL NOT NULL
+        )""",
+        "CREATE INDEX revisions_by_conversation ON revisions (conversation)",
     ),
 )

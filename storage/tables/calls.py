@@ -45,9 +45,10 @@ class Calls:
             among = f"IN {slots(1, len(names))}"
             with self._ledger.transaction(lock=TOTALS_LOCK) as ledger:
                 ledger.execute(f"DELETE FROM turns WHERE conversation {among}", names)
-                rounds = f"SELECT key FROM rounds WHERE conversation {among}"
-                ledger.execute(f"DELETE FROM quotes WHERE key IN ({rounds})", names)
-                ledger.execute(f"DELETE FROM rounds WHERE conversation {among}", names)
+                for table in ("rounds", "revisions"):
+                    rows = f"FROM {table} WHERE conversation {among}"
+                    ledger.execute(f"DELETE FROM quotes WHERE key IN (SELECT key {rows})", names)
+                    ledger.execute(f"DELETE {rows}", names)
                 ledger.execute(f"DELETE FROM conversations WHERE id {among}", names)
         times = {"calls": "started", "results": "started", "offered_tools": "seen"}
         old = [(table, column, before) for table, column in times.items()]

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from storage.artifacts.originals import ID_PATTERN
 from storage.ledger.backlog import Statement
@@ -16,7 +16,7 @@ KEY_BYTES = 12
 _SEARCHED_REPLIES = 1000
 _CANDIDATES = 8
 _REMEMBERED_TURNS = 16_384
-_ROUNDS_MEMORY_BYTES = 8 * 2**20
+_QUOTING_MEMORY_BYTES = 8 * 2**20
 
 
 class Turn(NamedTuple):
@@ -44,8 +44,10 @@ class Turn(NamedTuple):
     earlier_rounds: bytes = b""
     """The keys of the hidden rounds behind earlier replies, one after another."""
     own_rounds: bytes = b""
+    revisions: bytes = b""
+    """The keys of the sets of revisions that the prompt had, one after another."""
     forms: int | None = None
-    """A checksum of the digests that the prompt showed."""
+    """A checksum of the forms in which the prompt showed its results."""
 
     alias: str = ""
     """The model that the client asked for, if that has tiers."""
@@ -80,12 +82,24 @@ class Rounds(NamedTuple):
     """A JSON array of the names that the model loaded in them."""
 
 
-class RoundsTable(KeyedTable[Rounds]):
-    def __init__(self, ledger: Ledger) -> None:
-        super().__init__(ledger, "rounds", Rounds, _ROUNDS_MEMORY_BYTES)
+class RevisionSet(NamedTuple):
+    """The pointers or the stubs that one turn gave to results."""
 
-    def _written_with(self, key: bytes, row: Rounds) -> list[Statement]:
-        """Forgetting an artifact removes the rounds that quote it."""
+    conversation: str
+    """The last to use it."""
+    entries: bytes
+    """A JSON object."""
+
+
+Quoting = TypeVar("Quoting", bound=Rounds | RevisionSet)
+
+
+class QuotingTable(KeyedTable[Quoting]):
+    def __init__(self, ledger: Ledger, name: str, row: type[Quoting]) -> None:
+        super().__init__(ledger, name, row, _QUOTING_MEMORY_BYTES)
+
+    def _written_with(self, key: bytes, row: Quoting) -> list[Statement]:
+        """Forgetting an artifact removes the rows that quote it."""
         quoted = sorted(set(ID_PATTERN.findall(row.entries.decode("latin-1"))))
         return [("INSERT INTO quotes VALUES (?, ?) ON CONFLICT DO NOTHING", (each, key)) for each in quoted]
 
@@ -100,7 +114,8 @@ _LATEST = "SELECT * FROM turns WHERE prompt = ? ORDER BY created DESC LIMIT"
 # Of turns that differ in nothing that matters, the newest stands for all.
 _MOST_ALIKE = f"""SELECT * FROM (
         SELECT *, row_number() OVER (
-            PARTITION BY reply, session, system, offer, earlier_rounds, own_rounds ORDER BY created DESC
+            PARTITION BY reply, session, system, offer, earlier_rounds, own_rounds, revisions
+            ORDER BY created DESC
         ) AS nth FROM ({_LATEST} {_SEARCHED_REPLIES}) AS latest WHERE outline = ?
     ) AS alike WHERE nth = 1 ORDER BY reply = ? DESC, session = ? DESC, system = ? DESC, created DESC LIMIT"""
 _LAST_MOVE = "SELECT * FROM turns WHERE session = ? AND alias = ? AND moved = 1 ORDER BY created DESC LIMIT 1"

@@ -5,18 +5,23 @@ import sqlite3
 from dataclasses import dataclass, field
 from unittest.mock import patch
 
-from interceptors.conversation.conversation import Conversation, Destination
+from interceptors.conversation.conversation import Conversation
 from interceptors.conversation.dialogue import Origin
-from interceptors.conversation.estimates import Calibration
+from interceptors.conversation.fitting import Destination
+from interceptors.conversation.memory import Memory
 from interceptors.dialects import dialect_for
 from interceptors.policy.model import Policy
 from interceptors.policy.outputs import OutputSettings
+from interceptors.policy.upstreams import Upstream
 from interceptors.wire import exact_json
 from storage.backends import sqlite
 from tests.support.chat import TERMINAL, big_log, call, lines_of, read_call, result_of, user
 
 DIALECT = dialect_for("POST", "/v1/chat/completions")
-POLICY = Policy({}, outputs=OutputSettings(threshold=1500, budget=1000))
+POLICY = Policy(
+    {"local": Upstream.parse("local", "http://127.0.0.1:1")},
+    outputs=OutputSettings(threshold=1500, budget=1000),
+)
 LOGS = [lines_of(big_log(seed), 470, 530) for seed in range(2)]
 """Just large enough for a digest."""
 
@@ -58,7 +63,7 @@ class Talk:
         body = json.dumps({"model": "m", "messages": self._history(said), "tools": [TERMINAL]}).encode()
         request = DIALECT.parse_request(exact_json.members(body), None)
         origin, destination = Origin(self.caller, self.session), Destination("local", "m", DIALECT.name)
-        conversation = Conversation(request, origin, destination, POLICY, store, Calibration())
+        conversation = Conversation(request, origin, destination, POLICY, Memory(store))
         conversation.rewrite()
         if conversation.has_decided:
             conversation.commit(None, "", "")

@@ -46,6 +46,10 @@ class ChatRequest(ModelRequest):
     def _read_from(self, start: int) -> Iterator[tuple[range, Message]]:
         return ((range(n, n + 1), _read_message(n, entry)) for n, entry in self._entries_from(start))
 
+    def _capped_at_one_token(self) -> dict[str, bytes | None]:
+        name = "max_completion_tokens" if "max_completion_tokens" in self._fields else "max_tokens"
+        return self._uncapped() | {name: b"1"}
+
     def _uncapped(self) -> dict[str, bytes | None]:
         return {"max_tokens": None, "max_completion_tokens": None}
 

@@ -36,6 +36,10 @@ class MessagesRequest(ModelRequest):
     def _read_from(self, start: int) -> Iterator[tuple[range, Message]]:
         return ((range(n, n + 1), _read_message(n, entry)) for n, entry in self._entries_from(start))
 
+    def _capped_at_one_token(self) -> dict[str, bytes | None]:
+        has_a_budget = "budget_tokens" in as_object(self._field("thinking"))  # It must be under the cap.
+        return {"max_tokens": b"1", **dict.fromkeys(["thinking"] * has_a_budget)}
+
     def _uncapped(self) -> dict[str, bytes | None]:
         modest = as_count(as_object(self._field("thinking")).get("budget_tokens")) + _MODEST_OUTPUT_TOKENS
         return {"max_tokens": exact_json.dump(min(modest, self.max_tokens or modest))}

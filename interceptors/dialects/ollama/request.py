@@ -28,6 +28,7 @@ class OllamaRequest(ModelRequest):
         super().__init__(fields, history)
         self.streamed = self._field("stream") is not False
         self.max_tokens = as_count(as_object(self._field("options")).get("num_predict")) or None
+        self.window = as_count(as_object(self._field("options")).get("num_ctx")) or None
 
     def own_reply(self, text: str) -> OwnReply:
         head = {"model": self.model, "created_at": datetime.now(UTC).isoformat()}
@@ -53,9 +54,15 @@ class OllamaRequest(ModelRequest):
             yield range(index, index + 1), (message := _read_message(index, entry, waiting))
             waiting = _still_waiting(waiting, message)
 
+    def _capped_at_one_token(self) -> dict[str, bytes | None]:
+        return self._predicting(b"1")
+
     def _uncapped(self) -> dict[str, bytes | None]:
-        options = exact_json.members(self._fields["options"])
-        return {"options": exact_json.join_members(options | {"num_predict": b"-1"})}
+        return self._predicting(b"-1")
+
+    def _predicting(self, tokens: bytes) -> dict[str, bytes | None]:
+        options = exact_json.members(self._fields["options"]) if self._field("options") else {}
+        return {"options": exact_json.join_members(options | {"num_predict": tokens})}
 
     def _portable(self, entry: Part) -> Part:
         return {name: value for name, value in entry.items() if name != "thinking"}

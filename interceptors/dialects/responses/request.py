@@ -59,6 +59,9 @@ class ResponsesRequest(ModelRequest):
             else:
                 yield from ((range(n, n + 1), _read_message(n, item)) for n, item in items.items())
 
+    def _capped_at_one_token(self) -> dict[str, bytes | None]:
+        return {"max_output_tokens": b"1", "store": b"false"}
+
     def _uncapped(self) -> dict[str, bytes | None]:
         return {"max_output_tokens": None}
 
