@@ -1,10 +1,12 @@
-"""The proxy's half of the Hermes plugin: results before Hermes cuts them, and reads. These block."""
+"""The proxy's half of the Hermes plugin: results before Hermes cuts or drops them, and reads. These block."""
 
 import contextlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from interceptors.dialects.base import ToolCall
 from interceptors.formats import wrapper
+from interceptors.outputs.index_entries import WHOLE_OUTPUT, Entry, entry_for
 from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.verdicts import Output
 from interceptors.retrieval.tools import Retriever
@@ -36,8 +38,13 @@ def hand_over(output: Output, shortener: Shortener) -> Handled:
         receipt = Receipt(artifact_id, len(to_bytes(output.text)), verdict.handler or "")
         shortener.keep_receipt(output.call.id, receipt)
     elif artifact_id and shortener.settings.mode.digests:
-        pointer = f"[toolweir] The whole output is stored as {artifact_id}. Use {READ} or {SEARCH} on it."
+        pointer = f"{WHOLE_OUTPUT} {artifact_id}. Use {READ} or {SEARCH} on it."
     return Handled(verdict.decision, artifact_id, verdict.shown, pointer)
+
+
+def index(outputs: Iterable[Output], shortener: Shortener) -> list[Entry | None]:
+    """For results that a summary is about to drop. An id depends only on content, so a stub had the same."""
+    return [entry_for(output, shortener) for output in outputs]
 
 
 def retrieve(call: ToolCall, shortener: Shortener, grantee: str | None) -> str:

@@ -1,6 +1,7 @@
 """/plugin: what the Hermes plugin calls, with the key that Hermes sends to models."""
 
 from dataclasses import asdict
+from typing import Any
 
 from aiohttp import web
 
@@ -20,6 +21,8 @@ from proxy.transport.downstream import json_response
 from storage.store import Store
 
 _NO_SUCH_ROUTE = no_such_route("There is no such plugin route. Run toolweir setup hermes.")
+# Each result may be a durable write, and all of them hold one thread.
+_MOST_RESULTS = 100
 
 
 class PluginRoutes:
@@ -32,7 +35,11 @@ class PluginRoutes:
         return guard.routes(
             Access.CALLER,
             get={"/plugin": self._greet},
-            post={"/plugin/results": self._take, "/plugin/retrieve": self._retrieve},
+            post={
+                "/plugin/results": self._take,
+                "/plugin/index": self._index,
+                "/plugin/retrieve": self._retrieve,
+            },
             any={"/plugin/{rest:.*}": _NO_SUCH_ROUTE},  # a later plugin's output must not go upstream
         )
 
@@ -51,14 +58,20 @@ class PluginRoutes:
         )
 
     async def _take(self, call: Identified) -> web.Response:
-        fields = await self._read(call, "tool", "result")
-        made = ToolCall(fields.get("call_id", ""), fields["tool"], fields.get("arguments", ""))
-        output = Output(fields["result"], made, fields.get("request", ""))
+        output = _output(await self._read(call))
         handled = await self._pools.calls.run(handover.hand_over, output, self._shortener(call))
         return json_response(asdict(handled))
 
+    async def _index(self, call: Identified) -> web.Response:
+        results = (await self._read(call)).get("results")
+        if not isinstance(results, list) or len(results) > _MOST_RESULTS:
+            raise ProxyError(400, "bad_body", f"Send results, a list of at most {_MOST_RESULTS}.")
+        outputs = [_output(exact_json.as_object(each)) for each in results]
+        entries = await self._pools.calls.run(handover.index, outputs, self._shortener(call))
+        return json_response({"entries": [entry and asdict(entry) for entry in entries]})
+
     async def _retrieve(self, call: Identified) -> web.Response:
-        fields = await self._read(call, "tool", "arguments")
+        fields = _strings(await self._read(call), "tool", "arguments")
         if fields["tool"] not in (READ, SEARCH):
             raise ProxyError(400, "bad_body", f"tool must be {READ} or {SEARCH}.")
         made = ToolCall("", fields["tool"], fields["arguments"])
@@ -68,10 +81,19 @@ class PluginRoutes:
     def _shortener(self, call: Identified) -> Shortener:
         return Shortener(self._store, call.caller.name, call.policy.outputs)
 
-    async def _read(self, call: Identified, *required: str) -> dict[str, str]:
+    async def _read(self, call: Identified) -> dict[str, Any]:
         body = await self._bodies.read(call.request, self._pools.calls)
-        given = await self._pools.calls.run(exact_json.load_object, body.plain or b"")
-        fields = {name: value for name, value in given.items() if isinstance(value, str)}
-        if not all(name in fields for name in required):
-            raise ProxyError(400, "bad_body", f"Send a JSON object with {' and '.join(required)} as strings.")
-        return fields
+        return await self._pools.calls.run(exact_json.load_object, body.plain or b"")
+
+
+def _output(given: dict[str, Any]) -> Output:
+    fields = _strings(given, "tool", "result")
+    made = ToolCall(fields.get("call_id", ""), fields["tool"], fields.get("arguments", ""))
+    return Output(fields["result"], made, fields.get("request", ""))
+
+
+def _strings(given: dict[str, Any], *required: str) -> dict[str, str]:
+    fields = {name: value for name, value in given.items() if isinstance(value, str)}
+    if not all(name in fields for name in required):
+        raise ProxyError(400, "bad_body", f"Send a JSON object with {' and '.join(required)} as strings.")
+    return fields
