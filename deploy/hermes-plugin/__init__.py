@@ -1,6 +1,7 @@
 """Toolweir's plugin for Hermes Agent. `toolweir setup hermes` installs it, with its settings.json.
 
 It runs in Hermes's environment, so it has only the standard library. Every decision is the proxy's.
+This file works by itself. The context engine's modules need Hermes's own, so they are loaded with care.
 """
 
 import hashlib
@@ -15,8 +16,11 @@ from collections import OrderedDict
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
+
+if TYPE_CHECKING:
+    from .gauges import Gauges
 
 log = logging.getLogger(__name__)
 
@@ -88,19 +92,34 @@ class Proxy:
         self._url = url
         self._key = key
         self._resting_until = 0.0
+        self._was_ageing = False
 
     def serves(self, base_url: str) -> bool:
         return f"{_comparable(base_url)}/".startswith(f"{_comparable(self._url)}/")
 
     def threshold(self) -> float:
+        threshold = self._greeting().get("threshold")
+        return threshold if isinstance(threshold, int) else float("inf")
+
+    def stores(self) -> bool:
+        return self.threshold() < float("inf")
+
+    def ages(self) -> bool:
+        try:
+            self._was_ageing = bool(self._greeting().get("ageing", True))
+        except UnavailableError:
+            # One slow answer from a busy proxy must not cost a long conversation its history.
+            self._was_ageing &= time.monotonic() < self._resting_until
+        return self._was_ageing
+
+    def _greeting(self) -> dict[str, Any]:
         """Also shows that the port is Toolweir's, before any output is sent to it."""
         if time.monotonic() < self._resting_until:
             raise UnavailableError("it timed out a moment ago")
         greeting = self.ask("/plugin")
         if greeting.get("protocol") != PROTOCOL:
             raise UnavailableError("it is another version; run toolweir setup hermes")
-        threshold = greeting.get("threshold")
-        return threshold if isinstance(threshold, int) else float("inf")
+        return greeting
 
     def ask(self, path: str, message: dict[str, Any] | None = None) -> dict[str, Any]:
         # Half a surrogate pair becomes the escape that JSON has for it.
@@ -141,13 +160,18 @@ class Session:
 
 
 class Plugin:
-    def __init__(self, proxy: Proxy, terminal_limit: int | None) -> None:
+    def __init__(self, proxy: Proxy, terminal_limit: int | None, gauges: "Gauges | None") -> None:
         self._proxy = proxy
+        self._gauges = gauges
         self._terminal_limit = terminal_limit
         self._sessions: OrderedDict[str, Session] = OrderedDict()
         self._lock = threading.Lock()  # Hermes runs tools in parallel
 
-    def note_request(self, session_id: str = "", user_message: Any = "", **_: Any) -> None:
+    def note_request(
+        self, session_id: str = "", user_message: Any = "", conversation_history: Any = None, **_: Any
+    ) -> None:
+        if self._gauges:
+            self._gauges.note_turn(session_id, conversation_history or ())
         if isinstance(user_message, list):  # text beside images
             texts = (part.get("text") for part in user_message if isinstance(part, dict))
             user_message = "\n".join(text for text in texts if isinstance(text, str))
@@ -177,6 +201,12 @@ class Plugin:
             session = self._session(session_id)
             session.reported = True
             ours["X-Toolweir-Tool-Ms"] = ",".join(f"{call}={ms}" for call, ms in session.milliseconds.items())
+        if self._gauges:
+            self._gauges.note_call(session_id, request)
+            if self._gauges.goes_by_usage(
+                session_id
+            ):  # Otherwise ageing would cost prefill, and gain nothing.
+                ours["X-Toolweir-Compaction"] = "usage"
         given = dict(request.get("extra_headers") or {})
         taken = {name.lower() for name in given}
         if turn_id and not taken & {"traceparent", "tracestate"}:
@@ -266,10 +296,28 @@ def _settings() -> dict[str, Any]:
         return {}
 
 
+def _register_engine(ctx: Any, proxy: Proxy) -> "Gauges | None":
+    """If this fails, Hermes uses its built-in compressor, and the rest of the plugin still works."""
+    gauges = None
+    try:
+        from . import hermes_config
+        from .gauges import Gauges
+
+        gauges = Gauges()
+        # Hermes accepts only the first engine that is offered, so ours could shut out the selected one.
+        if hermes_config.engine() == hermes_config.OURS:
+            from .engine import Engine
+
+            ctx.register_context_engine(Engine(proxy, gauges))
+    except Exception as error:
+        log.warning("Toolweir's context engine could not be loaded: %r", error)
+    return gauges
+
+
 def register(ctx: Any) -> None:
     settings = _settings()
     proxy = Proxy(settings.get("url") or "http://127.0.0.1:8790", settings.get("key") or "")
-    plugin = Plugin(proxy, settings.get("terminal_limit", 50_000))
+    plugin = Plugin(proxy, settings.get("terminal_limit", 50_000), _register_engine(ctx, proxy))
     ctx.register_hook("pre_llm_call", plugin.note_request)
     ctx.register_hook("post_tool_call", plugin.note_duration)
     ctx.register_hook("transform_tool_result", plugin.shorten)

@@ -15,7 +15,16 @@ PLUGIN = "toolweir"
 
 # The wheel keeps the checkout's layout, so one path serves both.
 _SHIPPED = Path(__file__).parents[3] / "deploy" / "hermes-plugin"
-_PLUGIN_FILES = ("__init__.py", "plugin.yaml")
+# __init__.py is written last, so that a Hermes which starts during an upgrade finds all that it imports.
+PLUGIN_FILES = (
+    "engine.py",
+    "gauges.py",
+    "hermes_config.py",
+    "history.py",
+    "index.py",
+    "plugin.yaml",
+    "__init__.py",
+)
 _ASSIGNMENT = re.compile(r"^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*(\"[^\"\n]*\"|'[^'\n]*'|\S*)", re.M)
 
 
@@ -47,13 +56,13 @@ class Home:
     @property
     def plugin_is_current(self) -> bool:
         try:
-            return all((self.plugin / n).read_bytes() == (_SHIPPED / n).read_bytes() for n in _PLUGIN_FILES)
+            return all((self.plugin / n).read_bytes() == (_SHIPPED / n).read_bytes() for n in PLUGIN_FILES)
         except OSError:
             return False
 
     def install_plugin(self, settings: dict[str, Any]) -> None:
         self.plugin.mkdir(parents=True, exist_ok=True)
-        for name in _PLUGIN_FILES:
+        for name in PLUGIN_FILES:
             write(self.plugin / name, (_SHIPPED / name).read_bytes())
         write_json(self._settings, settings)
 

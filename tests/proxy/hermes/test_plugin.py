@@ -1,10 +1,12 @@
 """The plugin as setup installs it, called as Hermes calls it, against a real proxy."""
 
-import asyncio
 import json
 import random
-import runpy
+import sys
+import tomllib
 from dataclasses import asdict
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,7 +14,7 @@ from interceptors.outputs.handover import PROTOCOL
 from interceptors.policy.outputs import ToolSettings
 from interceptors.policy.patterns import Patterns
 from interceptors.retrieval.definitions import DEFINITIONS
-from proxy.cli.hermes.home import Home
+from proxy.cli.hermes.home import PLUGIN_FILES
 from tests.support.chat import (
     BIG,
     ERROR_LINE,
@@ -29,41 +31,12 @@ from tests.support.chat import (
 )
 from tests.support.collector import Collector
 from tests.support.model import responding
+from tests.support.plugin import Host
 from tests.support.policy import key_of
-from tests.support.proxy import free_port, until
+from tests.support.proxy import ROOT, free_port, until
 
 RESULT = envelope(BIG)
 HUGE = envelope(BIG * 3)
-
-
-class Host:
-    """What Hermes is to a plugin."""
-
-    def __init__(self, folder, url, key=""):
-        home = Home(folder)
-        home.install_plugin({"url": url, "key": key, "terminal_limit": 60_000})
-        self.hooks, self.tools, self.schemas = {}, {}, []
-        self.register_hook = self.register_middleware = self.hooks.__setitem__
-        self.module = runpy.run_path(str(home.plugin / "__init__.py"))
-        self.module["register"](self)
-
-    def register_tool(self, name, toolset, schema, handler):
-        self.tools[name] = handler
-        self.schemas.append(schema)
-
-    async def ran(self, result, tool="terminal", call_id="call_1", **arguments):
-        facts = {"tool_name": tool, "args": arguments or {"command": "make"}, "result": result}
-        facts |= {"session_id": "s1", "tool_call_id": call_id, "duration_ms": 4250, "new_in_hermes": 1}
-        self.hooks["post_tool_call"](**facts)
-        return await asyncio.to_thread(self.hooks["transform_tool_result"], **facts)
-
-    async def read(self, artifact_id, line=500):
-        arguments = {"id": artifact_id, "start_line": line, "end_line": line}
-        return await asyncio.to_thread(self.tools["artifact_read"], arguments, session_id="s1")
-
-    def headers(self, base_url, turn="t1", **request):
-        changed = self.hooks["llm_request"](request=request, base_url=base_url, session_id="s1", turn_id=turn)
-        return changed and changed["request"]["extra_headers"]
 
 
 @pytest.fixture
@@ -99,7 +72,14 @@ async def test_a_result_is_stored_digested_and_counted_once_with_its_real_durati
 
 def test_the_plugin_and_the_proxy_agree(host):
     assert host.schemas == [asdict(definition) for definition in DEFINITIONS]
-    assert host.module["PROTOCOL"] == PROTOCOL
+    assert host.module.PROTOCOL == PROTOCOL
+
+
+def test_setup_and_the_wheel_ship_every_file():
+    files = {path for path in (ROOT / "deploy/hermes-plugin").iterdir() if path.is_file()}
+    assert {path.name for path in files} == set(PLUGIN_FILES)
+    wheel = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["hatch"]["build"]["targets"]["wheel"]
+    assert {ROOT / name for name in wheel["force-include"].values()} >= files
 
 
 async def test_the_digest_knows_what_the_user_asked(host):
@@ -240,12 +220,46 @@ def test_headers_go_only_to_the_proxy(host, proxy):
 
 
 @pytest.mark.parametrize(
+    ("version", "engine", "enabled", "is_sent"),
+    [
+        ("0.19.3", "compressor", True, False),
+        ("0.19.3", "compressor", "false", True),
+        ("0.19.3", "lcm", False, True),
+        ("0.19.3", "toolweir", True, False),  # It is selected, but could not be loaded.
+        ("0.20.0rc1", None, True, True),
+        ("1.0", "toolweir", True, True),
+        ("0.20.0", "lcm", True, False),
+    ],
+)
+def test_without_our_engine_the_proxy_is_told_if_hermes_goes_by_usage(
+    tmp_path, monkeypatch, version, engine, enabled, is_sent
+):
+    config = {"context": {"engine": engine}, "compression": {"enabled": enabled}}
+    monkeypatch.setitem(sys.modules, "hermes_cli", SimpleNamespace(__version__=version))
+    monkeypatch.setitem(sys.modules, "hermes_cli.config", SimpleNamespace(load_config=lambda: config))
+    host = Host(tmp_path, url := f"http://127.0.0.1:{free_port()}")
+    assert host.headers(url).get("X-Toolweir-Compaction") == ("usage" if is_sent else None)
+    assert host.headers("https://models.example/v1") is None
+
+
+def test_a_slow_proxy_is_not_taken_for_one_that_is_down(host, monkeypatch):
+    proxy = host.module.Proxy("", "")
+    answers = [(200, b'{"protocol": 1}'), ConnectionRefusedError(), (200, b'{"protocol": 1}'), TimeoutError()]
+    monkeypatch.setattr(proxy, "_exchange", Mock(side_effect=answers))
+    assert [proxy.ages() for _ in range(5)] == [True, False, True, True, True]
+
+
+@pytest.mark.parametrize(
     ("path", "body", "status"),
     [
         ("results", b"[", 400),
         ("results", b'{"tool": "t", "result": 5}', 400),
         ("retrieve", b'{"tool": "terminal", "arguments": "{}"}', 400),
         ("retrieve", b'{"tool": "artifact_read", "arguments": "{\\"id\\": 7}"}', 200),
+        ("index", b'{"results": "all"}', 400),
+        ("index", b'{"results": [5]}', 400),
+        ("index", json.dumps({"results": [{"tool": "t", "result": ""}] * 101}).encode(), 400),
+        ("index", b'{"results": [{"tool": "t", "result": "", "arguments": "["}]}', 200),
         ("later", b"{}", 404),
     ],
 )
