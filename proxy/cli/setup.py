@@ -47,7 +47,7 @@ def setup() -> None:
 def hermes(
     home: Path, url: str | None, port: int | None, key_env: str | None, yes: bool, dry_run: bool, undo: bool
 ) -> None:
-    """Send Hermes's model calls through Toolweir, and install the plugin."""
+    """Send Hermes's model calls through Toolweir, and install the plugin and its context engine."""
     from proxy.cli.hermes import plans
     from proxy.cli.hermes.config import Config, ConfigError
 

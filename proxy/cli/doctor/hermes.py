@@ -1,11 +1,11 @@
-"""Checks of a Hermes home: the plugin, and every way to a model that misses the proxy."""
+"""Checks of a Hermes home: the plugin, its engine, and every way to a model that misses the proxy."""
 
 import contextlib
 from collections.abc import Iterator
 
 from proxy.cli.doctor.checks import Check, failed, passed, skipped
-from proxy.cli.hermes import providers
-from proxy.cli.hermes.config import Config, ConfigError
+from proxy.cli.hermes import engines, providers
+from proxy.cli.hermes.config import ENGINE, Config, ConfigError
 from proxy.cli.hermes.home import PLUGIN, Home
 from proxy.cli.hermes.plans import LIMIT, STOCK_LIMIT
 
@@ -20,7 +20,7 @@ def key_of(home: Home, url: str) -> str:
     return ""
 
 
-def check_hermes(home: Home, url: str) -> Iterator[Check]:
+def check_hermes(home: Home, url: str, *, proxy_ages: bool) -> Iterator[Check]:
     try:
         config = Config(home.config)
     except ConfigError as error:
@@ -37,7 +37,8 @@ def check_hermes(home: Home, url: str) -> Iterator[Check]:
         yield passed("provider", "Hermes's model calls go through Toolweir")
     else:
         yield failed("provider", f"model bypasses Toolweir for {main.label}", _SET_UP)
-    yield _check_plugin(home, config, url, main.key)
+    yield (plugin := _check_plugin(home, config, url, main.key))
+    yield _check_engine(home, config, has_plugin=plugin.grade == "PASS", proxy_ages=proxy_ages)
 
     bypasses = [each for each in providers.other_targets(home, config) if not each.goes_through(url)]
     for target in bypasses:
@@ -67,3 +68,19 @@ def _check_plugin(home: Home, config: Config, url: str, key: str) -> Check:
     if not raised:
         return failed("plugin", f"Hermes cuts output at {LIMIT} before the plugin sees it", _SET_UP)
     return passed("plugin", "installed, enabled and current")
+
+
+def _check_engine(home: Home, config: Config, *, has_plugin: bool, proxy_ages: bool) -> Check:
+    if engines.is_another_vendors(config):
+        return skipped("engine", engines.cost_of_another(config))
+    if not has_plugin:
+        return skipped("engine", "it is part of the plugin, which must be mended first")
+    if config.engine != PLUGIN:
+        cost = "so Hermes summarises early, and loses artifact ids when it does"
+        return failed("engine", f"{ENGINE} is not {PLUGIN}, {cost}", _SET_UP)
+    if rival := engines.rival_plugin(home, config):
+        finding = f"the plugin {rival} offers its engine first, so Hermes refuses ours"
+        return failed("engine", finding, f"run hermes plugins disable {rival}, or select that engine")
+    if not proxy_ages:
+        return passed("engine", "selected, but the proxy does not age, so Hermes compacts as it would alone")
+    return passed("engine", "selected, so Hermes summarises only when the model's window is full")

@@ -44,6 +44,10 @@ class Running:
     def problems(self) -> Mapping[str, Any]:
         return self.readiness.fields["problems"] if self.is_up else {}
 
+    @property
+    def ages(self) -> bool:
+        return bool(self.greeting.fields.get("ageing", True))
+
     def warns_of(self, part: str) -> bool:
         return self.is_up and part in (self.readiness.fields.get("warnings") or ())
 

@@ -17,9 +17,11 @@ Edits = Mapping[str, Any]
 """New values by dotted key. None removes a key, and its section if nothing else is in it."""
 
 ENABLED, DISABLED = "plugins.enabled", "plugins.disabled"
+ENGINE, BUILT_IN_ENGINE = "context.engine", "compressor"
 _SHAPES: dict[str, Any] = {
     "tool_output": dict,
     "plugins": dict,
+    "context": dict,
     "model": (dict, str),
     ENABLED: list,
     DISABLED: list,
@@ -56,6 +58,7 @@ class Config:
                 raise ConfigError(f"can't read {path}: {key} is not a {kind}")
         self.enabled_plugins: list[Any] = self.get(ENABLED) or []
         self.disabled_plugins: list[Any] = self.get(DISABLED) or []
+        self.engine = str(self.get(ENGINE) or BUILT_IN_ENGINE)
 
     def get(self, key: str) -> Any:
         value: Any = self.values

@@ -4,8 +4,8 @@ import hashlib
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from proxy.cli.hermes import providers
-from proxy.cli.hermes.config import DISABLED, ENABLED, Config, ConfigError
+from proxy.cli.hermes import engines, providers
+from proxy.cli.hermes.config import DISABLED, ENABLED, ENGINE, Config, ConfigError
 from proxy.cli.hermes.home import PLUGIN, Home, read_json, write, write_json
 
 # Hermes holds this much in memory for a command. With JSON's escapes it still fits in --max-body.
@@ -97,6 +97,12 @@ def setting_up(home: Home, config: Config, url: str, key_variable: str | None) -
         )
     if not (wanted.get("model.default") or config.get("model.default") or config.get("model.model")):
         plan.notes.append("The config names no model. Set model.default.")
+    if engines.is_another_vendors(config):
+        plan.notes.append(f"{engines.cost_of_another(config)}. To use ours, remove it and run this again.")
+    elif rival := engines.rival_plugin(home, config):
+        plan.notes.append(
+            f"The plugin {rival} offers a context engine, which shuts out ours until it is disabled."
+        )
     bypasses = [providers.override_of(home), *providers.other_targets(home, config)]
     plan.notes += [
         f"{target.setting} goes straight to {target.label}, past Toolweir."
@@ -127,6 +133,8 @@ def undoing(home: Home, config: Config) -> Plan:
             edits["model"] = config.get("model.default")
     if PLUGIN in config.enabled_plugins and ENABLED not in edits:
         edits[ENABLED] = [name for name in config.enabled_plugins if name != PLUGIN]
+    if config.engine == PLUGIN:  # The user may have selected it, but it goes with the plugin.
+        edits.setdefault(ENGINE, None)
     if home.plugin.exists() and not record.changes:
         plan.notes.append(f"No record of setup is left. Check model.base_url and {LIMIT} yourself.")
     plan.text = config.edited(edits)
@@ -151,6 +159,8 @@ def _plugin_settings(config: Config) -> dict[str, Any]:
         LIMIT: max(limit, RAISED_LIMIT) if _is_limit(limit) else RAISED_LIMIT,
         ENABLED: enabled if PLUGIN in enabled else [PLUGIN, *enabled],
     }
+    if not engines.is_another_vendors(config):
+        wanted[ENGINE] = PLUGIN
     return wanted | ({DISABLED: [name for name in disabled if name != PLUGIN]} if PLUGIN in disabled else {})
 
 

@@ -59,7 +59,7 @@ async def test_all_is_well(doctor, home, proxy, model):
     done = await doctor(proxy.url)
     assert not done.failures
     passes = [line for line in done.out.splitlines() if line.startswith("PASS")]
-    assert names(passes) == ["store", "proxy", "upstream", "provider", "plugin", "bypass"]
+    assert names(passes) == ["store", "proxy", "upstream", "provider", "plugin", "engine", "bypass"]
     assert [seen.target for seen in model.seen] == ["/v1/models"]
 
 
@@ -153,6 +153,8 @@ async def test_every_way_around_the_proxy_is_named(doctor, home, proxy):
     ("damage", "words"),
     [
         (lambda home: edit(home, plugins={}), "not enabled"),
+        (lambda home: edit(home, context={"engine": "compressor"}), "summarises early"),
+        (lambda home: (home / "plugins/toolweir/engine.py").unlink(), "version"),
         (lambda home: edit(home, tool_output={}), "before the plugin sees it"),
         (lambda home: (home / "plugins/toolweir").rename(home / "gone"), "not installed"),
         (lambda home: (home / "plugins/toolweir/__init__.py").write_text(""), "version"),
@@ -166,6 +168,21 @@ async def test_setup_mends_what_doctor_says_it_will(doctor, home, proxy, damage,
     assert words in failure
     toolweir("setup", "hermes", "--hermes-home", home, "--url", proxy.url)
     assert not (await doctor(proxy.url)).failures
+
+
+async def test_another_vendors_engine(doctor, home, proxy):
+    set_up(home, proxy.url)
+    (home / "plugins/lcm").mkdir()
+    (home / "plugins/lcm/__init__.py").write_text("def register(ctx): ctx.register_context_engine(Lcm())")
+    edit(home, plugins={"enabled": ["toolweir", "lcm"]})
+    (failure,) = (await doctor(proxy.url)).failures
+    assert "hermes plugins disable lcm" in failure
+    assert "lcm offers a context engine" in toolweir("setup", "hermes", "--hermes-home", home).out
+
+    edit(home, context={"engine": "lcm"})
+    done = await doctor(proxy.url)
+    assert not done.failures
+    assert "SKIP engine: context.engine stays lcm" in done.out
 
 
 async def test_a_base_url_that_hermes_passes_over(doctor, home, proxy):

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 import yaml
 
+from proxy.cli.hermes import engines, home, plans
+from proxy.cli.hermes.config import Config
 from tests.support.cli import assert_one_clear_line
 from tests.support.forked import toolweir
 from tests.support.proxy import ROOT, TOOLWEIR
@@ -61,6 +63,7 @@ def test_it_changes_a_few_lines_and_can_be_repeated_and_undone(config):
     values = yaml.safe_load(config.read_text())
     assert values["tool_output"] == {"max_bytes": 20_000_000}
     assert values["plugins"]["enabled"] == ["toolweir", "notes"]
+    assert values["context"] == {"engine": "toolweir"}
     assert settings_of(config) == {"url": URL, "key": KEY, "terminal_limit": 50_000}
     (backup,) = config.parent.glob("*.bak")
     assert backup.read_text() == CONFIG
@@ -104,6 +107,7 @@ def test_undo_leaves_a_setting_that_the_user_has_taken_over(config):
         "",
         "# Only a comment.\n",
         "model: qwen\n",
+        "context:\n  engine: compressor\n",
         "model:\nplugins:\ntool_output:\n",
         CONFIG.replace("\n", "\r\n"),
         "model:\n    default: q\nplugins:\n    disabled: [toolweir, x]\ntool_output:\n    max_bytes: 9000\n",
@@ -125,6 +129,29 @@ def test_other_shapes_of_config(config, text):
     assert set_up(config, "--undo").returncode == 0
     meant = {name: value for name, value in (yaml.safe_load(text) or {}).items() if value}
     assert (yaml.safe_load(config.read_text()) or {}) == meant
+
+
+def test_another_vendors_engine_is_left_in_place(config):
+    config.write_text(CONFIG + "context:\n  engine: lcm\n")
+    said = set_up(config).out
+    assert "context.engine stays lcm" in said
+    assert "does not age old results" in said
+    assert yaml.safe_load(config.read_text())["context"] == {"engine": "lcm"}
+
+    config.write_text(config.read_text().replace("engine: lcm", "engine: toolweir"))
+    set_up(config, "--undo")
+    assert "context" not in yaml.safe_load(config.read_text())
+
+
+def test_a_home_from_before_the_engine_is_upgraded_and_can_still_be_undone(config, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(engines, "is_another_vendors", lambda _config: True)
+        earlier.setattr(home, "PLUGIN_FILES", ("plugin.yaml", "__init__.py"))
+        plans.setting_up(home.Home(config.parent), Config(config), URL, None).carry_out()
+    assert "+  engine: toolweir" in set_up(config).out
+    assert home.Home(config.parent).plugin_is_current
+    set_up(config, "--undo")
+    assert config.read_text() == CONFIG
 
 
 def test_a_named_provider_keeps_its_key(config):
@@ -160,6 +187,7 @@ def test_a_linked_config_stays_a_link(config):
         b"\xff\xfe",
         b"- a\n",
         b"plugins: {enabled: x}\n",
+        b"context: lcm\n",
         b"a: 1\na: 2\n",
     ],
 )
