@@ -59,9 +59,9 @@ class Hermes:
         assert done.returncode == 0, done.err
         return done.out
 
-    async def start(self, *arguments, output=asyncio.subprocess.PIPE):
+    async def start(self, *arguments, output=asyncio.subprocess.PIPE, program=None):
         return await asyncio.create_subprocess_exec(
-            self.executable,
+            program or self.executable,
             *arguments,
             cwd=self.work,
             env=self._environment,
@@ -72,7 +72,16 @@ class Hermes:
 
     async def ask(self, prompt):
         """One turn, with commands run unapproved: only for a scripted model."""
-        process = await self.start("-z", prompt)
+        return await self.run("-z", prompt)
+
+    async def evaluate(self, script):
+        """Runs a script in Hermes's own Python, and returns what it leaves in `found`."""
+        script += "\nimport json; print('\\nfound:', json.dumps(found))"
+        output = await self.run("-c", script, program=self.executable.with_name("python"))
+        return json.loads(output.rpartition("\nfound:")[2].splitlines()[0])
+
+    async def run(self, *arguments, program=None):
+        process = await self.start(*arguments, program=program)
         try:
             output, _ = await asyncio.wait_for(process.communicate(), 180)
         finally:
