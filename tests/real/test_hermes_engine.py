@@ -1,10 +1,12 @@
 """The context engine in real Hermes. The model says how much it has read, as it would of an aged prompt."""
 
+import contextlib
 import json
 
+import aiohttp
 import pytest
 
-from tests.support.chat import call, calls, id_in, id_of, results_in
+from tests.support.chat import assistant, call, calls, id_in, id_of, results_in, user
 from tests.support.hermes import Hermes
 from tests.support.model import events_for, responding, streaming
 from tests.support.proxy import free_port, until
@@ -126,6 +128,26 @@ async def test_a_resumed_session_a_subagent_and_a_server_without_usage(model, he
     assert len(model.seen[-1].raw) // 4 > WINDOW
     assert len({seen.headers.get("X-Hermes-Session-Id") for seen in model.seen} - {None}) == 2
     assert (summaries(model), headers(model)) == ([], {"usage"})
+
+
+async def test_a_gateway_remembers_usage_from_one_turns_agent_to_the_next(model, hermes_at, http):
+    greet(model, True)
+    server = {"host": "127.0.0.1", "port": free_port(), "key": "k" * 20}
+    hermes = hermes_at(model.root, platforms={"api_server": {"enabled": True, "extra": server}})
+    url = f"http://127.0.0.1:{server['port']}/v1"
+    talk = [say(f"word{n} " * 500) for n in range(20) for say in (user, assistant)]
+    follow(model, [having_read(share, {"content": "Yes."}) for share in (0.9, 0.99, 0.3)])
+
+    async def answers():
+        with contextlib.suppress(aiohttp.ClientConnectionError):
+            body, key = {"messages": [*talk, user("Go on.")]}, {"Authorization": f"Bearer {server['key']}"}
+            async with http.post(f"{url}/chat/completions", json=body, headers=key) as response:
+                return "Yes." in await response.text()
+
+    async with hermes.gateway():
+        for _ in range(3):
+            await until(answers, 90)
+    assert (summaries(model), headers(model)) == ([2], {"usage"})
 
 
 async def test_where_the_proxy_does_not_age_hermes_compacts_when_it_would_alone(model, hermes_at):
