@@ -81,6 +81,10 @@ class Call:
     def elapsed(self) -> float:
         return time.perf_counter() - self.clock_start
 
+    def key_for(self, grant: Grant) -> str:
+        """For a request that Toolweir itself makes on the call's behalf."""
+        return grant.api_key or ("" if self.key else self.presented_key)
+
     def keyless(self, text: str) -> str:
         """For any text that the client chose, on its way to a record."""
         return credentials.masked(text, self.key)
@@ -123,11 +127,6 @@ class Authorised(Routed):
         """The members of the body that its alias replaces."""
         alias, payload = self.ask.alias, self.payload
         return alias.edits(payload.fields) if alias and payload.text("model") == self.ask.model else {}
-
-    @property
-    def upstream_key(self) -> str:
-        """For a request that Toolweir itself makes on the call's behalf."""
-        return self.grant.api_key or ("" if self.key else credentials.presented(self.request.headers))
 
     def body_with(self, edits: Mapping[str, bytes]) -> bytes | None:
         """None without any, so that the body goes as it came."""

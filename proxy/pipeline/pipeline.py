@@ -4,7 +4,6 @@ import logging
 
 from aiohttp import web
 
-from interceptors.policy import discovery
 from interceptors.wire.errors import ProxyError
 from proxy.pipeline.admission import Admission
 from proxy.pipeline.identity import check_page, identify
@@ -57,9 +56,7 @@ class Pipeline:
         identified = current.reach(identify(current.call))
         with self._admission.place(current):
             received = current.reach(await self._router.receive(identified))
-            if described := discovery.answer(
-                received.policy, received.caller, request.method, request.path.rstrip("/")
-            ):
+            if described := await self._relays.discovery.answer(received):
                 downstream.answer(json_response(described))
                 return
             routed = current.reach(route(received))

@@ -9,6 +9,7 @@ from proxy.relays.agent import AgentRelay
 from proxy.relays.agent_models import AgentModels
 from proxy.relays.base import Outbound, Relay
 from proxy.relays.commits import Commits
+from proxy.relays.discovery import Discovery
 from proxy.relays.evals import EvalSaver
 from proxy.relays.look_ahead import LookAhead
 from proxy.relays.mcp import McpRelay
@@ -27,6 +28,7 @@ class Relays:
     def __init__(
         self, outbound: Outbound, store: Store, histories: ResentHistories, evals: EvalSaver
     ) -> None:
+        self.discovery = Discovery(outbound.client)
         self._outbound = outbound
         self._store = store
         self._evals = evals

@@ -62,7 +62,7 @@ class AgentRelay(Relay):
         if self._operation in _RUNS_A_MODEL:
             self._model = ""  # until it is known
             self._model = await self._models.resolve(
-                call.caller.name, call.grant, call.upstream_key, call.model
+                call.caller.name, call.grant, call.key_for(call.grant), call.model
             )
         async with self._send(body, reads_reply=True) as response, self._watched(response) as upstream:
             if not (call.dialect and self._request):

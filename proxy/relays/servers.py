@@ -1,7 +1,7 @@
 """Asks a model server for its window, and whether it does its own inference."""
 
 import asyncio
-import contextlib
+from typing import Any
 
 from interceptors.conversation import windows
 from interceptors.conversation.windows import KnownServers, ServerFacts
@@ -20,6 +20,17 @@ _OF_A_NEARBY_ONE = (
 )
 
 
+async def ask(
+    client: UpstreamClient, upstream: Upstream, path: str, key: str, question: dict[str, str] | None = None
+) -> dict[str, Any]:
+    """The server's JSON, or nothing if it gives none in time."""
+    try:
+        async with asyncio.timeout(_ANSWER_SECONDS):
+            return exact_json.load_object(await client.fetch(upstream, path, key, question))
+    except (ProxyError, TimeoutError):
+        return {}
+
+
 class ServerProbe:
     def __init__(self, client: UpstreamClient, known: KnownServers) -> None:
         self._client = client
@@ -32,21 +43,19 @@ class ServerProbe:
         if (known := self._known.of(upstream, call.model)) and known.is_fresh:
             return known
         if name not in self._asking:
-            self._asking[name] = asyncio.create_task(self._ask(upstream, call.model, call.upstream_key))
+            self._asking[name] = asyncio.create_task(
+                self._ask(upstream, call.model, call.key_for(call.grant))
+            )
             self._asking[name].add_done_callback(lambda _: self._asking.pop(name))
         return await asyncio.shield(self._asking[name])
 
     async def _ask(self, upstream: Upstream, model: str, key: str) -> ServerFacts:
-        answers, facts = {}, ServerFacts()
-
-        async def get(path: str) -> None:
-            with contextlib.suppress(ProxyError, TimeoutError):
-                async with asyncio.timeout(_ANSWER_SECONDS):
-                    answers[path] = exact_json.load_object(await self._client.fetch(upstream, path, key))
-
+        answers: dict[str, dict[str, Any]] = {}
+        facts = ServerFacts()
         for paths in _OF_A_NEARBY_ONE if upstream.is_nearby else [_OF_ANY_SERVER]:
             if not facts.window:
-                await asyncio.gather(*map(get, paths))
+                found = await asyncio.gather(*(ask(self._client, upstream, path, key) for path in paths))
+                answers |= dict(zip(paths, found, strict=True))
                 facts = windows.facts_in(answers, model)
         self._known.note(upstream, model, facts)
         return facts

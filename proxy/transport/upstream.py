@@ -171,12 +171,17 @@ class UpstreamClient:
             this.status = 101
             yield socket
 
-    async def fetch(self, upstream: Upstream, path: str, key: str) -> bytes:
-        """A small document that Toolweir itself needs."""
+    async def fetch(
+        self, upstream: Upstream, path: str, key: str, question: dict[str, str] | None = None
+    ) -> bytes:
+        """A small document that Toolweir itself needs. With a `question`, the request is a POST."""
+        headers = {hdrs.AUTHORIZATION: f"Bearer {key}"} if key else {}
         try:
-            async with self._session.get(
+            async with self._session.request(
+                hdrs.METH_POST if question else hdrs.METH_GET,
                 URL(upstream.url_for(path), encoded=True),
-                headers={hdrs.AUTHORIZATION: f"Bearer {key}"} if key else {},
+                json=question,
+                headers=headers | ({hdrs.CONTENT_TYPE: "application/json"} if question else {}),
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=_FETCH_SECONDS),
             ) as response:
