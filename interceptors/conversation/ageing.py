@@ -9,13 +9,15 @@ from itertools import chain
 
 from interceptors.conversation import unchanged
 from interceptors.conversation.goals import Goal
-from interceptors.conversation.shown import Change, Result
+from interceptors.conversation.shown import Result
 from interceptors.outputs.names import names_in
 from interceptors.outputs.stubs import OldResult
 from interceptors.wire.tool_names import ToolNames
 from storage.text import to_bytes
 
 _LEAST_SAVED = 100
+# A stub keeps names that take no more bytes than this.
+_NAMES_OF_NO_WEIGHT = 80
 _STAND_IN_ID = "art_" + "0" * 16
 # The server reads all that follows a changed byte again. A byte freed is worth this many read again.
 _WORTH_OF_ROOM = 2.5
@@ -51,7 +53,7 @@ def plan(
     if planner.plan.freed < goal.needed:
         planner.age(planner.in_order(old), goal.wanted)
     if planner.plan.freed < goal.vital:
-        planner.take_names(old)
+        planner.take_names(old, goal.least)
     return planner.plan if planner.plan.freed >= goal.least else None
 
 
@@ -130,14 +132,15 @@ class _Planner:
             if self.plan.freed < wanted and result not in self.plan.stubs:
                 self._try(result, ageable)
 
-    def take_names(self, old: Sequence[Result]) -> None:
+    def take_names(self, old: Sequence[Result], least: int) -> None:
         """From all stubs at once, since a change to the first has all after it read again anyway."""
-        for result in old:
-            if result in self.plan.stubs or (result.revision and result.revision.change == Change.STUB):
-                bare = self._old(result).stub(_STAND_IN_ID, ToolNames(), ())
-                if len(to_bytes(bare)) < self._sizes[result]:
-                    self.plan.stubs[result] = Stub(self._old(result), None)
-                    self._show(result, bare)
+        stubs = (each for each in old if each in self.plan.stubs or each.is_aged)
+        bare = {each: self._old(each).stub(_STAND_IN_ID, ToolNames(), ()) for each in stubs}
+        savings = {each: self._sizes[each] - len(to_bytes(text)) for each, text in bare.items()}
+        shorter = [each for each in bare if savings[each] > _NAMES_OF_NO_WEIGHT]
+        for result in shorter if sum(savings[each] for each in shorter) >= least else ():
+            self.plan.stubs[result] = Stub(self._old(result), None)
+            self._show(result, bare[result])
 
     def _try(self, result: Result, ageable: set[Result]) -> None:
         """What points at the result gets its text back, so ageing it may cost more room than it frees."""

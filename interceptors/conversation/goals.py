@@ -13,10 +13,12 @@ NEAR = 0.1
 
 # Each batch has the prompt read again, so one must free nearly all that the settings ask for.
 _LEAST_SHARE = 0.95
+# The latest reads may take this much of what a batch is to leave.
+_WORKING_SET = 0.5
 # The rest are shares of the window. When it is full, a small batch is better than an overflow.
 _LEAST_WHEN_FULL = 0.03
 # When a batch is needed, it must leave room for a few more turns.
-_ROOM_TO_GO_ON, _ROOM_TO_REPLY = 0.15, 0.07
+_ROOM_TO_GO_ON, _ROOM_TO_REPLY = 0.25, 0.07
 
 
 class Occasion(enum.StrEnum):
@@ -55,5 +57,5 @@ def goal_for(
         # A batch that leaves the prompt too large helps nobody, unless our estimate is wrong.
         least = max(_LEAST_WHEN_FULL, 0 if occasion is Occasion.OVERFLOW else used - 1)
         needed, vital = (min(used - 1 + room, wanted) for room in (_ROOM_TO_GO_ON, _ROOM_TO_REPLY))
-    shares = wanted, least, settings.down_to / 2, needed, vital
+    shares = wanted, least, _WORKING_SET * settings.down_to, needed, vital
     return Goal(*(scale.size_of_tool_output(share * window) for share in shares))

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 
-_ESCAPE = re.compile(r"\\[nrt]")
+# An escaped space, or the number that a search puts between a file's name and a line of context.
+_SEPARATOR = re.compile(r"\\[nrt]|(?<=[a-z])-\d+-(?!\d)")
 _URL = r"\bhttps?://[^\s\"'<>()\[\]`*,\\]++"
 _TOKEN = re.compile(rf"{_URL}|(?<![\w./-])(?:[/.~]{{0,3}}\w++(?:[./@-]{{1,3}}+\w++)*+)")
 # Unlike a word of the language, a name has parts, inner capitals or digits.
@@ -18,7 +19,7 @@ _OFTEN = 3
 
 def names_in(text: str) -> Counter[str]:
     """The last part of a path is a name too."""
-    tokens = Counter(_TOKEN.findall(_ESCAPE.sub(" ", text)))
+    tokens = Counter(_TOKEN.findall(_SEPARATOR.sub(" ", text)))
     tokens.update([token.rpartition("/")[2] for token in tokens if "/" in token])
     names = (each for each in tokens if _SHORTEST <= len(each) <= _LONGEST and _IS_A_NAME.search(each))
     return Counter({name: tokens[name] for name in names})

@@ -20,7 +20,7 @@ _BARE_TAG = re.compile(r"</?[\w-]+>")
 # In a digest: a line of our own, or the number that we put before one of the output's.
 _OUR_MARKS = re.compile(r"^(?:\[toolweir[\]:].*\n?|\d+\|)", re.MULTILINE)
 _OUTCOME_CHARACTERS = 600
-_NAMES_SHARE, _MOST_NAMES = 0.35, 4000
+_NAMES_SHARE, _MOST_NAMES = 0.5, 8000
 
 
 class OldResult:

@@ -3,7 +3,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.model import responding
-from tests.support.policy import KEYS
+from tests.support.policy import bearer
 
 TAGS = {"models": [{"name": "qwen3:latest", "size": 5, "details": {"family": "qwen3"}}, {"name": "other:8b"}]}
 SHOWN = {
@@ -39,7 +39,7 @@ async def client(network):
         "elsewhere": {"upstream": "frontier"},
     }
     await network.start()
-    headers = {"Authorization": f"Bearer {KEYS['emily']}"}
+    headers = bearer("emily")
     return ollama.AsyncClient(network.proxy.url, headers=headers, trust_env=False)
 
 
