@@ -18,6 +18,8 @@ from storage.text import to_bytes
 _LEAST_SAVED = 100
 # A stub keeps names that take no more bytes than this.
 _NAMES_OF_NO_WEIGHT = 80
+# A model that has edited nothing may only be reading, or may be about to edit what it has just read.
+_RECENT_BEFORE_AN_EDIT = 15
 _STAND_IN_ID = "art_" + "0" * 16
 # The server reads all that follows a changed byte again. A byte freed is worth this many read again.
 _WORTH_OF_ROOM = 2.5
@@ -113,11 +115,12 @@ class _Planner:
         self._latest_failure = next((each for each in runs if self._old(each).failed), None)
 
     def outside_working_set(self, old: Sequence[Result], room: int) -> list[Result]:
-        """The latest reads are what the next edits quote, so they stay while other results can go."""
-        spared = set()
+        """Edits quote the latest reads, so those stay while other results can go."""
+        spared, has_edited = set(), any(each.subject.changed for each in self._results)
+        recent = set(self._results if has_edited else self._results[-_RECENT_BEFORE_AN_EDIT:])
         for each in reversed(old):
             is_current = each.subject.read and not each.is_aged and self._ranks[each] > _Rank.SUPERSEDED_READ
-            if is_current and each.shown_size <= room:
+            if is_current and each in recent and each.shown_size <= room:
                 spared.add(each)
                 room -= each.shown_size
         return [each for each in old if each not in spared]

@@ -6,7 +6,7 @@ from collections import Counter
 # An escaped space, or the number that a search puts between a file's name and a line of context.
 _SEPARATOR = re.compile(r"\\[nrt]|(?<=[a-z])-\d+-(?!\d)")
 _URL = r"\bhttps?://[^\s\"'<>()\[\]`*,\\]++"
-_TOKEN = re.compile(rf"{_URL}|(?<![\w./-])(?:[/.~]{{0,3}}\w++(?:[./@-]{{1,3}}+\w++)*+)")
+_TOKEN = re.compile(rf"{_URL}|(?<![\w/-])(?:(?:[.~]{{0,2}}/)?\w++(?:[./@-]{{1,3}}+\w++)*+)")
 # Unlike a word of the language, a name has parts, inner capitals or digits.
 _IS_A_NAME = re.compile(r"[^\W_][_./@]{1,3}[^\W_]|[a-z][A-Z]|[A-Za-z]-?\d|\d[A-Za-z]|\d{5}")
 _SHORTEST, _LONGEST, _LONG = 5, 150, 40

@@ -18,7 +18,7 @@ _FAILING_STATUS = re.compile(
 )
 _BARE_TAG = re.compile(r"</?[\w-]+>")
 # In a digest: a line of our own, or the number that we put before one of the output's.
-_OUR_MARKS = re.compile(r"^(?:\[toolweir[\]:].*\n?|\d+\|)", re.MULTILINE)
+_OUR_MARKS = re.compile(r"^(?:\[toolweir[\]:].*\n?|\[[\d,]+ (?:lines?|more) .*\]\n?|\d+\|)", re.MULTILINE)
 _OUTCOME_CHARACTERS = 600
 _NAMES_SHARE, _MOST_NAMES = 0.5, 8000
 
