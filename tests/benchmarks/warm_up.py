@@ -1,0 +1,79 @@
+"""Time to first token after a batch, with and without a warm-up, on a real llama-server with one slot.
+
+python -m tests.benchmarks.warm_up http://127.0.0.1:8081/v1
+
+The window and the kind of server are left for Toolweir to find out. The user's next message comes once the
+server is idle, as it would be after a reader's pause.
+"""
+
+import asyncio
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import aiohttp
+
+from tests.benchmarks.prefill import SAMPLING, stream
+from tests.support.chat import chat, tool_turn, user
+from tests.support.long_task import SOURCES
+from tests.support.proxy import Client, ProxyProcess
+
+# The first request is near a batch. The user's next message, of about this share of the window, makes it due.
+FILLED, NEXT_MESSAGE = 0.76, 0.04
+READ_LINES = 25
+
+
+async def tokens_in(server, body):
+    return (await server.fetch("/v1/chat/completions/input_tokens", "POST", json=body)).value["input_tokens"]
+
+
+async def history_for(server, window, task):
+    history, lines = [], SOURCES[0].read_text().split("\n")
+    while await tokens_in(server, chat(*history, task=task)) < FILLED * window:
+        start = len(history) // 2 * READ_LINES
+        text = "\n".join(lines[start : start + READ_LINES])
+        history += tool_turn(text, command=f"sed -n {start + 1},{start + READ_LINES}p {SOURCES[0].name}")
+    return history
+
+
+async def until_idle(server):
+    await asyncio.sleep(1)
+    while (await server.fetch("/slots")).value[0]["is_processing"]:
+        await asyncio.sleep(0.2)
+
+
+async def measure(server, proxy, window, name):
+    task = f"{name}: explain the event loop."
+    history = await history_for(server, window, task)
+    history.append(await proxy.reply(chat(*history, task=task, **SAMPLING)))
+    paused = time.perf_counter()
+    await until_idle(server)
+    paused = time.perf_counter() - paused
+    question = user("Go on. " * int(NEXT_MESSAGE * window / 3))
+    seconds, timings = await stream(proxy, chat(*history, question, task=task))
+    print(f"| {name} | {seconds:.1f} s | {timings['prompt_n']:,} | {timings['cache_n']:,} | {paused:.0f} s |")
+
+
+async def main(upstream):
+    connector = aiohttp.TCPConnector(force_close=True)  # llama-server hangs up after a stream
+    async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=None)) as http:
+        server = Client(http)
+        server.url = upstream.removesuffix("/v1")
+        window = (await server.fetch("/props")).value["default_generation_settings"]["n_ctx"]
+        print(f"| Window of {window:,} | First token | Tokens read | Cached | Pause |\n{'|---' * 5}|")
+        for name, settings in {"Without a warm-up": {"warm": False}, "With one": {}}.items():
+            with tempfile.TemporaryDirectory() as folder:
+                policy, proxy = Path(folder, "policy.yaml"), ProxyProcess(http)
+                upstreams = {"local": {"kind": "model", "url": upstream, **settings}}
+                policy.write_text(json.dumps({"version": 1, "upstreams": upstreams}))
+                await proxy.start("--policy", policy, "--data", Path(folder, "data"))
+                try:
+                    await measure(server, proxy, window, name)
+                finally:
+                    await proxy.kill()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(sys.argv[1]))
