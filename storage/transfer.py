@@ -32,6 +32,7 @@ _KEYED = {
     "turns": ("prompt", "created", "id"),
     "evals": ("id",),
     "conversations": ("id",),
+    "batches": ("id",),
     "offered_tools": ("caller", "tool"),
 }
 _APPENDED = {"calls": CALL_COLUMNS, "results": RESULT_COLUMNS}

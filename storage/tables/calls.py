@@ -1,14 +1,14 @@
 """Writes calls to the ledger, with the running totals that keep reports quick however many there are."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import cache
 from operator import attrgetter
 
 from storage.ledger.backlog import Statement
 from storage.ledger.base import TOTALS_LOCK, Ledger
 from storage.ledger.connection import slots
-from storage.tables.records import CallRecord, CallRecords, ResultRecord, day_of
+from storage.tables.records import DAY, BatchRecord, CallRecord, CallRecords, Hiding, ResultRecord, day_of
 from storage.text import to_column
 
 TEXT_CHARACTERS = 500
@@ -18,10 +18,11 @@ _PRUNED_AT_ONCE, _CONVERSATIONS_AT_ONCE = 5000, 50
 CALL_COLUMNS = tuple(field.name for field in fields(CallRecord))
 RESULT_COLUMNS = tuple(field.name for field in fields(ResultRecord))
 SUMMED = (
-    "seconds", "sent_bytes", "input_tokens", "cached_tokens", "output_tokens", "charged_tokens",
+    "sent_bytes", "input_tokens", "cached_tokens", "output_tokens", "charged_tokens",
     "system_tokens", "schema_tokens", "tool_output_tokens", "dialogue_tokens", "saved_tokens",
-    "possible_tokens", "digests", "retrievals", "prefix_breaks",
+    "possible_tokens", "digests", "retrievals", "prefix_breaks", "batches", "rereads",
 )  # fmt: skip
+_BATCH_ORIGIN = ("started", "conversation", "caller", "upstream", "trace_id")
 _CALL_VALUES, _RESULT_VALUES = attrgetter(*CALL_COLUMNS), attrgetter(*RESULT_COLUMNS)
 _MERGES = {
     "sum": "{old} + {new}",
@@ -53,6 +54,7 @@ class Calls:
         times = {"calls": "started", "results": "started", "offered_tools": "seen"}
         old = [(table, column, before) for table, column in times.items()]
         old += [(table, "day", day_of(before)) for table in ("traffic", "tool_totals")]
+        old += [("batches", "started", day_of(before) * DAY)]  # They stay with the totals that count them.
         # Never through the backlog, where a long deletion that timed out would hold up every write.
         for table, column, limit in old:
             sql = f"SELECT {column} FROM {table} WHERE {column} < ? ORDER BY {column} LIMIT {_PRUNED_AT_ONCE}"
@@ -68,10 +70,15 @@ def _statements(entry: CallRecords) -> Iterator[Statement]:
     if call.task:
         row[CALL_COLUMNS.index("task")] = to_column(call.task, _TASK_CHARACTERS)
     yield _insert("calls", CALL_COLUMNS), row
+    is_warm_up = call.is_warm_up
+    is_served = not (call.denied or is_warm_up)
     counts = {
-        "calls": not call.denied,
+        "calls": is_served,
         "denials": call.denied,
-        "errors": not call.denied and call.outcome not in ("ok", "cancelled") and not call.is_probe,
+        "errors": is_served and call.outcome not in ("ok", "cancelled") and not call.is_probe,
+        "seconds": 0 if is_warm_up else call.seconds,
+        "warm_ups": is_warm_up,
+        "warm_up_seconds": call.seconds if is_warm_up else 0,
         "bytes_that_left": call.sent_bytes * left,
         "tokens_that_left": (call.input_tokens or call.charged_tokens) * left,
     }
@@ -81,8 +88,12 @@ def _statements(entry: CallRecords) -> Iterator[Statement]:
         sum=counts | {name: getattr(call, name) for name in SUMMED},
         most={"last_call": call.started},
     )
-    if call.conversation:
+    if call.conversation and not is_warm_up:
         yield _conversation(call)
+    for batch in entry.batches:
+        yield _batch(call, batch)
+    for name in entry.warmed:
+        yield _warmed_batch(call, name)
     for result in entry.results:
         yield _insert("results", RESULT_COLUMNS), _storable(_RESULT_VALUES(result))
         yield _tool_totals({"day": day, "caller": call.caller, "tool": result.tool}, result)
@@ -97,10 +108,33 @@ def _conversation(call: CallRecord) -> Statement:
         "conversations",
         {"id": call.conversation},
         first={"caller": call.caller, "started": call.started},
-        sum={"calls": 1},
+        sum={"calls": 1, "batches": call.batches, "rereads": call.rereads},
         most={"last_call": call.started} | sizes,
         latest={"upstream": call.upstream, "model": call.model, "session": call.session},
     )
+
+
+def _batch(call: CallRecord, batch: BatchRecord) -> Statement:
+    unwarmed = {"hiding": 0, "warm_ups": 0, "warm_up_seconds": 0, "warm_up_tokens": 0}
+    return merge("batches", {"id": batch.id}, latest=_batch_facts(call, batch), first=unwarmed)
+
+
+def _warmed_batch(warm_up: CallRecord, name: str) -> Statement:
+    """A warm-up can end before the call that made its batch. The row then has no occasion until that ends."""
+    hiding = {"ok": Hiding.HIDDEN, "cancelled": Hiding.PARTLY_HIDDEN}.get(warm_up.outcome, Hiding.NOT_HIDDEN)
+    read = max(warm_up.input_tokens - warm_up.cached_tokens, 0)
+    return merge(
+        "batches",
+        {"id": name},
+        first=_batch_facts(warm_up, BatchRecord(id=name)),
+        most={"hiding": hiding.value},
+        sum={"warm_ups": 1, "warm_up_seconds": warm_up.seconds, "warm_up_tokens": read},
+    )
+
+
+def _batch_facts(call: CallRecord, batch: BatchRecord) -> dict[str, object]:
+    own = {name: value for name, value in asdict(batch).items() if name != "id"}
+    return own | {name: getattr(call, name) for name in _BATCH_ORIGIN}
 
 
 def _tool_totals(key: Mapping[str, object], result: ResultRecord) -> Statement:

@@ -3,10 +3,13 @@
 Token counts that an upstream did not report itself are estimates.
 """
 
+import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 DAY = 86_400
+WARM_UP = "warm_up"
+"""The operation of a request that Toolweir made so that a server would read a prompt early."""
 
 
 def day_of(seconds: float) -> int:
@@ -67,12 +70,21 @@ class CallRecord:
     unshortened_tokens: int = 0
     """What that prompt would have been without Toolweir."""
     saved_tokens: int = 0
-    """What this call's new digests kept out of the context, less what retrieval and our tools put in."""
+    """What this call's new digests and stubs kept out, less what retrieval and our tools put in."""
     possible_tokens: int = 0
     """What `handlers` mode would have saved on top, less our tools."""
     digests: int = 0
     retrievals: int = 0
     prefix_breaks: int = 0
+    """One for each reason, of which a batch is one."""
+    batches: int = 0
+    rereads: int = 0
+    """How often the model went back for a result that had been aged."""
+
+    @property
+    def is_warm_up(self) -> bool:
+        """If so, it used the upstream, but it is no client's call and kept nobody waiting."""
+        return self.operation == WARM_UP
 
     @property
     def is_probe(self) -> bool:
@@ -99,9 +111,39 @@ class ResultRecord:
     seconds: float | None = None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BatchRecord:
+    """Old results that became stubs together. Its call's record says when, for whom and where."""
+
+    id: str
+    created: float = 0
+    occasion: str = ""
+    follows_prompt: bool = False
+    """It was made after its call's first round, so the size of that call's prompt does not show it."""
+    results: int = 0
+    freed_tokens: int = 0
+    prefill_tokens: int = 0
+
+
+class Hiding(enum.IntEnum):
+    """How much of a batch's prefill its warm-ups took on. The ledger stores the highest of their numbers."""
+
+    NOT_HIDDEN = 0
+    PARTLY_HIDDEN = 1
+    """A warm-up was cut short. How far the server had read by then is not known."""
+    HIDDEN = 2
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
 @dataclass(frozen=True, slots=True)
 class CallRecords:
     call: CallRecord
     results: Sequence[ResultRecord] = ()
     offered_tools: Mapping[str, int] = field(default_factory=dict)
     """The bytes in each definition. Only given now and then, since they seldom change."""
+    batches: Sequence[BatchRecord] = ()
+    warmed: Sequence[str] = ()
+    """For a warm-up, the ids of the batches whose prefill it was to hide."""

@@ -6,14 +6,21 @@ from typing import Any
 
 from storage.ledger.base import Ledger
 from storage.tables.calls import CALL_COLUMNS, RESULT_COLUMNS, SUMMED, TEXT_CHARACTERS
-from storage.tables.records import day_of
+from storage.tables.records import WARM_UP, Hiding, day_of
 from storage.text import to_column
 
 Facts = dict[str, Any]
 
-TRAFFIC_SUMS = ("calls", "denials", "errors", "bytes_that_left", "tokens_that_left", *SUMMED)
+TRAFFIC_SUMS = (
+    "calls", "denials", "errors", "bytes_that_left", "tokens_that_left", "seconds", *SUMMED, "warm_ups",
+    "warm_up_seconds",
+)  # fmt: skip
+_BATCH_SUMS = ("results", "freed_tokens", "prefill_tokens", "warm_up_seconds", "warm_up_tokens")
 _TOOL_SUMS = ("results", "digests", "size", "tokens", "shown_tokens", "possible_tokens", "seconds", "timed")
-_CONVERSATION = "id, caller, upstream, model, session, started, last_call, calls, tokens, unshortened_tokens"
+_CONVERSATION = """id, caller, upstream, model, session, started, last_call, calls, tokens,
+    unshortened_tokens, batches, rereads"""
+# A row without an occasion has been written only by a warm-up so far.
+_WHOLE_BATCH = "occasion != ''"
 # These have an index on the rows that are not empty, which SQLite uses only if the query says as much.
 _SPARSE = ("lineage_trace", "conversation", "run")
 _BRIEF = frozenset(["caller", "upstream", "operation", "model", "status", "outcome"])
@@ -83,13 +90,50 @@ class Reports:
         return self._ledger.survey(sql, [*values, limit])
 
     def conversation(self, name: str, limit: int) -> Facts | None:
-        """With its latest calls and results, in the order they came."""
-        where, values = _where({"id = ?": name})
-        if not (found := self._ledger.survey(f"SELECT {_CONVERSATION} FROM conversations {where}", values)):
+        """With its latest calls, warm-ups, results and batches, in the order they came."""
+        if (totals := self.conversation_totals(name)) is None:
             return None
         sql = f"SELECT {', '.join(RESULT_COLUMNS)} FROM results WHERE conversation = ?"
-        results = self._ledger.survey(f"{sql} ORDER BY rowid DESC LIMIT ?", [*values, limit])
-        return found[0] | {"items": self.calls(limit, {"conversation": name})[::-1], "results": results[::-1]}
+        results = self._ledger.survey(f"{sql} ORDER BY rowid DESC LIMIT ?", [totals["id"], limit])
+        sent = self.calls(limit, {"conversation": name})[::-1]
+        calls = [each for each in sent if each["operation"] != WARM_UP]
+        call_ids = {each["started"]: each["id"] for each in calls}
+        batches = [each | {"call": call_ids.get(each["started"])} for each in self.batches(name, limit)]
+        return totals | {
+            "items": calls,
+            "latest_warm_ups": [each for each in sent if each["operation"] == WARM_UP],
+            "results": results[::-1],
+            "latest_batches": batches,
+        }
+
+    def conversation_totals(self, name: str) -> Facts | None:
+        where, values = _where({"id = ?": name})
+        found = self._ledger.survey(f"SELECT {_CONVERSATION} FROM conversations {where}", values)
+        return found[0] if found else None
+
+    def batches(self, conversation: str, limit: int) -> list[Facts]:
+        """The latest, in the order they were made. `started` is that of the call that made each."""
+        where, values = _where({"conversation = ?": conversation})
+        sql = f"SELECT * FROM batches {where} AND {_WHOLE_BATCH} ORDER BY created DESC LIMIT ?"
+        return [
+            row | {"hiding": Hiding(row["hiding"]).label, "follows_prompt": bool(row["follows_prompt"])}
+            for row in reversed(self._ledger.survey(sql, [*values, limit]))
+        ]
+
+    def batch_totals(self, since: float, caller: str | None) -> list[Facts]:
+        """One for each degree of hiding that there has been, the hidden first."""
+        where, values = _where({"started >= ?": since, "caller = ?": caller})
+        columns = f"hiding, count(*) AS batches, {_sums(_BATCH_SUMS)}"
+        sql = f"SELECT {columns} FROM batches {where} AND {_WHOLE_BATCH} GROUP BY 1 ORDER BY 1 DESC"
+        return [row | {"hiding": Hiding(row["hiding"]).label} for row in self._ledger.survey(sql, values)]
+
+    def revisions_naming(self, artifact_id: str, caller: str | None, limit: int) -> list[bytes]:
+        """The entries of the latest sets that name it, the oldest first. A set has other results' too."""
+        quoted = "key IN (SELECT key FROM quotes WHERE artifact = ?)"
+        own = "conversation IN (SELECT id FROM conversations WHERE caller = ?)"
+        where, values = _where({quoted: artifact_id, own: caller})
+        sql = f"SELECT entries FROM revisions {where} ORDER BY created DESC LIMIT ?"
+        return [row["entries"] for row in reversed(self._ledger.survey(sql, [*values, limit]))]
 
     def conversation_sizes(self, since: float, caller: str | None, percents: Sequence[int]) -> Facts:
         """Percentiles, by nearest rank, of each conversation's largest prompt, with and without Toolweir."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +28,8 @@ from storage.ledger import base as ledger_module
 from storage.ledger.migrations import MIGRATIONS
 from storage.store import Store
 from storage.tables.holds import LEASE_SECONDS, Use
-from storage.tables.records import CallRecord, CallRecords, ResultRecord
+from storage.tables.records import WARM_UP, BatchRecord, CallRecord, CallRecords, ResultRecord
+from storage.tables.turns import RevisionSet
 from storage.text import to_bytes, to_text
 from tests.support.stored import noise, pin, plain
 
@@ -369,6 +371,61 @@ def test_the_record_of_calls_reads_back(store, clock):
     store.calls.prune(clock.now - DAY)
     assert (callers({}), history.traffic(caller="ann")[0]["calls"]) == (["Bob", "ann"], 1)
     assert store.problems == {}
+
+
+def batch_made(started, name):
+    call = CallRecord(started=started, caller="ann", outcome="ok", conversation="conv", batches=1, rereads=2)
+    batch = BatchRecord(id=name, created=started, occasion="idle", results=3, freed_tokens=40)
+    return CallRecords(call, batches=[batch])
+
+
+def warm_up(started, name, outcome, **tokens):
+    fields = {"caller": "ann", "conversation": "conv", "operation": WARM_UP, "outcome": outcome}
+    return CallRecords(CallRecord(started=started, seconds=1.5, **fields, **tokens), warmed=[name])
+
+
+def test_a_batch_and_its_warm_ups_add_up_whatever_their_order(reopen, clock):
+    stores = [reopen() for _ in range(3)]
+    for name, order in zip("abcdef", itertools.permutations(range(3)), strict=True):
+        records = [
+            batch_made(clock.now, name),
+            warm_up(clock.now + 1, name, "cancelled"),
+            warm_up(clock.now + 2, name, "ok", input_tokens=100, cached_tokens=30),
+        ]
+        for number in order:
+            stores[number].calls.add([records[number]])
+    stores[0].calls.add([warm_up(clock.now, "whose call goes on", "upstream_error")])
+
+    reports = reopen().reports
+    batches = [row | {"id": ""} for row in reports.batches("conv", 9)]
+    assert batches == [batches[0] | {"started": clock.now, "hiding": "hidden", "warm_ups": 2}] * 6
+    sums = {
+        "results": 18,
+        "freed_tokens": 240,
+        "prefill_tokens": 0,
+        "warm_up_seconds": 18,
+        "warm_up_tokens": 420,
+    }
+    assert reports.batch_totals(0, "ann") == [{"hiding": "hidden", "batches": 6, **sums}]
+    [day], conversation = reports.traffic(), reports.conversation("conv", 99)
+    assert [day[name] for name in ("calls", "errors", "warm_ups", "rereads")] == [6, 0, 13, 12]
+    assert [conversation[name] for name in ("calls", "batches", "rereads")] == [6, 6, 12]
+
+
+def test_batches_are_pruned_with_their_days_totals(store, clock):
+    store.calls.add([batch_made(clock.now - 1, "old"), batch_made(clock.now + 1, "kept")])
+    store.calls.add([warm_up(clock.now - 1, "whose call was lost", "ok")])
+    store.calls.prune(clock.now + 2)
+    assert store.ledger.query("SELECT id FROM batches") == [("kept",)]
+    assert store.reports.traffic()[0]["batches"] == 1
+
+
+def test_the_revisions_that_name_an_artifact_are_found(store, clock):
+    artifact, entries = "art_" + "a" * 16, b'{"place":["stub","see art_aaaaaaaaaaaaaaaa"]}'
+    store.revisions.replace({b"1": RevisionSet("conv", entries), b"2": RevisionSet("conv", b"{}")})
+    store.calls.add([batch_made(clock.now, "a")])
+    found = [store.reports.revisions_naming(artifact, caller, 9) for caller in (None, "ann", "Bob")]
+    assert found == [[entries], [entries], []]
 
 
 def test_evals_are_kept_exactly(store):
