@@ -12,6 +12,7 @@ from interceptors.wire.keys import key
 from proxy.core.call import Authorised
 from storage.errors import LedgerError
 from storage.store import Store
+from storage.tables.records import WARM_UP
 from storage.tables.reports import Facts
 
 log = logging.getLogger(__name__)
@@ -83,5 +84,6 @@ class EvalSaver:
         if not all(equal.values()):
             return []
         self._flush_calls()
-        sent = [row for row in self._store.reports.calls(5 * _RECENT_CALLS, equal) if row["rounds"]]
+        rows = self._store.reports.calls(5 * _RECENT_CALLS, equal)
+        sent = [row for row in rows if row["rounds"] and row["operation"] != WARM_UP]
         return [{name: row[name] for name in _CALL_FACTS} for row in reversed(sent[:_RECENT_CALLS])]

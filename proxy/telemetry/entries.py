@@ -2,12 +2,13 @@
 
 from typing import Any
 
+from interceptors.conversation.goals import Occasion
 from interceptors.conversation.offer import OUR_TOOLS_BYTES
-from interceptors.outputs.tally import Decision, NewResult
+from interceptors.outputs.tally import Batch, Decision, NewResult
 from interceptors.wire.errors import DenialError
 from proxy.core import durations
 from proxy.core.account import CLIENT_CLOSED, Account, Context
-from storage.tables.records import CallRecord, ResultRecord
+from storage.tables.records import WARM_UP, BatchRecord, CallRecord, ResultRecord
 
 
 def record_of(account: Account) -> CallRecord:
@@ -22,7 +23,7 @@ def record_of(account: Account) -> CallRecord:
         upstream=account.upstream_name,
         method=call.request.method,
         path=keyless(call.request.rel_url.raw_path),  # never the query, where some APIs put a key
-        operation=ask.endpoint.operation,
+        operation=WARM_UP if work.warm_up else ask.endpoint.operation,
         model=keyless(ask.model),
         resolved_model=keyless(work.resolved_model),
         status=ending.status or CLIENT_CLOSED,
@@ -32,7 +33,7 @@ def record_of(account: Account) -> CallRecord:
         host=upstream.host if upstream else "",
         left_machine=bool(upstream and upstream.remote and reached),
         rounds=reached,
-        received_bytes=account.received_bytes,
+        received_bytes=0 if work.warm_up else account.received_bytes,
         sent_bytes=work.sent_bytes,
         reply_bytes=sum(each.reply_bytes for each in work.rounds),
         input_tokens=usage.input,
@@ -47,7 +48,7 @@ def record_of(account: Account) -> CallRecord:
         hop=ask.lineage.hop,
         task=keyless(ask.task) if ask.task and call.policy.record_tasks else None,
         trace_id=call.trace.trace_id,
-        conversation=account.conversation,
+        conversation=work.warm_up.conversation if work.warm_up else account.conversation,
         first_chunk_seconds=ending.first_chunk_seconds,
         proxy_seconds=account.proxy_seconds,
         tool_seconds=_tool_seconds(account),
@@ -81,6 +82,24 @@ def result_record(account: Account, result: NewResult) -> ResultRecord:
     )
 
 
+def batch_record(account: Account, batch: Batch) -> BatchRecord:
+    return BatchRecord(
+        id=batch.id,
+        created=batch.took.started,
+        occasion=batch.occasion,
+        follows_prompt=_follows_prompt(account, batch),
+        results=batch.results,
+        freed_tokens=batch.freed_tokens,
+        prefill_tokens=batch.prefill_tokens,
+    )
+
+
+def _follows_prompt(account: Account, batch: Batch) -> bool:
+    """Whether it was made after the first round went: when the turn had ended, or between hidden rounds."""
+    rounds, made = account.work.rounds, batch.took.started - account.call.started
+    return batch.occasion == Occasion.IDLE or bool(rounds and made > rounds[0].started)
+
+
 def _tool_seconds(account: Account) -> float | None:
     """The gap between the reply that called tools and this request. It also holds the client's own work."""
     if account.parent and any(result.just_ran for result in account.work.tally.results):
@@ -104,10 +123,12 @@ def _of_rpcs(account: Account) -> dict[str, Any]:
 def _of_prompt(account: Account, context: Context) -> dict[str, Any]:
     tally, scale = account.work.tally, account.work.scale
     prompt = tally.prompt
-    total = context.prompt_tokens or scale.of_text(prompt.total)
+    # The tally has the prompt as the last batch left it, but the record is of the one that was sent first.
+    freed_later = sum(batch.freed_bytes for batch in tally.batches if _follows_prompt(account, batch))
+    total = context.prompt_tokens or scale.of_text(prompt.total + freed_later)
     others = {"system": prompt.system, "schema": prompt.schemas, "dialogue": prompt.dialogue}
     rest = sum(others.values())
-    tool_output = min(scale.of_tool_output(prompt.tool_output), total) if rest else total
+    tool_output = min(scale.of_tool_output(prompt.tool_output + freed_later), total) if rest else total
     parts = {f"{name}_tokens": (total - tool_output) * size // max(rest, 1) for name, size in others.items()}
     possible = scale.of_tool_output(sum(result.shown_size - result.possible_size for result in tally.results))
     if context.is_opening and prompt.schemas and not account.call.policy.outputs.mode.digests:
@@ -115,10 +136,12 @@ def _of_prompt(account: Account, context: Context) -> dict[str, Any]:
     return parts | {
         "context_tokens": total,
         "tool_output_tokens": tool_output,
-        "unshortened_tokens": max(total + context.kept_out_tokens, 0),
+        "unshortened_tokens": max(total + context.kept_out_tokens - scale.of_tool_output(freed_later), 0),
         "saved_tokens": scale.of_tool_output(tally.net_saved_bytes),
         "possible_tokens": possible,
         "digests": sum(result.decision is Decision.DIGESTED for result in tally.results),
         "retrievals": len(tally.retrievals),
         "prefix_breaks": len(tally.prefix_breaks),
+        "batches": len(tally.batches),
+        "rereads": tally.rereads,
     }

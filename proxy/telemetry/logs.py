@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from aiohttp.http import HttpProcessingError
 
 from proxy.core.account import Account, Outcome
+from proxy.core.units import counted
 from storage.tables.records import CallRecord, CallRecords
 
 log = logging.getLogger("toolweir.calls")
@@ -41,11 +42,24 @@ def log_call(account: Account, records: CallRecords) -> None:
     digests = (each for each in records.results if each.handler)
     notes += [f"digest {each.size:,} -> {each.shown_size:,} bytes" for each in digests]
     notes += [f"{each.tool} {each.outcome}" for each in account.work.tally.retrievals]
+    notes += _ageing_notes(records)
     notes += [f"prefix break ({reason})" for reason in account.work.tally.prefix_breaks]
-    line = f"{record.method} {record.path[:200]} {record.status} in {record.seconds:.2f} s"
+    request = "warm-up" if record.is_warm_up else f"{record.method} {record.path[:200]}"
+    line = f"{request} {record.status} in {record.seconds:.2f} s"
     line = ", ".join([line, *notes, f"trace {record.trace_id}"]) + f": {record.error}" * record.denied
     harmless = line.encode("ascii", "backslashreplace").decode().replace("\n", " ")
     log.log(level, "%s", harmless, extra={"call": record})
+
+
+def _ageing_notes(records: CallRecords) -> list[str]:
+    notes = [
+        f"batch {each.id} ({each.occasion}): {counted(each.results, 'result')} aged, "
+        f"{each.freed_tokens:,} tokens freed, {each.prefill_tokens:,} to prefill"
+        for each in records.batches
+    ]
+    if records.call.is_warm_up:
+        notes += [f"for batch {name}" for name in records.warmed] or ["for a promotion"]
+    return notes + ([counted(records.call.rereads, "re-read")] if records.call.rereads else [])
 
 
 class _Json(logging.Formatter):

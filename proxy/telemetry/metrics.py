@@ -4,8 +4,9 @@ import re
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from interceptors.conversation.goals import Occasion
 from interceptors.outputs.tally import PrefixBreak, Tally
-from proxy.core.account import Account
+from proxy.core.account import Account, Outcome
 from storage.tables.records import CallRecord, CallRecords
 
 # Calls to a local model take anything from milliseconds to an hour.
@@ -16,6 +17,7 @@ _TOKENS = (1024, 4096, 8192, 16384, 32768, 49152, 65536, 98304, 131072, 262144, 
 _SHARES = (0, 0.25, 0.5, 0.75, 0.9, 0.97, 1)
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_.:/@\[\]-]{1,80}")
 _PARTS = {"system": "system", "schemas": "schema", "tool_output": "tool_output", "dialogue": "dialogue"}
+_WARM_UP_ENDINGS: dict[str, str] = {Outcome.OK: "finished", Outcome.CANCELLED: "cut_short"}
 
 
 class BoundedLabel:
@@ -68,6 +70,14 @@ class Metrics:
         self.promotions = counter("promotions", "Conversations moved to a larger tier.", "alias", "reason")
         self.commands = counter("commands", "The ;; commands that Toolweir answered.", "command")
 
+        self.batches = counter("batches", "Batches of old results that became stubs.", "occasion")
+        self.aged_results = counter("aged_results", "Results that became stubs.")
+        self.freed = counter("batch_freed_tokens", "Room that batches made, as estimated.")
+        self.prefill = counter("batch_prefill_tokens", "What batches had servers read again, as estimated.")
+        self.rereads = counter("rereads", "Times that a model went back for an aged result.")
+        self.warm_ups = counter("warm_ups", "Tries at having a prompt read early.", "purpose", "outcome")
+        self.warm_up_seconds = counter("warm_up_seconds", "Time that servers spent on warm-ups.", "purpose")
+
         self.tool_output = histogram("tool_output_bytes", "Size of each new tool result.", _BYTES, "tool")
         self.tool_shown = counter("tool_shown_bytes", "What models were shown of new tool results.", "tool")
         self.tool_duration = histogram(
@@ -76,7 +86,7 @@ class Metrics:
         self.results = counter("tool_results", "New tool results, by what became of them.", "decision")
         self.digests = counter("digests", "Digests made, by handler.", "handler")
         self.retrievals = counter("retrievals", "Reads of artifacts by models.", "tool", "handler", "outcome")
-        self.saved = counter("saved_bytes", "Tool output that digests kept out of a context.")
+        self.saved = counter("saved_bytes", "Tool output that digests and stubs kept out of a context.")
         self.possible = counter("possible_saved_bytes", "What digests would have kept out, but for the mode.")
         self.retrieved = counter("retrieved_bytes", "Retrieval calls and replies added to a context.")
         self.injected = counter("injected_bytes", "Tool definitions added to a context.")
@@ -106,18 +116,33 @@ class Metrics:
         self.storage_failures = counter("storage_failures", "Failed storage operations.", "part")
         self.spans = counter("exported_spans", "Spans offered to the trace collector.", "result")
 
-        # A series that first appears at 1 shows no increase, so the alerts would miss its first event.
+        self._start_at_zero()
+        self._tool_label, self._model_label = BoundedLabel(100), BoundedLabel(50)
+        self._method_label = BoundedLabel(50)
+
+    def _start_at_zero(self) -> None:
+        """A series that first appears at 1 shows no increase, so a query would miss its first event."""
         for result in ("ok", "failed"):
             self.reloads.labels(result)
             self.spans.labels(result)
         for reason in PrefixBreak:
             self.prefix_breaks.labels(reason)
-        self._tool_label, self._model_label = BoundedLabel(100), BoundedLabel(50)
-        self._method_label = BoundedLabel(50)
+        for occasion in Occasion:
+            self.batches.labels(occasion)
+        for purpose in ("batch", "promotion"):
+            self.warm_up_seconds.labels(purpose)
+            for outcome in (*_WARM_UP_ENDINGS.values(), "failed"):
+                self.warm_ups.labels(purpose, outcome)
 
     def count(self, account: Account, records: CallRecords) -> None:
         record = records.call
         caller, upstream = record.caller or "none", record.upstream or "none"
+        self._count_use(account, record, caller, upstream)
+        if record.is_warm_up:
+            purpose = "batch" if records.warmed else "promotion"
+            self.warm_ups.labels(purpose, _WARM_UP_ENDINGS.get(record.outcome, "failed")).inc()
+            self.warm_up_seconds.labels(purpose).inc(record.seconds)
+            return
         exemplar = {"trace_id": record.trace_id} if account.call.trace.sampled else None
         protocol = "mcp" if record.operation == "mcp" else "none"
         dialect = account.call.dialect.name if account.call.dialect else protocol
@@ -129,17 +154,21 @@ class Metrics:
             self.overhead.observe(record.proxy_seconds, exemplar)
         if record.first_chunk_seconds is not None:
             self.first_chunk.labels(upstream).observe(record.first_chunk_seconds, exemplar)
+        if account.work.context:
+            self._count_context(account, records)
+        if record.rpc_method:
+            self._count_rpc(account, record, exemplar)
+        if record.batches or record.rereads:
+            self._count_ageing(account.work.tally)
+        self._count_tally(account.work.tally, records, exemplar)
+
+    def _count_use(self, account: Account, record: CallRecord, caller: str, upstream: str) -> None:
         if record.sent_bytes:
             self.sent.labels(caller, upstream, str(record.left_machine).lower()).inc(record.sent_bytes)
         if record.input_tokens or record.output_tokens:
             model, usage = self._model_label(record.resolved_model), account.work.usage
             for kind in ("input", "cached", "output", "reasoning"):
                 self.tokens.labels(caller, upstream, model, kind).inc(getattr(usage, kind))
-        if account.work.context:
-            self._count_context(account, record)
-        if record.rpc_method:
-            self._count_rpc(account, record, exemplar)
-        self._count_tally(account.work.tally, records, exemplar)
 
     def _count_rpc(self, account: Account, record: CallRecord, exemplar: dict[str, str] | None) -> None:
         """Only a name that the server recognised gets a label of its own, since labels are limited."""
@@ -152,15 +181,27 @@ class Metrics:
         if not account.ask.is_endless:
             self.mcp_duration.labels(*labels).observe(record.seconds, exemplar)
 
-    def _count_context(self, account: Account, record: CallRecord) -> None:
+    def _count_context(self, account: Account, records: CallRecords) -> None:
+        record = records.call
         self.hidden_rounds.labels(record.upstream).inc(max(record.rounds - 1, 0))
         self.context.labels(record.upstream).observe(record.context_tokens)
         for part, column in _PARTS.items():
             self.prompt_parts.labels(record.caller, part).inc(getattr(record, f"{column}_tokens"))
+        if any(not batch.follows_prompt for batch in records.batches):
+            return  # The miss was planned, so it says nothing of the server's cache.
         first = account.work.rounds[0].reply if account.work.rounds else None
         if first and first.usage.reports_cache and account.parent and account.parent.prompt_tokens:
             share = min(first.usage.cached / account.parent.prompt_tokens, 1)
             self.cache_hits.labels(record.upstream).observe(share)
+
+    def _count_ageing(self, tally: Tally) -> None:
+        self.rereads.inc(tally.rereads)
+        for batch in tally.batches:
+            self.batches.labels(batch.occasion).inc()
+            self.aged_results.inc(batch.results)
+            self.saved.inc(max(batch.freed_bytes, 0))
+            self.freed.inc(max(batch.freed_tokens, 0))
+            self.prefill.inc(batch.prefill_tokens)
 
     def _count_tally(self, tally: Tally, records: CallRecords, exemplar: dict[str, str] | None) -> None:
         for result, record in zip(tally.results, records.results, strict=True):

@@ -38,8 +38,14 @@ class Recorder:
             log.exception("recording a call failed")
 
     def _record(self, account: Account) -> None:
-        results = [entries.result_record(account, result) for result in account.work.tally.results]
-        records = CallRecords(entries.record_of(account), results, self._offered_tools(account))
+        tally, warm_up = account.work.tally, account.work.warm_up
+        records = CallRecords(
+            entries.record_of(account),
+            [entries.result_record(account, result) for result in tally.results],
+            self._offered_tools(account),
+            [entries.batch_record(account, batch) for batch in tally.batches],
+            warm_up.batches if warm_up else (),
+        )
         self._waiting.append(records)
         if self.collector and account.call.trace.sampled:
             self.collector.send(account, records)

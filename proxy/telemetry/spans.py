@@ -11,7 +11,7 @@ from opentelemetry.sdk.trace import ReadableSpan
 from opentelemetry.trace import Link, SpanContext, SpanKind, Status, StatusCode, TraceFlags
 
 from interceptors.dialects.base import Message, Role
-from interceptors.outputs.tally import Decision, Interval, NewResult
+from interceptors.outputs.tally import Batch, Decision, Interval, NewResult
 from interceptors.policy.model import hash_key
 from interceptors.policy.operations import Operation
 from interceptors.policy.upstreams import Kind, Upstream
@@ -19,7 +19,7 @@ from interceptors.wire import exact_json, rpc
 from proxy.core.account import Account, Outcome, Round
 from proxy.core.trace_context import new_span_id
 from proxy.telemetry.entries import measured_seconds
-from storage.tables.records import CallRecord, CallRecords, ResultRecord
+from storage.tables.records import WARM_UP, CallRecord, CallRecords, ResultRecord
 from storage.text import to_column, to_text
 
 # With these, the SDK's full queue of 2,048 spans stays within tens of megabytes.
@@ -53,9 +53,12 @@ class CallSpans:
 
     def all(self, *, with_content: bool) -> Iterator[ReadableSpan]:
         work = self._account.work
-        yield self._server_span()
+        if not work.warm_up:  # No client asked for one, so it has only its round.
+            yield self._server_span()
         if upstream := self._account.upstream:
             yield from (self._round_span(upstream, each, with_content) for each in work.rounds)
+        for batch in work.tally.batches:
+            yield self._span("age_results", batch.took, _batch_attributes(batch))
         results = list(zip(work.tally.results, self._records.results, strict=True))
         for result, record in results[-_MAX_RESULT_SPANS:]:
             yield from self._result_spans(result, record)
@@ -78,10 +81,13 @@ class CallSpans:
         *,
         beside_call: bool = False,
     ) -> ReadableSpan:
-        """A child of the call's span, or with `beside_call` of that span's parent."""
+        """A child of the call's span, or with `beside_call` of that span's parent.
+
+        A warm-up has no such span, so its parent is the call that it followed.
+        """
         trace = self._trace
         kept = {key: self._safe(value, key) for key, value in attributes.items() if value not in (None, "")}
-        parent = trace.parent_id if beside_call else trace.span_id
+        parent = trace.parent_id if beside_call or self._account.work.warm_up else trace.span_id
         remote = beside_call and trace.caller_sampled is not None
         link = trace.link if kind is SpanKind.SERVER else None
         return self._new_span(
@@ -122,6 +128,7 @@ class CallSpans:
             "toolweir.left_machine": record.left_machine,
             "toolweir.model.requested": record.model,
             "toolweir.prefix_breaks": record.prefix_breaks or None,
+            "toolweir.rereads": record.rereads or None,
             "toolweir.run.id": record.run,
             "toolweir.lineage.trace_id": record.lineage_trace,
             "toolweir.lineage.hop": record.hop,
@@ -148,6 +155,8 @@ class CallSpans:
             attributes["gen_ai.operation.name"] = operation
             attributes |= _request_attributes(account, record, upstream) | _reply_attributes(this, error)
             attributes |= _content(account, this) if with_content and is_last else {}
+        if record.is_warm_up:
+            attributes |= _warm_up_attributes(self._records)
         interval = Interval(record.started + this.started, record.started + (this.ended or record.seconds))
         return self._span(name, interval, attributes, SpanKind.CLIENT, this.span_id)
 
@@ -187,7 +196,29 @@ def _mcp_attributes(account: Account, record: CallRecord) -> dict[str, Any]:
     return attributes | ({"error.type": failure} if failure and not record.is_probe else {})
 
 
+def _batch_attributes(batch: Batch) -> dict[str, Any]:
+    return {
+        "toolweir.batch.id": batch.id,
+        "toolweir.batch.occasion": batch.occasion,
+        "toolweir.batch.results": batch.results,
+        "toolweir.batch.freed_tokens": batch.freed_tokens,
+        "toolweir.batch.prefill_tokens": batch.prefill_tokens,
+    }
+
+
+def _warm_up_attributes(records: CallRecords) -> dict[str, Any]:
+    return {
+        "toolweir.warm_up.batches": tuple(records.warmed) or None,
+        "toolweir.conversation.id": records.call.conversation,
+        "toolweir.caller": records.call.caller,
+        "toolweir.upstream": records.call.upstream,
+        "toolweir.outcome": records.call.outcome,
+    }
+
+
 def _operation(account: Account, upstream: Upstream) -> str | None:
+    if account.work.warm_up:
+        return WARM_UP
     if upstream.kind is Kind.AGENT:
         return "invoke_agent" if account.ask.starts_work else None
     if account.call.dialect is None and account.ask.endpoint.operation is not Operation.INFER:
