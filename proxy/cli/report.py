@@ -60,11 +60,17 @@ def _headlines(facts: dict[str, Any]) -> Iterator[str]:
     if tokens := totals["input_tokens"]:
         yield f"Upstreams reported {tokens:,} input tokens, {totals['cached_tokens'] / tokens:.0%} cached."
     yield (
-        f"Digests saved an estimated {totals['saved_tokens']:,} tokens, net of our tools and of retrieval "
+        f"{'Digests and stubs' if totals['batches'] else 'Digests'} saved an estimated "
+        f"{totals['saved_tokens']:,} tokens, net of our tools and of retrieval "
         f"(digests: {totals['digests']:,}, reads: {totals['retrievals']:,})."
     )
     if possible := totals["possible_tokens"]:
         yield f"Where the mode forbade them, they would have saved about {possible:,} more, before retrieval."
+    if totals["batches"] or totals["rereads"]:
+        aged = units.counted(sum(each["results"] for each in facts["batches"]), "result")
+        yield f"Batches: {totals['batches']:,}, which aged {aged}. Re-reads of those: {totals['rereads']:,}."
+    if warm_ups := totals["warm_ups"]:
+        yield f"Warm-ups: {warm_ups:,}, which took {totals['warm_up_seconds']:,.1f} s. They are not calls."
 
 
 def _sections(facts: dict[str, Any]) -> Iterator[Section]:
@@ -77,6 +83,12 @@ def _sections(facts: dict[str, Any]) -> Iterator[Section]:
         ["", *(f">p{percent}" for percent in PERCENTS)],
         [[label, *(f"{n:,}" for n in sizes[key].values())] for key, label in labels.items() if sizes[key]],
     )
+    if batches := facts["batches"]:
+        yield (
+            "Batches, by whether a warm-up hid their prefill (tokens are estimates)",
+            ["", ">Batches", ">Results aged", ">Tokens freed", ">Prefill", ">Warm-ups took"],
+            [*map(_batch_row, batches)],
+        )
     yield (
         "What prompts were made of (estimates)",
         ["Caller", ">Tokens", ">System", ">Tool schemas", ">Tool output", ">Dialogue"],
@@ -104,6 +116,12 @@ def _sections(facts: dict[str, Any]) -> Iterator[Section]:
             for e in facts["left_machine"]
         ],
     )
+
+
+def _batch_row(group: dict[str, Any]) -> list[str]:
+    counts = [f"{group[name]:,}" for name in ("batches", "results", "freed_tokens", "prefill_tokens")]
+    seconds = f"{group['warm_up_seconds']:,.1f} s" if group["warm_up_seconds"] else ""
+    return [group["hiding"].replace("_", " ").capitalize(), *counts, seconds]
 
 
 def _tool_row(tool: dict[str, Any]) -> list[str]:

@@ -7,13 +7,12 @@ from typing import TypeVar
 
 from aiohttp import web
 
-from interceptors.formats.envelope import digest_in
 from interceptors.wire.errors import ProxyError, quoted
 from proxy.config.live import LivePolicy
 from proxy.core.call import Identified
 from proxy.core.descriptions import with_timestamps
 from proxy.core.threads import ThreadPool
-from proxy.routes.guard import Access, Guard, no_such_route
+from proxy.routes.guard import Access, Guard, grantee, no_such_route
 from proxy.routes.paging import (
     ANY_COUNT,
     listing,
@@ -23,14 +22,14 @@ from proxy.routes.paging import (
     page_size,
 )
 from proxy.routes.status import MAX_OPEN_CALLS, Duty, Workers, problems_in, warnings_in
-from proxy.telemetry import report, topology
+from proxy.telemetry import forms, report, topology
 from proxy.transport.downstream import json_response
 from storage.store import Store
-from storage.text import to_text
 
 T = TypeVar("T")
 
 _MAX_STEPS = 2000
+_STEPS = ("items", "results", "latest_warm_ups", "latest_batches")
 _TEXT_FILTERS = (
     "caller", "upstream", "operation", "model", "outcome", "run", "session", "lineage_trace", "parent_edge",
     "conversation", "trace_id",
@@ -140,13 +139,11 @@ class AdminRoutes:
         if found is None:
             message = "There is no such conversation. It may have been pruned."
             raise ProxyError(404, "conversation_not_found", message)
-        steps = {kind: [*map(with_timestamps, found[kind])] for kind in ("items", "results")}
+        steps = {kind: [*map(with_timestamps, found[kind])] for kind in _STEPS}
         return json_response(with_timestamps(found) | steps)
 
     async def _digests(self, call: Identified) -> web.Response:
-        pins = await self._threads.run(self._store.pins.digests_of, call.request.match_info["id"])
-        shown = {to_text(pin.value): pin.handler for pin in pins}
-        items = [{"handler": by, "shown": text, "text": digest_in(text)} for text, by in shown.items()]
+        items = await self._read(forms.shown_of, self._store, call.request.match_info["id"], grantee(call))
         return json_response({"items": items})
 
     async def _read(self, query: Callable[..., T], *arguments: object) -> T:

@@ -26,6 +26,7 @@ def build(reports: Reports, since: float | None, caller: str | None) -> dict[str
         "since": timestamp(start) if since else None,
         "totals": _summed(traffic, TRAFFIC_SUMS),
         "conversations": reports.conversation_sizes(start, caller, PERCENTS),
+        "batches": reports.batch_totals(start, caller),
         "prompts": [split for split in prompts if any(split[part] for part in PROMPT_PARTS)],
         "tools": reports.tools(start, caller, _MAX_TOOLS),
         "unused_tools": reports.unused_tools(start, caller, _MAX_TOOLS),
