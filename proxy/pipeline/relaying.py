@@ -1,6 +1,7 @@
 """Chooses a call's relay. This is the only place where the pipeline looks at the upstream's kind."""
 
 from interceptors.conversation.memory import Memory
+from interceptors.conversation.standing import Standing
 from interceptors.dialects.resent import ResentHistories
 from interceptors.policy.operations import Operation
 from interceptors.policy.upstreams import Kind
@@ -26,7 +27,12 @@ class Relays:
     """It holds what each kind of relay remembers between calls."""
 
     def __init__(
-        self, outbound: Outbound, store: Store, histories: ResentHistories, evals: EvalSaver
+        self,
+        outbound: Outbound,
+        store: Store,
+        histories: ResentHistories,
+        evals: EvalSaver,
+        standing: Standing,
     ) -> None:
         self.discovery = Discovery(outbound.client)
         self._outbound = outbound
@@ -36,7 +42,7 @@ class Relays:
         probe = ServerProbe(outbound.client, memory.servers)
         threads = outbound.pools.calls
         look_ahead = LookAhead(probe, outbound.warm_ups, threads)
-        self._models = ModelServices(memory, histories, Commits(threads), probe, look_ahead, evals)
+        self._models = ModelServices(memory, histories, Commits(threads), probe, look_ahead, evals, standing)
         self._agent_models = AgentModels(outbound.client)
         self._mcp_sessions = Sessions()
 

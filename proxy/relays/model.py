@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-from interceptors.conversation import commands, standing
+from interceptors.conversation import commands
 from interceptors.conversation.commands import ANSWER_MARK, Command, Verb
 from interceptors.conversation.conversation import Conversation, has_past
 from interceptors.conversation.dialogue import Origin
 from interceptors.conversation.fitting import Destination
 from interceptors.conversation.memory import Memory
 from interceptors.conversation.refusals import Refusals
+from interceptors.conversation.standing import Standing
 from interceptors.conversation.tiers import Ladder
 from interceptors.dialects import Dialect, asks_for_a_reply
 from interceptors.dialects.base import OwnReply, Reply
@@ -47,6 +48,7 @@ class ModelServices:
     probe: ServerProbe
     look_ahead: LookAhead
     evals: EvalSaver
+    standing: Standing
 
 
 class ModelRelay(Relay):
@@ -235,7 +237,7 @@ class ModelRelay(Relay):
             )
         if command.verb is Verb.HELP:
             return commands.HELP
-        answer = standing.obey(command, conversation, self._tally)
+        answer = self._services.standing.obey(command, conversation, self.call.ask.model, self._tally)
         self._moved_by_command = (
             conversation if self._tally.promotions and not conversation.is_opening else None
         )

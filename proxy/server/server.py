@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from aiohttp import web
 
+from interceptors.conversation.standing import Standing
 from interceptors.dialects.resent import ResentHistories
 from interceptors.policy.model import Policy
 from interceptors.policy.upstreams import is_loopback
@@ -155,7 +156,8 @@ class Server:
         histories, revocations = ResentHistories(), Revocations()
         self.policy.on_change.append(revocations.enforce)
         router = Router(self.policy, self.bodies, histories, self._pools.calls)
-        relays = Relays(outbound, self.store, histories, EvalSaver(self.store, self._recorder.flush))
+        store, flush = self.store, self._recorder.flush
+        relays = Relays(outbound, store, histories, EvalSaver(store, flush), Standing(store.reports, flush))
         return Pipeline(entrance, self.admission, router, relays, revocations)
 
     async def _add_cors_headers(self, request: web.Request, response: web.StreamResponse) -> None:
