@@ -6,6 +6,13 @@ const PAGE_LINES = 500;
 const PAGE_BYTES = 2 * 2 ** 20;
 const LINE_CHARACTERS = 3000;
 const COLOUR_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
+const REVISIONS_SHOWN = 6;
+const REVISIONS = {
+  repeat: ["What the model saw, as a repeat", "with pointers to earlier results"],
+  stub: ["What the model saw, once it was aged", "as a stub"],
+  bare_stub: ["What the model saw, once it was aged further", "as a stub without names"],
+  restored: ["What the model saw, once it was put back", "in place of a pointer to an aged result"],
+};
 
 function list(page, query) {
   const columns = {
@@ -23,7 +30,7 @@ function list(page, query) {
     "A tool result over the threshold is kept here, in every mode but telemetry.",
   );
   return [
-    heading("Artifacts", "Oversized tool results, exactly as they arrived."),
+    heading("Artifacts", "Tool results that were oversized, repeated or aged, exactly as they arrived."),
     h("section.card", table(columns, page.items, nothing), older(page, ["artifacts"], query)),
   ];
 }
@@ -45,13 +52,17 @@ async function loadOne(id, query) {
   };
   let page = await read(Math.max(line - PAGE_LINES / 2, 1));
   if (page.first + page.lines.length <= line) page = await read(line); // long lines used the page up
-  return { meta, digest: digests.items[0], found: await search, ...page };
+  const digest = digests.items.find((each) => each.form === "digest");
+  const revisions = digests.items.filter((each) => each.form !== "digest").slice(-REVISIONS_SHOWN);
+  return { meta, digest, revisions, found: await search, ...page };
+}
+
+function clipped(text) {
+  const plain = text.replace(COLOUR_CODES, "");
+  return plain.length > LINE_CHARACTERS ? `${plain.slice(0, LINE_CHARACTERS)}… [clipped here]` : plain;
 }
 
 function row(place, number, text, style = "") {
-  const plain = text.replace(COLOUR_CODES, "");
-  const clipped =
-    plain.length > LINE_CHARACTERS ? `${plain.slice(0, LINE_CHARACTERS)}… [clipped here]` : plain;
   const chosen = String(number) === place.query.line;
   // Hundreds of stops would trap the keyboard in the original. The form beside it goes to any line.
   const anchor = {
@@ -59,7 +70,7 @@ function row(place, number, text, style = "") {
     "aria-label": `Line ${number}`,
     tabindex: place.skipped && -1,
   };
-  return h(`div.${style}.${chosen ? "chosen" : ""}`, h("a", anchor, number), h("span", clipped));
+  return h(`div.${style}.${chosen ? "chosen" : ""}`, h("a", anchor, number), h("span", clipped(text)));
 }
 
 function listing(label, rows, style = "") {
@@ -79,7 +90,32 @@ function matches(place, found) {
   );
 }
 
-function one({ meta, digest, found, first, lines }, query) {
+/** Its lines have no links, since any numbers in them may be a file's and not the artifact's. */
+function revisionCard({ form, shown, text }) {
+  const [title, how] = REVISIONS[form];
+  const rows = text.split("\n").map((line) => h("div.unnumbered", h("span", clipped(line))));
+  return card(title, `${count(shown.length)} characters, ${how}`, listing(title, rows, "fitted"));
+}
+
+function whatTheModelSaw(digest, excerpts, revisions) {
+  const title = "What the model saw";
+  if (!digest && !revisions.length) {
+    const why = "The result went whole: it was working material, the mode is advisory, or it was uploaded.";
+    return card(title, null, empty("No digest was made", why));
+  }
+  return h(
+    "div.stack",
+    digest &&
+      card(
+        title,
+        `${count(digest.shown.length)} characters, by the ${digest.handler} handler`,
+        listing("Digest", excerpts, revisions.length ? "fitted" : ""),
+      ),
+    revisions.map(revisionCard),
+  );
+}
+
+function one({ meta, digest, revisions, found, first, lines }, query) {
   const place = { path: ["artifacts", meta.id], query };
   const parsed = (digest?.text ?? "").split("\n").map((text) => [text, /^(\d+)\|(.*)$/s.exec(text)]);
   const kept = new Set(parsed.map(([, excerpt]) => Number(excerpt?.[1])));
@@ -130,20 +166,7 @@ function one({ meta, digest, found, first, lines }, query) {
     found && matches(place, found),
     h(
       "div.columns",
-      digest
-        ? card(
-            "What the model saw",
-            `${count(digest.shown.length)} characters, by the ${digest.handler} handler`,
-            listing("Digest", excerpts),
-          )
-        : card(
-            "What the model saw",
-            null,
-            empty(
-              "No digest was made",
-              "The result went whole: it was working material, the mode is advisory, or it was uploaded.",
-            ),
-          ),
+      whatTheModelSaw(digest, excerpts, revisions),
       card(
         digest ? "The original, tinted where shown" : "The original",
         position,

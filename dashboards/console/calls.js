@@ -16,9 +16,19 @@ const FILTERS = {
   denied: { denied: "true" },
   left: { left_machine: "true" },
   infer: { operation: "infer" },
+  warm_ups: { operation: "warm_up" },
 };
 
+const isWarmUp = (call) => call.operation === "warm_up";
+
+/** A call's batches count as one of its breaks. */
+export const unplannedBreaks = (call) => call.prefix_breaks - Math.min(call.batches, 1);
+
 function outcome(call) {
+  if (isWarmUp(call)) {
+    const ending = { ok: "", cancelled: ", cut short" }[call.outcome] ?? `, failed with ${call.status}`;
+    return badge(`warm-up${ending}`, "plain");
+  }
   if (call.outcome === "ok") return badge(call.status);
   const harmless = call.outcome === "cancelled" || (call.operation === "discover" && !call.denied);
   return badge(`${call.status} ${call.outcome.replaceAll("_", " ")}`, harmless ? "plain" : "bad");
@@ -28,7 +38,9 @@ function marks(call) {
   return [
     call.digests > 0 && badge(plural(call.digests, "digest"), "plain"),
     call.retrievals > 0 && badge(plural(call.retrievals, "read"), "plain"),
-    call.prefix_breaks > 0 && badge("prefix break", "bad"),
+    call.batches > 0 && badge(call.batches > 1 ? `${call.batches} batches` : "batch", "plain"),
+    call.rereads > 0 && badge(plural(call.rereads, "re-read"), "warn"),
+    unplannedBreaks(call) > 0 && badge("prefix break", "bad"),
     call.left_machine && badge("left this machine", "warn"),
   ];
 }
@@ -101,7 +113,7 @@ function oneCall(call) {
   if (!call) return [heading("No such call", "It may have been pruned.")];
   return [
     heading(
-      `Call ${call.id}`,
+      `${isWarmUp(call) ? "Warm-up" : "Call"} ${call.id}`,
       `${call.caller || "unknown"} → ${call.upstream || "Toolweir"}, at ${time(call.started)}`,
     ),
     call.rounds > 0 &&
@@ -126,7 +138,13 @@ export const calls = {
       choice(
         "Show",
         "show",
-        { "": "All calls", infer: "Model calls", denied: "Denials", left: "What left this machine" },
+        {
+          "": "All calls",
+          infer: "Model calls",
+          warm_ups: "Warm-ups",
+          denied: "Denials",
+          left: "What left this machine",
+        },
         show,
       ),
       h("button", "Filter"),
@@ -142,7 +160,7 @@ export const calls = {
         "Calls",
         narrowed
           ? `Only those whose ${narrowed}.`
-          : "Every call and denial. Open one to see where its time went.",
+          : "Every call, warm-up and denial. Open one to see where its time went.",
         filters,
       ),
       h("section.card", callsTable(page.items, nothing), older(page, ["calls"], query)),

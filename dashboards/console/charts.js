@@ -26,13 +26,19 @@ function ticks(most) {
   return Array.from({ length: Math.ceil(Math.max(most, 1) / step) + 1 }, (_, number) => number * step);
 }
 
-export const GROWTH_LEGEND = [
-  ["accent", "As the model read it"],
-  ["amber", "Without Toolweir (estimate)"],
-];
+export function growthLegend(marks) {
+  return legend([
+    ["accent", "As the model read it"],
+    ["amber", "Without Toolweir (estimate)"],
+    ...(marks.length ? [["violet", "A batch of stubs"]] : []),
+  ]);
+}
 
-export function growthChart(calls, width = 1270, height = 300) {
-  const [left, right, top, bottom] = [48, 62, 14, 30];
+/** Each of `marks` has a `label`, a `title`, and its place among the calls' indices in `at`. */
+export function growthChart(calls, marks, fullWidth = 1270, height = 300) {
+  // Drawn at full width and then scaled down to a phone's, its text could not be read.
+  const width = Math.min(fullWidth, Math.max(innerWidth - 62, 300));
+  const [left, right, top, bottom] = [48, 62, marks.length ? 24 : 14, 30];
   const levels = ticks(Math.max(...calls.flatMap((call) => [call.context_tokens, call.unshortened_tokens])));
   const x = (index) => left + (width - left - right) * (calls.length > 1 ? index / (calls.length - 1) : 0.5);
   const y = (tokens) => height - bottom - ((height - top - bottom) * tokens) / levels.at(-1);
@@ -51,13 +57,24 @@ export function growthChart(calls, width = 1270, height = 300) {
       `g.${colour}`,
       h("path.area", { d: `M${x(0)},${y(0)}L${points}L${x(last)},${y(0)}Z` }),
       h(`path.curve.${style}`, { d: `M${points}` }),
-      calls.length <= 80 && dots,
+      calls.length <= Math.min(width / 14, 80) && dots,
       h("text.value", { x: x(last) + 10, y: labelY + 4 }, compact(calls[last][field])),
     );
   }
 
+  function mark({ at, label, title }, index) {
+    const place = x(Math.min(Math.max(at, 0), last));
+    const hasRoom = !index || x(at) - x(marks[index - 1].at) >= 18;
+    return h(
+      "g.violet.mark",
+      h("title", title),
+      h("line", { x1: place, x2: place, y1: top - 6, y2: y(0) }),
+      hasRoom && h("text.value", { x: place, y: top - 11, "text-anchor": "middle" }, label),
+    );
+  }
+
   const { context_tokens: read, unshortened_tokens: whole } = calls[last];
-  const every = Math.ceil(calls.length / 16);
+  const every = Math.ceil(calls.length / Math.min(Math.floor((width - left - right) / 38), 16));
   const summary = `Over ${plural(calls.length, "call")} the prompt grew to ${count(read)} tokens, against ${count(whole)} without Toolweir.`;
   return h(
     "svg.chart",
@@ -73,6 +90,7 @@ export function growthChart(calls, width = 1270, height = 300) {
     ),
     series("unshortened_tokens", "amber", "dashed", Math.min(y(whole), y(read) - 15)),
     series("context_tokens", "accent", "", y(read)),
+    marks.map(mark),
   );
 }
 

@@ -1,6 +1,7 @@
 import { admin, get } from "./api.js";
-import { callsTable, NO_CALLS } from "./calls.js";
-import { bar, GROWTH_LEGEND, growthChart, legend } from "./charts.js";
+import { batchesCard, batchMarks } from "./batches.js";
+import { callsTable, NO_CALLS, unplannedBreaks } from "./calls.js";
+import { bar, growthChart, growthLegend } from "./charts.js";
 import { badge, card, empty, h, heading, link, older, table, tile } from "./dom.js";
 import { bytes, compact, count, duration, percent, plural, time } from "./format.js";
 import { promptSplit } from "./overview.js";
@@ -15,6 +16,8 @@ function list(page, query) {
     Model: (each) => each.model,
     Session: (each) => each.session || "–",
     ">Calls": (each) => count(each.calls),
+    ">Batches": (each) => count(each.batches),
+    ">Re-reads": (each) => count(each.rereads),
     ">Largest prompt": (each) => count(each.tokens),
     ">Without Toolweir": (each) => count(each.unshortened_tokens),
     "Read, and kept out": (each) =>
@@ -32,14 +35,16 @@ function list(page, query) {
   ];
 }
 
+function firstForm({ handler, decision }) {
+  if (!handler) return badge(`all of it: ${decision.replaceAll("_", " ")}`, "plain");
+  return badge(handler === "repeat" ? "pointers for what it repeats" : `a digest: ${handler}`);
+}
+
 function results(rows) {
   const columns = {
     Time: (result) => time(result.started),
     Tool: (result) => result.tool,
-    "The model got": (result) =>
-      result.handler
-        ? badge(`a digest: ${result.handler}`)
-        : badge(`all of it: ${result.decision.replaceAll("_", " ")}`, "plain"),
+    "The model got": firstForm,
     Artifact: (result) =>
       result.artifact ? link(h("code", result.artifact), ["artifacts", result.artifact]) : "–",
     ">Output": (result) => bytes(result.size),
@@ -61,6 +66,9 @@ function one(conversation) {
   );
   if (!items.length) return [title, empty("Its calls have been pruned")];
   const sum = (field) => items.reduce((total, call) => total + (call[field] ?? 0), 0);
+  const breaks = items.reduce((total, call) => total + unplannedBreaks(call), 0);
+  const marks = batchMarks(conversation);
+  const sent = [...items, ...conversation.latest_warm_ups].sort((one, other) => one.id - other.id);
   return [
     title,
     h(
@@ -73,16 +81,23 @@ function one(conversation) {
       tile(
         "Prefix cache hits",
         percent(sum("cached_tokens"), sum("input_tokens")),
-        `${plural(sum("prefix_breaks"), "break")} by Toolweir`,
+        `${plural(breaks, "unplanned break")} by Toolweir`,
       ),
       tile("Digests", count(sum("digests")), `${plural(sum("retrievals"), "read")} by the model`),
+      conversation.batches > 0 &&
+        tile(
+          "Batches",
+          count(conversation.batches),
+          `${plural(conversation.rereads, "re-read")} by the model`,
+        ),
       tile(
         "Time in calls",
         duration(sum("seconds")),
         `${duration(sum("proxy_seconds"))} in Toolweir; tools ${duration(sum("tool_seconds"))}`,
       ),
     ),
-    card("Context growth, in tokens", legend(GROWTH_LEGEND), h("div.padded", growthChart(items))),
+    card("Context growth, in tokens", growthLegend(marks), h("div.padded", growthChart(items, marks))),
+    batchesCard(conversation),
     card("The latest prompt", "estimated", h("div.padded", promptSplit(items.at(-1)))),
     card(
       "Tool results",
@@ -92,7 +107,7 @@ function one(conversation) {
     card(
       "Calls",
       link("Filter", ["calls"], { conversation: conversation.id }),
-      callsTable(items.slice(-CALLS_LISTED)),
+      callsTable(sent.slice(-CALLS_LISTED)),
     ),
   ];
 }

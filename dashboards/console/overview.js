@@ -1,6 +1,7 @@
 import { admin, get } from "./api.js";
+import { batchMarks, batchTotalsCard } from "./batches.js";
 import { callsTable, NO_CALLS } from "./calls.js";
-import { bar, GROWTH_LEGEND, growthChart, legend } from "./charts.js";
+import { bar, growthChart, growthLegend, legend } from "./charts.js";
 import { badge, card, empty, h, heading, link, periodChoice, table, tile } from "./dom.js";
 import { bytes, compact, count, duration, percent, plural } from "./format.js";
 
@@ -55,7 +56,8 @@ function growth(conversation) {
       null,
       empty("No conversation yet", "Its prompt's size will be drawn here, with and without Toolweir."),
     );
-  const chart = h("div.padded", growthChart(conversation.items, 740, 232), legend(GROWTH_LEGEND));
+  const marks = batchMarks(conversation);
+  const chart = h("div.padded", growthChart(conversation.items, marks, 740, 232), growthLegend(marks));
   return card(
     "Context growth, in tokens",
     link("Open this conversation", ["conversations", conversation.id]),
@@ -124,6 +126,7 @@ export const overview = {
     tiles(report, live.mode),
     openCalls(live),
     h("div.columns.wide-left", growth(conversation), contents(report)),
+    batchTotalsCard(report),
     card("Latest calls", link("All calls", ["calls"]), callsTable(recent.items, NO_CALLS())),
   ],
 };

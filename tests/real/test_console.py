@@ -10,6 +10,7 @@ from tests.support.chat import BIG, TERMINAL, chat, id_of, tool_turn, user
 from tests.support.model import chunk, streaming
 from tests.support.policy import bearer, key_of
 from tests.support.proxy import ROOT, TOOLWEIR
+from tests.support.reading import Reader, source, with_a_window
 from tests.support.traffic import agent_turn
 
 pytestmark = pytest.mark.browser
@@ -135,6 +136,42 @@ async def test_the_demo_fills_it(page):
         with contextlib.suppress(ProcessLookupError):
             demo.terminate()
         await demo.wait()
+
+
+async def test_batches_warm_ups_and_stubs_are_shown_at_a_phones_width(page, network):
+    reader = Reader(await with_a_window(network, warm=True).start())
+    hostile = f"{source(900)}# {ATTACK}\n"
+    await reader.run(hostile, "read_file", path="<img src=x>.py")
+    for _ in range(2):
+        await reader.read(901)
+    await reader.end_a_turn_near_a_batch()
+    await network.proxy.wait_for_metric("toolweir_warm_ups_total", 1)
+    reader.history.append(user("Go on."))
+    await reader.read(1)
+    await reader.read_until_a_batch()
+
+    await page.set_viewport_size({"width": 390, "height": 800})
+    await page.goto(f"{network.proxy.url}/console")
+    await page.get_by_label("Admin key").fill(key_of("operator"))
+    await page.keyboard.press("Enter")
+    await expect(page.get_by_role("row", name=re.compile("^not hidden 1 "))).to_be_visible()
+    await page.get_by_role("link", name="Open this conversation").click()
+    await expect(
+        page.get_by_role("row", name=re.compile(r"^1 [\d, ]+ hidden .* tokens read"))
+    ).to_be_visible()
+    await expect(page.get_by_role("row", name=re.compile("^2 .* not hidden .* nearly full"))).to_be_visible()
+    await expect(page.locator(".chart .mark")).to_have_count(2)
+    for words in ("1 re-read by the model", "0 unplanned breaks", "warm-up"):
+        await expect(page.locator("main")).to_contain_text(words)
+    await expect(page.locator(".badge.bad")).to_have_count(0)
+    assert await page.evaluate("() => document.documentElement.scrollWidth") == 390
+
+    await page.get_by_role("link", name=id_of(source(901))).click()
+    await expect(page.get_by_role("region", name="as a repeat")).to_contain_text("the same")
+    await open_tab(page, "Artifacts")
+    await page.get_by_role("link", name=id_of(hostile)).click()
+    await expect(page.get_by_role("region", name="once it was aged").first).to_contain_text("<img src=x>.py")
+    assert await page.locator("main script, main img").count() == 0
 
 
 async def test_an_eval_is_listed_and_shown_as_text(page, proxy):
