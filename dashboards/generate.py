@@ -66,6 +66,7 @@ _NET = f"{total('saved_bytes_total')} - {total('retrieved_bytes_total')} - {tota
 _NET_SAVED = stat("Net savings", "bytes", _NET, "Kept out of contexts, less retrieval and our tools.")
 _DENIALS = stat("Denials", "short", f"{total('policy_denials_total')} or vector(0)")
 _LEFT = 'sent_bytes_total{remote="true"}'
+_HIDDEN = total('warm_ups_total{purpose="batch", outcome="finished"}')
 _DIGESTS = total("digests_total", "handler")
 
 _OVERVIEW = [
@@ -113,7 +114,7 @@ _OVERVIEW = [
             "short",
             {
                 "{{part}} failures": per_minute("storage_failures_total", "part"),
-                "prefix breaks": per_minute("prefix_breaks_total"),
+                "unplanned prefix breaks": per_minute('prefix_breaks_total{reason!="aged"}'),
                 "spans lost": per_minute('exported_spans_total{result="failed"}'),
             },
         ),
@@ -156,6 +157,34 @@ _CONTEXT = [
         Panel(
             "Tool duration", "s", percentiles("tool_duration_seconds", "tool", (95,)), "From call to result."
         ),
+    ],
+    [
+        stat("Batches", "short", total("batches_total"), "In each, old results became stubs."),
+        stat(
+            "Batches hidden by a warm-up",
+            "percentunit",
+            f"{_HIDDEN} / ({total('batches_total')} > 0)",
+            "After the others, someone waited while the server read the prompt again.",
+        ),
+        stat("Time in warm-ups", "s", total("warm_up_seconds_total"), "For batches and for promotions."),
+        stat(
+            "Re-reads for each aged result",
+            "none",
+            f"{total('rereads_total')} / ({total('aged_results_total')} > 0)",
+            "The model went back for what a stub no longer showed. These are ageing's misses.",
+        ),
+    ],
+    [
+        Panel(
+            "What batches freed and cost, in estimated tokens a minute",
+            "short",
+            {
+                "freed": per_minute("batch_freed_tokens_total"),
+                "prefill": per_minute("batch_prefill_tokens_total"),
+            },
+        ),
+        ranking("Batches by occasion", "short", "{{occasion}}", total("batches_total", "occasion")),
+        ranking("Warm-ups", "short", "{{purpose}}: {{outcome}}", total("warm_ups_total", "purpose, outcome")),
     ],
 ]
 _EDGE, _BY_EDGE = "{{caller}} → {{upstream}}", "caller, upstream"

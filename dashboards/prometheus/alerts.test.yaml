@@ -91,6 +91,7 @@ tests:
   interval: 1m
   input_series:
   - {series: 'toolweir_prefix_breaks_total{reason="artifact_lost"}', values: 0x5 1x5}
+  - {series: 'toolweir_prefix_breaks_total{reason="aged"}', values: 0+1x10}
   alert_rule_test:
   - eval_time: 4m
     alertname: ToolweirPrefixBroken

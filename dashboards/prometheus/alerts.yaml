@@ -47,7 +47,8 @@ groups:
           summary: The policy file is invalid, and a restart would fail. Run toolweir policy check.
 
       - alert: ToolweirPrefixBroken
-        expr: increase(toolweir_prefix_breaks_total[15m]) > 0
+        # A batch of stubs breaks the prefix on purpose.
+        expr: increase(toolweir_prefix_breaks_total{reason!="aged"}[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "Toolweir may have changed what a model had seen ({{ $labels.reason }})."

@@ -12,6 +12,7 @@ from tests.support.chat import big_log
 from tests.support.collector import Collector
 from tests.support.policy import bearer, key_of
 from tests.support.proxy import ROOT, free_port, until
+from tests.support.reading import Reader, with_a_window
 from tests.support.traffic import agent_turn
 
 pytestmark = pytest.mark.prometheus
@@ -74,7 +75,7 @@ async def prometheus(http, tmp_path):
 
 async def test_every_panel_has_data_under_traffic(network, spawn, prometheus):
     network.document["upstreams"]["tutor"]["remote"] = True
-    network.file.write_text(network.text())
+    network.file.write_text(with_a_window(network, warm=True).text())
     collector = Collector()
     async with collector.running() as variables:
         network.proxy = proxy = await spawn("--policy", network.file, env=os.environ | variables)
@@ -85,6 +86,8 @@ async def test_every_panel_has_data_under_traffic(network, spawn, prometheus):
             await agent_turn(proxy, network.model, big_log(next(seeds)), bearer("emily"))
             await network.call("emily", "/to/tutor/v1/runs", {"input": "Review it."})
             await network.call("emily", "/to/frontier/v1/chat/completions", {})
+            if any("batch" in query or "aged" in query for _, query in waiting):
+                await Reader(network).end_a_turn_near_a_batch()
             await asyncio.sleep(0.5)
             for title, query in list(waiting):
                 # A fallback to zero would pass for data.
