@@ -25,6 +25,7 @@ from tests.support.chat import (
 )
 from tests.support.cli import assert_one_clear_line
 from tests.support.forked import toolweir
+from tests.support.reading import Reader, with_a_window
 from tests.support.stored import artifact_files, noise
 
 pytestmark = pytest.mark.shared
@@ -74,7 +75,8 @@ async def test_a_conversation_goes_on_unchanged_after_the_move(used, start, mode
     done = toolweir("storage", "migrate", "--data", data, "--policy", policy)
     assert (done.returncode, done.err) == (0, "")
     assert "Copied and verified 3 artifacts" in done.out
-    assert all(contents(data).values())
+    unused = {"receipts", "untrusted_marks", "owners", "tool_hints", "released_pins", "revisions", "batches"}
+    assert {table for table, rows in contents(data).items() if not rows} <= unused
     assert contents(data, servers) == contents(data)
     assert "3 sound, 0 corrupt" in toolweir("artifacts", "verify", *flags).out
     assert toolweir("report", "--policy", policy).out == toolweir("report", "--data", data).out
@@ -119,6 +121,16 @@ async def test_later_calls_and_other_stores_are_added_once(used, servers, flags,
     with contextlib.closing(Store(tmp_path, servers=servers)) as store:
         assert store.reports.traffic()[0]["calls"] == len(store.reports.calls(99, {})) == 7
         assert store.catalogue.totals()[0] == 3
+
+
+async def test_batches_and_their_warm_ups_are_carried(network, servers, flags):
+    await Reader(await with_a_window(network, warm=True).start()).end_a_turn_near_a_batch()
+    await network.proxy.wait_for_metric("toolweir_warm_ups_total", 1)
+    await network.proxy.stop()
+    data = network.proxy.data
+    assert toolweir("storage", "migrate", "--data", data, *flags).returncode == 0
+    assert contents(data, servers) == contents(data)
+    assert "\nHidden " in toolweir("report", *flags).out
 
 
 async def test_a_damaged_artifact_is_named_and_the_rest_is_copied(used, flags, tmp_path):
