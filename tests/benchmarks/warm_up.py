@@ -21,38 +21,51 @@ from tests.support.long_task import SOURCES
 from tests.support.proxy import Client, ProxyProcess
 
 # The first request is near a batch. The user's next message, of about this share of the window, makes it due.
-FILLED, NEXT_MESSAGE = 0.76, 0.04
-READ_LINES = 25
+FILLED, NEXT_MESSAGE = 0.77, 0.04
+READ_LINES, OUR_TOOLS_TOKENS = 50, 330
+# The reply must end the turn, and a tiny model would begin a call and not finish it.
+ANSWER = {"tool_choice": "none"}
+
+
+async def ask(server, path, body=None):
+    return json.loads((await server.fetch(path, "POST" if body else "GET", json=body)).data)
 
 
 async def tokens_in(server, body):
-    return (await server.fetch("/v1/chat/completions/input_tokens", "POST", json=body)).value["input_tokens"]
+    prompt = (await ask(server, "/apply-template", body))["prompt"]
+    return len((await ask(server, "/tokenize", {"content": prompt}))["tokens"])
 
 
 async def history_for(server, window, task):
-    history, lines = [], SOURCES[0].read_text().split("\n")
-    while await tokens_in(server, chat(*history, task=task)) < FILLED * window:
-        start = len(history) // 2 * READ_LINES
-        text = "\n".join(lines[start : start + READ_LINES])
-        history += tool_turn(text, command=f"sed -n {start + 1},{start + READ_LINES}p {SOURCES[0].name}")
-    return history
+    """Reads of one source file, a piece at a time, until the prompt has the wanted size."""
+    lines = SOURCES[0].read_text().split("\n")
+    for count in range(READ_LINES, len(lines), 5):
+        history = []
+        for start in range(0, count, READ_LINES):
+            end = min(start + READ_LINES, count)
+            history += tool_turn(
+                "\n".join(lines[start:end]), command=f"sed -n {start + 1},{end}p {SOURCES[0].name}"
+            )
+        if await tokens_in(server, chat(*history, task=task)) >= FILLED * window - OUR_TOOLS_TOKENS:
+            return history
+    raise SystemExit("Start the server with a window of 16,384 tokens at most.")
 
 
 async def until_idle(server):
     await asyncio.sleep(1)
-    while (await server.fetch("/slots")).value[0]["is_processing"]:
+    while (await ask(server, "/slots"))[0]["is_processing"]:
         await asyncio.sleep(0.2)
 
 
 async def measure(server, proxy, window, name):
     task = f"{name}: explain the event loop."
     history = await history_for(server, window, task)
-    history.append(await proxy.reply(chat(*history, task=task, **SAMPLING)))
+    history.append(await proxy.reply(chat(*history, task=task, **SAMPLING, **ANSWER)))
     paused = time.perf_counter()
     await until_idle(server)
     paused = time.perf_counter() - paused
     question = user("Go on. " * int(NEXT_MESSAGE * window / 3))
-    seconds, timings = await stream(proxy, chat(*history, question, task=task))
+    seconds, timings = await stream(proxy, chat(*history, question, task=task, **ANSWER))
     print(f"| {name} | {seconds:.1f} s | {timings['prompt_n']:,} | {timings['cache_n']:,} | {paused:.0f} s |")
 
 
@@ -61,7 +74,7 @@ async def main(upstream):
     async with aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout(total=None)) as http:
         server = Client(http)
         server.url = upstream.removesuffix("/v1")
-        window = (await server.fetch("/props")).value["default_generation_settings"]["n_ctx"]
+        window = (await ask(server, "/props"))["default_generation_settings"]["n_ctx"]
         print(f"| Window of {window:,} | First token | Tokens read | Cached | Pause |\n{'|---' * 5}|")
         for name, settings in {"Without a warm-up": {"warm": False}, "With one": {}}.items():
             with tempfile.TemporaryDirectory() as folder:
