@@ -75,6 +75,7 @@ async def test_digest_hidden_rounds_mixed_calls_and_a_stable_prefix_across_a_res
     api.assert_each_extends_the_last()
     assert "artifact_read" not in json.dumps(talk.history)
 
+    await talk.network.proxy.wait_for_metric("toolweir_requests_total", 1, dialect=api.name)
     rows = (await talk.network.calls())[::-1]
     assert [(row["rounds"], row["input_tokens"], row["output_tokens"]) for row in rows] == [
         (1, 100, 5),
@@ -83,7 +84,6 @@ async def test_digest_hidden_rounds_mixed_calls_and_a_stable_prefix_across_a_res
         (1, 600, 5),
     ]
     assert len({row["conversation"] for row in rows}) == 1
-    assert await talk.network.proxy.metric("toolweir_requests_total", dialect=api.name) == 1
 
 
 async def test_a_reply_that_needs_no_change_passes_byte_for_byte(talk):

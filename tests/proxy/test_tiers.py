@@ -140,7 +140,9 @@ async def test_commands_report_promote_and_switch_reasoning(tiers):
         history.append(assistant(response.said))
         return response
 
-    assert "qwen, tier 1 of 3. Its window is 10,000 tokens. The last prompt had" in (await say(";;tier")).said
+    standing = (await say(";;tier")).said
+    assert "qwen, tier 1 of 3. At 95% it moves to m." in standing
+    assert "Its window is 10,000 tokens. The last prompt had" in standing
     assert "on think" in (await say(";;reason")).said
     [sent] = (await say("Why?", temperature=0, chat_template_kwargs={"x": 1})).sent
     assert (sent["temperature"], sent["chat_template_kwargs"]) == (0.6, {"x": 1, "enable_thinking": True})
