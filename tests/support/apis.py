@@ -76,7 +76,7 @@ class Api:
         step = self.script.pop(0) if self.script else Step("ok")
         if callable(step):
             return await step(request)
-        whole, pieces = self.reply(body, step, 100 * len(self.sent))
+        whole, pieces = self.reply(body, step, self.tokens_in(body))
         if not body.get("stream"):
             self.replied.append(json.dumps(whole).encode())
             return web.Response(body=self.replied[-1], content_type="application/json")
@@ -86,16 +86,19 @@ class Api:
     def stream(self, request, pieces):
         return streaming(*pieces)(request)
 
+    def tokens_in(self, _body):
+        return 100 * len(self.sent)
+
     def fault_in(self, _body):
         return None
 
     def user(self, text):
         return chats.user(text)
 
-    def tool_turn(self, number, output):
-        """A command and its output, as they stand in a history."""
-        made = self.call_entry(f"call_{number}", {"command": f"./import {number}"})
-        return [made, *self.results(Said("", [(f"call_{number}", "terminal")], 0, 0, []), output)]
+    def tool_turn(self, number, output, tool="terminal", arguments=None):
+        """A call and its output, as they stand in a history."""
+        made = self.call_entry(f"call_{number}", arguments or {"command": f"./import {number}"}, tool)
+        return [made, *self.results(Said("", [(f"call_{number}", tool)], 0, 0, []), output)]
 
     def tool_names(self, body):
         return [tool.get("function", tool)["name"] for tool in body["tools"]]
@@ -149,8 +152,8 @@ class Chat(Api):
             message.content or "", made, got.usage.prompt_tokens, got.usage.completion_tokens, [entry]
         )
 
-    def call_entry(self, call_id, arguments):
-        return {"role": "assistant", "tool_calls": [chats.call("terminal", call_id, **arguments)]}
+    def call_entry(self, call_id, arguments, tool="terminal"):
+        return {"role": "assistant", "tool_calls": [chats.call(tool, call_id, **arguments)]}
 
     def results(self, said, text):
         return [{"role": "tool", "tool_call_id": call_id, "content": text} for call_id, _ in said.calls]
@@ -207,10 +210,10 @@ class Ollama(Chat):
         made = [(None, each.function.name) for each in calls]
         return Said(text, made, parts[-1].prompt_eval_count or 0, parts[-1].eval_count or 0, [entry])
 
-    def call_entry(self, _call_id, arguments):
+    def call_entry(self, _call_id, arguments, tool="terminal"):
         return {
             "role": "assistant",
-            "tool_calls": [{"function": {"name": "terminal", "arguments": arguments}}],
+            "tool_calls": [{"function": {"name": tool, "arguments": arguments}}],
         }
 
     def results(self, said, text):
@@ -221,6 +224,7 @@ class Messages(Api):
     """As strict as Anthropic: a signature binds all before it, and results must follow their calls."""
 
     path, name, error = "/v1/messages", "anthropic_messages", anthropic.APIError
+    thinks = True
 
     @staticmethod
     def signature(body, count):
@@ -251,7 +255,7 @@ class Messages(Api):
                 "signature": self.signature(body, len(body["messages"])),
             }
         ]
-        blocks += [{"type": "redacted_thinking", "data": new_id("opaque")}]
+        blocks = [*blocks, {"type": "redacted_thinking", "data": new_id("opaque")}] * self.thinks
         blocks += [{"type": "text", "text": step.text}] * bool(step.text)
         blocks += [
             {"type": "tool_use", "id": new_id("toolu"), "name": name, "input": given}
@@ -301,8 +305,8 @@ class Messages(Api):
         text = "".join(each.get("text", "") for each in blocks)
         return Said(text, made, read, got.usage.output_tokens, [{"role": "assistant", "content": blocks}])
 
-    def call_entry(self, call_id, arguments):
-        made = {"type": "tool_use", "id": call_id, "name": "terminal", "input": arguments}
+    def call_entry(self, call_id, arguments, tool="terminal"):
+        made = {"type": "tool_use", "id": call_id, "name": tool, "input": arguments}
         return {"role": "assistant", "content": [made]}
 
     def results(self, said, text):
@@ -421,11 +425,11 @@ class Responses(Api):
             {"type": "function_call_output", "call_id": call_id, "output": text} for call_id, _ in said.calls
         ]
 
-    def call_entry(self, call_id, arguments):
+    def call_entry(self, call_id, arguments, tool="terminal"):
         return {
             "type": "function_call",
             "call_id": call_id,
-            "name": "terminal",
+            "name": tool,
             "arguments": json.dumps(arguments),
         }
 
