@@ -8,6 +8,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from interceptors.policy.ageing import AgeingSettings
 from proxy.config.findings import PolicyError
 from proxy.config.loading import load
 from proxy.config.settings import PolicyOptions
@@ -88,6 +89,14 @@ def test_any_usual_encoding_loads_the_same(encoding, ending):
         ("[chat]", "chat", 14, "expected a list"),
         ('models: ["qwen*"]', "models: ", 12, "it has no value"),
         ("version: 1", "version: 2", 1, "version 1"),
+        ("models:\n", "ageing:\n  at: 80\nmodels:\n", 6, "ageing.at: expected a share of the window"),
+        ("models:\n", "ageing:\n  at: .nan\nmodels:\n", 6, "between 0 and 1"),
+        ("models:\n", "ageing:\n  down_to: 0\nmodels:\n", 6, "ageing.down_to: expected a share"),
+        ("models:\n", "ageing:\n  at: 0.4\nmodels:\n", 6, "ageing.at: down_to (0.5) must be less than at"),
+        ("models:\n", "ageing:\n  at: 0.7\n  down_to: 0.7\nmodels:\n", 7, "must be less than at (0.7)"),
+        ("models:\n", "ageing:\n  enable: false\nmodels:\n", 6, "did you mean enabled?"),
+        ("kind: model", "kind: model, context: 64K", 3, "local.context: expected a whole number"),
+        ("kind: agent", "kind: agent, warm: true", 4, "only a model upstream has this"),
         ("version: 1", "version: 1\norigins: ['*']", 2, "one exact origin"),
         ("callers:", 'callers:\n  otto: {key: "${EMILY_KEY}"}', 10, "otto has the same key"),
         (GOOD[GOOD.index("callers") :], "callers: {}", 7, "it is empty"),
@@ -201,3 +210,10 @@ hermes_herald:
     routes = {to: sorted(route.capabilities) for to, route in policy.callers["coordinator"].routes.items()}
     assert routes == {"local": ["infer"], "tutor": ["chat", "dispatch"], "code-reviewer": ["dispatch"]}
     assert policy.upstreams["tutor"].api_key == any_variable("TUTOR_API_KEY")
+
+
+def test_ageing_turned_off_on_the_command_line_overrules_the_file():
+    options = PolicyOptions(given=frozenset(["enabled"]), ageing=AgeingSettings(enabled=False, context=8000))
+    text = GOOD + "ageing: {enabled: true, at: 0.7}\n"
+    policy = load("p.yaml", text.encode(), options, VARIABLES.get).policy
+    assert policy.ageing == AgeingSettings(enabled=False, at=0.7, context=8000)
