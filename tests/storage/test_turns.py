@@ -1,4 +1,4 @@
-"""What becomes of turns and hidden rounds: retention, forgetting, the upgrade to them, and a move."""
+"""What becomes of turns, hidden rounds and stubs: retention, forgetting, the upgrade to them, and a move."""
 
 import contextlib
 import json
@@ -20,12 +20,14 @@ from storage.tables.records import CallRecord, CallRecords
 from storage.tables.upstream_facts import Owner, ToolHint
 from storage.transfer import Transfer
 from tests.support.chat import WRAPPER, id_of
+from tests.support.samples import notes
 from tests.support.stored import pin
-from tests.support.talks import LOGS, RUNS_MAKE, SAYS_DONE, Talk, extends, reads
+from tests.support.talks import LOGS, RUNS_MAKE, SAYS_DONE, Talk, extends, reads, results_in
 
 DAY = 86_400
 NOW = 1000.0 * DAY
 RECENT, LONG_AGO = NOW - 29 * DAY, NOW - 31 * DAY
+SECRET_NOTES = f"the password is hunter_2\n{notes('secret', 20)}"
 
 
 @pytest.fixture(params=["embedded", pytest.param("shared", marks=pytest.mark.shared)])
@@ -128,6 +130,46 @@ def test_forgetting_an_artifact_removes_the_rounds_that_quote_it_and_no_others(r
         False,
         True,
     )
+    assert_goes_on_unbroken(talk, store)
+
+
+def age_some_notes(store, talk):
+    """The first result names a secret, and is a stub now."""
+    talk.say(store, "Fix it.", RUNS_MAKE)
+    for result in (SECRET_NOTES, *(notes(number, 20) for number in range(3))):
+        talk.say(store, result, RUNS_MAKE)
+    talk.say(store, "fine")
+    assert "hunter_2" in results_in(talk.exchanges[-1].prompt)[0] != SECRET_NOTES
+    return talk
+
+
+def test_retention_prunes_the_stubs_of_an_ended_conversation_and_spares_a_live_twins(reopen):
+    store = reopen()
+    live, ended = (age_some_notes(store, Talk(session=name, window=1300)) for name in ("live", "ended"))
+    note_a_call(store, ended, LONG_AGO)
+    live.say(store, "Where were we?")
+    note_a_call(store, live, RECENT)
+    store.sweep()
+    assert_goes_on_unbroken(live, reopen())
+    store.calls.prune(NOW + DAY)
+    assert store.ledger.query("SELECT key FROM revisions UNION SELECT key FROM quotes") == []
+
+
+def test_a_stubs_artifact_that_was_pruned_is_stored_again_from_the_request(reopen):
+    store = reopen()
+    talk = age_some_notes(store, Talk(window=1300))
+    assert id_of(SECRET_NOTES) in [each.id for each in store.pruner.prune(Retention(seconds=-DAY))]
+    talk.say(store, "Go on.", reads(SECRET_NOTES, "Hm."), SAYS_DONE)
+    assert talk.exchanges[-1].breaks == []
+    assert SECRET_NOTES.split("\n")[19] in results_in(talk.exchanges[-1].seen)[-1]
+
+
+def test_forgetting_an_artifact_removes_its_stub_and_the_break_is_counted(reopen):
+    store = reopen()
+    talk = age_some_notes(store, Talk(window=1300))
+    reopen().pruner.forget(store.artifacts.find("ann", id_of(SECRET_NOTES)))
+    assert "hunter_2" not in str(store.ledger.query("SELECT entries FROM revisions"))
+    assert "artifact_lost" in talk.say(store, "Go on.").breaks
     assert_goes_on_unbroken(talk, store)
 
 

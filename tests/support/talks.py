@@ -49,6 +49,7 @@ class Exchange:
     """The same for the last round, and what the model wrote in it."""
     breaks: list
     conversation: str
+    batches: list
 
 
 @dataclass
@@ -56,15 +57,18 @@ class Talk:
     caller: str = "ann"
     session: str = ""
     system: str = "Be careful."
+    window: int | None = None
     exchanges: list = field(default_factory=list)
 
     def say(self, store, said, *rounds):
         """`rounds` are what the model writes, of which only the last is for the client."""
         body = json.dumps({"model": "m", "messages": self._history(said), "tools": [TERMINAL]}).encode()
         request = DIALECT.parse_request(exact_json.members(body), None)
-        origin, destination = Origin(self.caller, self.session), Destination("local", "m", DIALECT.name)
+        origin = Origin(self.caller, self.session)
+        destination = Destination("local", "m", DIALECT.name, self.window)
         conversation = Conversation(request, origin, destination, POLICY, Memory(store))
         conversation.rewrite()
+        conversation.fit()
         if conversation.has_decided:
             conversation.commit(None, "", "")
         reader, prompts = DIALECT.reply_reader(conversation.reply_options(2**20), streamed=False), []
@@ -77,8 +81,10 @@ class Talk:
         conversation.commit(reply, "", "")
         delivered = json.loads(reader.close())["choices"][0]["message"]
         delivered.pop("reasoning_content", None)
-        seen, breaks = [*prompts[-1], message], conversation.tally.prefix_breaks
-        self.exchanges.append(Exchange(said, delivered, prompts[0], seen, breaks, conversation.id))
+        seen, tally = [*prompts[-1], message], conversation.tally
+        self.exchanges.append(
+            Exchange(said, delivered, prompts[0], seen, tally.prefix_breaks, conversation.id, tally.batches)
+        )
         return self.exchanges[-1]
 
     def _history(self, said):
@@ -87,6 +93,10 @@ class Talk:
             waiting = messages[-1].get("tool_calls")
             messages += [result_of(waiting[0], text) if waiting else user(text), *([reply] if reply else [])]
         return messages
+
+
+def results_in(prompt):
+    return [each["content"] for each in prompt[1:] if each["role"] == "tool"]
 
 
 def extends(prompt, earlier):

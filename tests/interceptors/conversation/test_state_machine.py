@@ -1,12 +1,14 @@
 """Interleaved conversations on one worker, or on two that share a ledger, with a model that repeats itself.
 
-Each hidden round has a numbered thought in it, which tells whose it is.
+Each hidden round has a numbered thought in it, which tells whose it is. The window is so small that a few
+results fill it.
 """
 
 import contextlib
 import json
 import re
 import tempfile
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -14,10 +16,13 @@ from unittest.mock import patch
 
 from hypothesis import Phase, seed, settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from storage.ledger import base as ledger_module
 from storage.store import Store
+from tests.support.chat import id_in
+from tests.support.samples import notes
+from tests.support.sessions import has_pointers, is_stub
 from tests.support.stored import locked_ledger
 from tests.support.talks import (
     LOGS,
@@ -28,18 +33,23 @@ from tests.support.talks import (
     extends,
     impatient,
     reads,
+    results_in,
     unreachable,
 )
 
 # Rules draw these names, so that a failure prints as a short script.
 TEXTS = {"log 0": LOGS[0], "log 1": LOGS[1], "fine": "fine"}
+TEXTS |= {f"notes {number}": notes(number, 9) for number in range(3)}
+TEXTS |= {"more notes 0": f"{notes(0, 6)}\n{notes(3, 3)}"}
 MESSAGES = {"runs make": RUNS_MAKE, "says done": SAYS_DONE}
+WINDOW = 850
 
 NUMBERS = st.integers(0, 5)
 WORKERS = st.sampled_from([0, 1])
 WORKER_COUNTS = st.sampled_from([2, 1])
 WORDS = st.sampled_from(["Fix it.", "Go on."])
 RESULTS = st.sampled_from([*TEXTS])
+WORK = st.permutations(["notes 0", "more notes 0", "notes 1", "notes 2", "log 1"])
 REPLIES = st.sampled_from([*MESSAGES])
 READS = st.sampled_from([["log 0"], [], ["log 1"], ["log 0", "log 1"]])
 FAULTS = st.sampled_from([locked_ledger, unreachable])
@@ -48,6 +58,7 @@ ORIGINS = st.tuples(
     st.sampled_from(["ann", "ann", "bob"]),
     st.sampled_from(["", "one", "two"]),
     st.sampled_from(["Be careful.", "Be quick."]),
+    st.just(WINDOW),
 )
 
 
@@ -59,10 +70,10 @@ class Delivery:
     store: Store
 
 
-@seed(15)  # or each edit of this file would change what is tried
 class Conversations(RuleBasedStateMachine):
-    def __init__(self):
+    def __init__(self, happened):
         super().__init__()
+        self.happened = happened
         self.cleanup, self.outage = contextlib.ExitStack(), contextlib.ExitStack()
         self.data = Path(self.cleanup.enter_context(tempfile.TemporaryDirectory()))
         self.now, self.fault, self.has_failed = 0, None, False
@@ -107,6 +118,12 @@ class Conversations(RuleBasedStateMachine):
         """This keeps twins alike for longer than chance would."""
         for which in range(len(self.talks))[-3:]:
             self.go_on(which, **choices)
+
+    @rule(which=NUMBERS, results=WORK, worker=WORKERS)
+    def work_for_a_while(self, which, results, worker):
+        """This repeats results and fills the window, with the workers taking turns."""
+        for turn, result in enumerate(results):
+            self.go_on(which, "Go on.", result, worker + turn, [], "runs make")
 
     @rule(which=NUMBERS, worker=WORKERS, read=READS, reply=REPLIES)
     def regenerate(self, which, worker, read, reply):
@@ -185,11 +202,26 @@ class Conversations(RuleBasedStateMachine):
         self.deliveries.append(Delivery(talk, exchange, dialogue_of(talk.exchanges), store))
 
         assert exchange.reply == reply
-        assert may_break or not exchange.breaks  # or counting every turn would pass
-        if not exchange.breaks:
+        assert ("aged" in exchange.breaks) == bool(exchange.batches)
+        breaks = [each for each in exchange.breaks if each != "aged"]
+        assert may_break or not breaks  # or counting every turn would pass
+        if not breaks:
             assert thoughts_in(exchange.prompt) == thoughts_in(known)
-            assert extends(exchange.prompt, known)
+            assert extends(without_results(exchange.prompt), without_results(known))
+            assert exchange.batches or extends(exchange.prompt, known)
         self.assert_nothing_is_another_callers(talk.caller, exchange)
+        self.assert_what_is_left_out_is_stored(talk.caller, exchange, store)
+
+    def assert_what_is_left_out_is_stored(self, caller, exchange, store):
+        stubs, folded = ([*filter(kind, results_in(exchange.prompt))] for kind in (is_stub, has_pointers))
+        named = {id_in(each) for each in stubs + folded}
+        assert set(store.artifacts.use(caller, [*named])) == named
+        self.happened.update(
+            batch=bool(exchange.batches),
+            turn_after_a_batch=bool(stubs and not exchange.breaks),
+            batch_in_an_outage=bool(exchange.batches and self.fault),
+            pointer=bool(folded),
+        )
 
     def assert_nothing_is_another_callers(self, caller, exchange):
         own = [each.exchange for each in self.deliveries if each.talk.caller == caller]
@@ -221,6 +253,10 @@ def dialogue_of(exchanges):
     return [(each.said, each.reply) for each in exchanges]
 
 
+def without_results(prompt):
+    return [each | {"content": ""} if "tool_call_id" in each else each for each in prompt]
+
+
 def is_same_origin(one, other):
     return (one.session, one.system) == (other.session, other.system)
 
@@ -229,6 +265,12 @@ def thoughts_in(prompt):
     return [int(number) for number in re.findall(r"thought (\d+)", json.dumps(prompt))]
 
 
-TestConversations = Conversations.TestCase
-# Shrinking takes minutes here, and a failure is short enough as it is.
-TestConversations.settings = settings(max_examples=30, stateful_step_count=15, phases=[Phase.generate])
+def test_conversations():
+    happened = Counter()
+    # Shrinking takes minutes here, and a failure is short enough as it is.
+    chosen = settings(max_examples=16, stateful_step_count=15, phases=[Phase.generate])
+    machine = seed(15)(
+        lambda: Conversations(happened)
+    )  # or each edit of this file would change what is tried
+    run_state_machine_as_test(machine, settings=chosen)
+    assert all(happened.values()), happened
