@@ -23,6 +23,8 @@ class NumberedLines:
 
     def __init__(self, text: str) -> None:
         self.written = text.split("\n")
+        self.count = len(self.written) - (not self.written[-1])
+        """No line follows a final newline."""
         gutters = [*map(_GUTTER.match, self.written)]
         self.is_numbered = sum(map(bool, gutters)) > _NUMBERED_SHARE * len(gutters)
         self._gutters = gutters if self.is_numbered else [None] * len(gutters)
@@ -67,7 +69,7 @@ def fold(new: NumberedLines, earlier: Sequence[Earlier], *, names_lines: bool) -
     for source, text in enumerate(earlier):
         for index, line in enumerate(text.lines.said):
             places[line].append((source, index))
-    stops = [*notices.certain_status_lines(new.written), len(new.written)]
+    stops = [*notices.certain_status_lines(new.written), new.count, len(new.written)]
     shown, named, start = [], list[int](), 0
     while start < len(new.written):
         shown.append(new.written[start])
@@ -99,7 +101,7 @@ def with_artifact(folded: str, artifact_id: str) -> str:
 def _passage(new: NumberedLines, within: range, earlier: Sequence[Earlier], source: int, at: int) -> _Passage:
     old, start = earlier[source].lines, within.start
     is_identical, is_in_sequence, length = new.written[start] == old.written[at], True, 1
-    for here, there in zip(within[1:], range(at + 1, len(old.said)), strict=False):
+    for here, there in zip(within[1:], range(at + 1, old.count), strict=False):
         identical = is_identical and new.written[here] == old.written[there]
         in_sequence = is_in_sequence and new.follows_on(here) and old.follows_on(there)
         if new.said[here] != old.said[there] or not (identical or in_sequence):

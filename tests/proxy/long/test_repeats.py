@@ -144,3 +144,9 @@ async def test_hermess_json_stays_valid(session):
 
     records = json.dumps([{"note": line} for line in remarks("records", 15)], indent=2)
     assert await run_twice(session, records, records) == records
+
+
+async def test_a_read_that_ends_in_a_newline_names_its_lines_too(session):
+    text = numbered(FILE, 101) + "\n"
+    shown = await run_twice(await session.start(), text, text, command="nl -ba io.py | sed -n 101,140p")
+    assert "\n[toolweir: lines 102-140 are the same as in the last read of io.py; " in shown
