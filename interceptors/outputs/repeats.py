@@ -3,7 +3,8 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from interceptors.formats import notices
 
@@ -12,6 +13,8 @@ LEAST_SAVED = 70
 _LEAST_LINES = 3
 # A line that occurs more often than this, such as a closing brace, says nothing about where a passage is.
 _PLACES_TRIED = 12
+# Comparing passages takes time, so past this many lines into one only a line that occurs once will do.
+_COMPARED_STARTS = 20
 # Readers and search tools put a line's number before it, and search tools the file's name too.
 _GUTTER = re.compile(r"(?:([^\s:]{0,300}?\.\w{1,10})[:-])? {0,8}(\d{1,8})[→|\t:-]")
 _NUMBERED_SHARE = 0.7
@@ -42,6 +45,17 @@ class NumberedLines:
         if before and this:
             return this[1] == before[1] and int(this[2]) == int(before[2]) + 1
         return before is this
+
+    def places_like(self, index: int, *, by_number: bool) -> Sequence[int]:
+        return self._places[self.number(index) if by_number else None, self.said[index]]
+
+    @cached_property
+    def _places(self) -> dict[tuple[int | None, str], list[int]]:
+        places = defaultdict(list)
+        for index, line in enumerate(self.said):
+            for number in {None, self.number(index)}:
+                places[number, line].append(index)
+        return places
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +93,11 @@ def fold(new: NumberedLines, earlier: Sequence[Earlier], *, names_lines: bool) -
         passages = (_passage(new, within, earlier, *place) for place in found)
         best = max(passages, key=lambda passage: passage.length, default=None)
         if best and best.length >= _LEAST_LINES:
+            lead = _unclear_lines(best, earlier[best.source].lines, has_numbers=new.number(start) is not None)
+            shown += new.written[start + 1 : start + 1 + lead]
+            start += lead
+            best = replace(best, source_start=best.source_start + lead, length=best.length - lead)
+        if best and best.length >= _LEAST_LINES:
             old = earlier[best.source]
             name = "that output" if named[-1:] == [best.source] else old.name
             pointer = _pointer(new, start, best, Earlier(name, old.lines), names_lines)
@@ -108,6 +127,18 @@ def _passage(new: NumberedLines, within: range, earlier: Sequence[Earlier], sour
             break
         is_identical, is_in_sequence, length = identical, in_sequence, length + 1
     return _Passage(source, at, length, is_in_sequence)
+
+
+def _unclear_lines(passage: _Passage, old: NumberedLines, *, has_numbers: bool) -> int:
+    """How many come before the first line by which the rest can be found, without doubt, in the old text."""
+    by_number, end = has_numbers and passage.is_in_sequence, passage.source_start + passage.length
+    for lead, at in enumerate(range(passage.source_start, end - _LEAST_LINES + 1)):
+        places = old.places_like(at, by_number=by_number)
+        is_few = len(places) <= (_PLACES_TRIED if lead < _COMPARED_STARTS else 1)
+        others = (old.said[each : each + end - at] for each in places if each != at)
+        if is_few and old.said[at].strip() and all(each == old.said[at:end] for each in others):
+            return lead
+    return passage.length - 1
 
 
 def _pointer(new: NumberedLines, start: int, passage: _Passage, source: Earlier, names_lines: bool) -> str:
