@@ -57,7 +57,8 @@ def folded(result: Result, earlier: Sequence[Result], index: LineIndex) -> Folde
         (each for each in searched if shared[each] >= _LEAST_SHARED), key=lambda each: -shared[each]
     )
     may_echo = len(result.call.arguments) >= _SMALLEST and bool(result.subject.changed)
-    if not ((likely or may_echo) and result.may_age):
+    # A model retrieves what it could not make out, perhaps from a pointer.
+    if not ((likely or may_echo) and result.may_age) or result.subject.is_retrieval:
         return None
     sources = [each for each in likely[: 4 * _MOST_SOURCES] if _may_point(result, each)][:_MOST_SOURCES]
     texts = [Earlier(_name_of(each, earlier), NumberedLines(_opened(each.shown).text)) for each in sources]

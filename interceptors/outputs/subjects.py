@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from interceptors.dialects.base import ToolCall
 from interceptors.outputs import shell
 from interceptors.outputs.calls import files_in, paths_in, real_call, words_of
+from interceptors.wire.tool_names import is_retrieval_tool
 
 _CHANGING = re.compile(r"(?<![a-z])(?:(?:multi)?edit|write|patch|replace|insert)(?![a-z])")
 # Skills, memory, plans, and the user's answers to a question.
@@ -38,6 +39,10 @@ class Subject:
     is_command: bool
     is_lasting: bool
     """The result has rules, skills, memory or the user's words, which hold however old they are."""
+
+    @property
+    def is_retrieval(self) -> bool:
+        return is_retrieval_tool(self.identity[0])
 
     @property
     def files(self) -> frozenset[str]:

@@ -150,3 +150,14 @@ async def test_a_read_that_ends_in_a_newline_names_its_lines_too(session):
     text = numbered(FILE, 101) + "\n"
     shown = await run_twice(await session.start(), text, text, command="nl -ba io.py | sed -n 101,140p")
     assert "\n[toolweir: lines 102-140 are the same as in the last read of io.py; " in shown
+
+
+async def test_what_the_model_asks_to_retrieve_is_not_folded(session):
+    """Hermes's plugin declares the tool itself, so the answer comes as a result."""
+    await session.start()
+    session.ran(notes(1))
+    lines = (f"{number}|{line}" for number, line in enumerate(remarks(1), 1))
+    page = "\n".join([f"[toolweir] Lines 1-30 of 30 in {id_of(notes(1))}:", *lines])
+    session.ran(page, "artifact_read", id=id_of(notes(1)))
+    await session.ask()
+    assert session.shown[-1] == page
