@@ -112,7 +112,8 @@ class _Planner:
             for source in filter(None, sources):
                 self._pointing[source].append(each)
         runs = (each for each in reversed(results) if each.may_age and not each.is_aged)
-        self._latest_failure = next((each for each in runs if self._old(each).failed), None)
+        failures = (each for each in runs if not each.subject.is_retrieval and self._old(each).failed)
+        self._latest_failure = next(failures, None)
 
     def outside_working_set(self, old: Sequence[Result], room: int) -> list[Result]:
         """Edits quote the latest reads, so those stay while other results can go."""

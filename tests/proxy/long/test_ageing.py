@@ -332,3 +332,11 @@ async def test_with_tiers_only_the_top_one_ages(session):
     assert (session.models, session.shown) == (["small", "large"], session.outputs[:-1])
     await session.ask()
     assert (session.models[-1], bool(session.stubs)) == ("large", True)
+
+
+async def test_a_retrieval_of_error_lines_does_not_pass_for_the_latest_failure(session):
+    await session.start()
+    latest = session.ran(failing_run(3), **PYTEST)
+    page = f"[toolweir] Lines 1-29 of 29 in {id_of(BIG)}:\n{failing_run(5, seed=5)}"
+    session.ran(page, "artifact_read", id=id_of(BIG))
+    assert (await age_all(session))[latest] == failing_run(3)
