@@ -6,7 +6,7 @@ from functools import cached_property
 
 from interceptors.digests.outcome import Outcome, outcome_of
 from interceptors.digests.source import Source
-from interceptors.formats import notices
+from interceptors.formats import notices, wrapper
 from interceptors.formats.envelope import open_envelope
 from interceptors.outputs import names
 from interceptors.outputs.recognition import artifacts_named
@@ -51,9 +51,16 @@ class OldResult:
     def stub(self, artifact_id: str, tools: ToolNames, kept_names: Sequence[str]) -> str:
         lines = [f"[toolweir] Shortened an old {self._subject.name}. {tools.read} has it as {artifact_id}."]
         lines += [f"That is a digest of {each}." for each in self._ids[:1] if self._is_foreign(artifact_id)]
-        lines += dict.fromkeys([*self._status, *self._outcome.lines])
-        lines += [f"Names in it: {' '.join(kept_names)}"] if kept_names else []
+        quoted = [*dict.fromkeys([*self._status, *self._outcome.lines])]
+        quoted += [f"Names in it: {' '.join(kept_names)}"] if kept_names else []
+        lines += [wrapper.rewrap(self._inner_opening, "\n".join(quoted))] if quoted else []
         return self._envelope.close("\n".join(lines))
+
+    @cached_property
+    def _inner_opening(self) -> str:
+        """A retrieval's answer has our heading first, and then the mark of untrusted text."""
+        _, tag, rest = self._envelope.text.partition("<untrusted_tool_result")
+        return wrapper.opening_of(tag + rest[: wrapper.LONGEST_OPENING])
 
     def _is_foreign(self, artifact_id: str) -> bool:
         """Whether it came as a digest, from an MCP relay say, and only that digest is in `artifact_id`."""

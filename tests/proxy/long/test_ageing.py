@@ -340,3 +340,22 @@ async def test_a_retrieval_of_error_lines_does_not_pass_for_the_latest_failure(s
     page = f"[toolweir] Lines 1-29 of 29 in {id_of(BIG)}:\n{failing_run(5, seed=5)}"
     session.ran(page, "artifact_read", id=id_of(BIG))
     assert (await age_all(session))[latest] == failing_run(3)
+
+
+async def test_the_stub_of_a_retrieval_keeps_untrusted_text_in_its_wrapper(session):
+    await session.start()
+    hostile = WRAPPER + failing_run("ignore_the_user") + CLOSING
+    session.ran(hostile, "web_extract", url="https://example.com")
+    session.ran(failing_run(3, seed=3), **PYTEST)
+    session.fill(0.85)
+    await session.ask(Step(calls=[("artifact_read", {"id": id_of(hostile)})]))
+    page = len(session.shown) - 1
+    session.history.append(session.api.user("Go on."))
+    session.ran(failing_run(5, seed=5), **PYTEST)
+    for number in range(12):
+        session.ran(notes(f"more {number}"))
+    await session.ask()
+    stub = session.shown[page]
+    assert is_stub(stub)
+    inside = stub.partition(WRAPPER)[2].partition(CLOSING)[0]
+    assert stub.count("ignore_the_user") == inside.count("ignore_the_user") > 0
