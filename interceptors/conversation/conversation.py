@@ -20,7 +20,7 @@ from interceptors.conversation.released import released_ancestry
 from interceptors.conversation.rounds import NewRounds
 from interceptors.conversation.tiers import Tiers
 from interceptors.dialects.base import Message, Reply, ReplyOptions, Role
-from interceptors.dialects.request import ModelRequest
+from interceptors.dialects.request import ModelRequest, is_signed
 from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.tally import PrefixBreak, Prompt, Tally
 from interceptors.policy.model import Policy
@@ -181,6 +181,7 @@ class Conversation:
             reply, self._offered.lazy, fitter.room_for_reads if reply.hidden_calls else None
         )
         fitter.round_bytes = rounds.size
+        fitter.reply_is_signed |= is_signed(reply.turn)
         self._prompt.count_rereads(self.tally.retrievals[known:])
         return another_round
 

@@ -47,6 +47,8 @@ class Fitter:
     """The last prompt whose tokens the server counted."""
     round_bytes: int = 0
     """What this reply's hidden rounds have added so far."""
+    reply_is_signed: bool = False
+    """One of its rounds has had signed thinking."""
 
     @property
     def model(self) -> tuple[str, str]:
@@ -89,7 +91,7 @@ class Fitter:
             return "that takes ageing to be on, and the mode `handlers`"
         if not self.compacts_by_usage and any(map(_HERMES.search, system)):
             return "Hermes would summarise all the same without the engine of `toolweir setup hermes`"
-        if self.request.has_signed_thinking:
+        if self.reply_is_signed or self.request.has_signed_thinking:
             return "the provider's signed thinking depends on all that came before it"
         return ""
 

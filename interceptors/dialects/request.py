@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Self
 
 from interceptors.dialects.base import (
@@ -68,21 +69,10 @@ class ModelRequest(abc.ABC):
 
     @property
     def has_signed_thinking(self) -> bool:
-        """Anthropic signs thinking together with all that came before it. Gateways pass the signature on."""
-        likely = (
-            entry
-            for entry in self._sent_entries
-            if b'"signature"' in entry or b'"redacted_thinking"' in entry
-        )
-        parts = (
-            part
-            for entry in likely
-            for value in exact_json.load_object(entry).values()
-            for part in as_list(value)
-        )
-        return any(
-            each.get("signature") or each.get("type") == "redacted_thinking" for each in map(as_object, parts)
-        )
+        """In the client's history, or in the hidden rounds that have been put back."""
+        entries = chain(self._sent_entries, *self._restored.values())
+        likely = (each for each in entries if b'"signature"' in each or b'"redacted_thinking"' in each)
+        return any(is_signed(exact_json.load_object(each)) for each in likely)
 
     def of_entries(self, entries: bytes) -> Self:
         """A request of the same dialect whose history is this JSON array."""
@@ -232,6 +222,12 @@ class ModelRequest(abc.ABC):
         self, rounds: Sequence[bytes], delivered: Sequence[bytes], results: Sequence[bytes]
     ) -> list[bytes]:
         """Hidden rounds, in place of the client's copy of the reply, with the client's results for it."""
+
+
+def is_signed(entry: Mapping[str, Any]) -> bool:
+    """Anthropic signs thinking together with all that came before it. Gateways pass the signature on."""
+    parts = (as_object(part) for value in entry.values() for part in as_list(value))
+    return any(each.get("signature") or each.get("type") == "redacted_thinking" for each in parts)
 
 
 def definition_in(fields: dict[str, Any], schema_key: str = "parameters") -> ToolDefinition:

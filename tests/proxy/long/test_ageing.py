@@ -359,3 +359,17 @@ async def test_the_stub_of_a_retrieval_keeps_untrusted_text_in_its_wrapper(sessi
     assert is_stub(stub)
     inside = stub.partition(WRAPPER)[2].partition(CLOSING)[0]
     assert stub.count("ignore_the_user") == inside.count("ignore_the_user") > 0
+
+
+@pytest.mark.parametrize("dialect", [Messages])
+async def test_nothing_is_aged_before_a_hidden_round_with_signed_thinking(session):
+    await session.start()
+    session.api.thinks = True
+    session.fill(0.65)
+    session.ran(BIG)
+    said = await session.ask(Step(calls=[("artifact_read", {"id": id_of(BIG), "end_line": 100})]))
+    assert (said.text, session.stubs, session.fullness > 0.8) == ("ok", [], True)
+    session.history[-1]["content"] = [
+        {"type": "text", "text": "ok"}
+    ]  # The round that we put back has it still.
+    assert ((await session.say()).text, session.stubs) == ("ok", [])

@@ -223,3 +223,11 @@ async def test_the_next_tier_is_warmed_after_the_command_to_move(session, dialec
     await session.say()
     assert session.models == ["small", "large", "large"]
     assert_begins_with_the_warm_up(session)
+
+
+@pytest.mark.parametrize("dialect", [Messages])
+async def test_no_early_batch_follows_the_first_reply_with_signed_thinking(session):
+    session.api.thinks = True
+    await end_a_turn(await session.start())
+    await warm_ups_ended()
+    assert ((await session.say()).text, session.stubs) == ("ok", [])
