@@ -46,7 +46,8 @@ class Reviser:
 
     def age(self, results: Sequence[Result], messages: Sequence[Message], goal: Goal) -> list[Result]:
         """Makes a batch, if that frees enough. Returns the results that it has given a revision."""
-        old = [each for each in results[:-NEWEST] if each.answered and each.shown_size >= SMALLEST_AGED]
+        old = [each for each in results if not each.is_aside][:-NEWEST]
+        old = [each for each in old if each.answered and each.shown_size >= SMALLEST_AGED]
         old = [each for each in old if goal.vital or not each.is_aged]
         if sum(each.shown_size for each in old) < goal.least:  # as on most calls between two batches
             return []

@@ -373,3 +373,12 @@ async def test_nothing_is_aged_before_a_hidden_round_with_signed_thinking(sessio
         {"type": "text", "text": "ok"}
     ]  # The round that we put back has it still.
     assert ((await session.say()).text, session.stubs) == ("ok", [])
+
+
+async def test_the_newest_results_are_counted_without_the_clients_own_parts(session):
+    await session.start()
+    session.history[0] = session.api.user("Fix the build. " * 1500)
+    for number in range(6):
+        session.ran([{"type": "text", "text": text} for text in ("Wall time: 1 s", notes(number))])
+    await session.ask()
+    assert [is_stub(parts[1]["text"]) for parts in session.shown] == [True] * 3 + [False] * NEWEST
