@@ -65,7 +65,8 @@ def subject_of(call: ToolCall) -> Subject:
         about = _clipped(next((value for value in arguments.values() if isinstance(value, str)), ""))
         name = f"{_clipped(tool)} call" + (f" for `{about}`" if about else "")
     keyword = max(_PLAIN_WORD.findall(about), key=len, default="")
-    is_lasting = _LASTING_TOOL.search(words) or any(map(_LASTING_FILE.search, read))
+    paths = (path.replace("\\", "/") for path in read)
+    is_lasting = _LASTING_TOOL.search(words) or any(map(_LASTING_FILE.search, paths))
     return Subject(
         name, (tool, command or call.meaning), keyword, read, changed, bool(command), bool(is_lasting)
     )

@@ -382,3 +382,10 @@ async def test_the_newest_results_are_counted_without_the_clients_own_parts(sess
         session.ran([{"type": "text", "text": text} for text in ("Wall time: 1 s", notes(number))])
     await session.ask()
     assert [is_stub(parts[1]["text"]) for parts in session.shown] == [True] * 3 + [False] * NEWEST
+
+
+async def test_rules_are_known_by_a_windows_path_too(session):
+    await session.start()
+    rules = session.ran(notes("rules", 10), "Read", file_path="C:\\work\\AGENTS.md")
+    session.read_other_files()
+    assert (await age_all(session))[rules] == session.outputs[rules]
