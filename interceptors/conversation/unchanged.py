@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from interceptors.conversation.shown import Result
+from interceptors.formats import wrapper
 from interceptors.formats.envelope import open_envelope
 from interceptors.outputs.calls import real_call
 from interceptors.outputs.subjects import share_a_file
@@ -53,9 +54,10 @@ def reads_behind(results: Sequence[Result]) -> dict[Result, Result]:
 def with_text_of(answer: Result, read: Result) -> str:
     """What the client appended to its answer stays, and what it had appended to the read isn't repeated."""
     text = read.first_form
-    if read.opening:  # Its closing tag must stay.
-        return text
-    return text.removesuffix(open_envelope(text).after) + open_envelope(answer.start).after
+    text = text.removesuffix(open_envelope(text).after).removeprefix(read.opening)
+    # The closing tag of a wrapped answer is in what follows its text.
+    text = answer.opening + text if answer.opening else wrapper.rewrap(read.opening, text)
+    return text + open_envelope(answer.start).after
 
 
 def _agreement(answer: Result, read: Result) -> tuple[int, int]:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.apis import APIS, Chat
-from tests.support.chat import STEER
+from tests.support.chat import STEER, WRAPPER
 from tests.support.samples import notes, numbered, remarks
 from tests.support.sessions import is_stub
 
@@ -69,3 +69,12 @@ async def test_an_answer_gets_the_range_that_it_asked_for_and_never_another_file
     await session.run(f"{IN_WORDS}\n{notes('a file', 2)}", command="cat src/io.py")
     await session.ask()
     assert session.shown[-3:] == [ranges[1] + STEER, *session.outputs[-2:]]
+
+
+async def test_a_wrapped_answer_keeps_the_users_words_and_repeats_no_old_ones(session):
+    closing = "\n</untrusted_tool_result>"
+    old_words = STEER.replace("clang", "gcc")
+    await after_a_batch(session, WRAPPER + READ + closing + old_words)
+    await session.run(WRAPPER + UNCHANGED + closing + STEER, "read_file", path="io.py")
+    await session.ask()
+    assert session.shown[-1] == WRAPPER + READ + closing + STEER
