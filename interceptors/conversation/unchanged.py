@@ -41,7 +41,7 @@ def reads_behind(results: Sequence[Result]) -> dict[Result, Result]:
         for path in result.subject.read:
             earlier = reads[result.subject.identity[0], path.rpartition("/")[2]]
             if result not in answers:
-                earlier.append(result)
+                earlier += [] if result.is_aside else [result]
             elif same := [
                 each
                 for each in earlier[-_COMPARED_READS:]

@@ -78,3 +78,15 @@ async def test_a_wrapped_answer_keeps_the_users_words_and_repeats_no_old_ones(se
     await session.run(WRAPPER + UNCHANGED + closing + STEER, "read_file", path="io.py")
     await session.ask()
     assert session.shown[-1] == WRAPPER + READ + closing + STEER
+
+
+async def test_a_reminder_beside_a_read_is_not_taken_for_its_text(session):
+    await session.start()
+    parts = TEXT, "<system-reminder>\nNever touch vendor/.\n</system-reminder>"
+    session.ran([{"type": "text", "text": text} for text in parts], "read_file", path="io.py")
+    session.fill(0.6)
+    session.read_other_files()
+    await session.run(IN_WORDS, "read_file", path="io.py")
+    assert is_stub(session.shown[0][0]["text"])
+    await session.ask()
+    assert session.shown[-1] == TEXT
