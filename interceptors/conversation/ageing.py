@@ -106,9 +106,12 @@ class _Planner:
         self._ranks = _ranks(results, self._unchanged)
         self._pointing: dict[Result, list[Result]] = defaultdict(list)
         by_place = {each.place: each for each in results}
+        with_its_text: dict[Result | None, Result] = {}  # For an aged read, the answer that shows it.
         for each in results:
-            places = each.revision.sources if each.revision else ()
-            sources = [*map(by_place.get, places)] if each.revision else [self._unchanged.get(each)]
+            places, read = each.revision.sources if each.revision else (), self._unchanged.get(each)
+            sources = [*map(by_place.get, places)] if each.revision else [with_its_text.get(read, read)]
+            if read and each.revision and not each.is_aged:
+                with_its_text[read] = each
             for source in filter(None, sources):
                 self._pointing[source].append(each)
         runs = (each for each in reversed(results) if each.may_age and not each.is_aged)

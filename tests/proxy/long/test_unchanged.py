@@ -90,3 +90,17 @@ async def test_a_reminder_beside_a_read_is_not_taken_for_its_text(session):
     assert is_stub(session.shown[0][0]["text"])
     await session.ask()
     assert session.shown[-1] == TEXT
+
+
+async def test_an_answer_keeps_the_text_when_an_earlier_answer_that_had_it_is_aged(session):
+    await after_a_batch(session)
+    await session.run(UNCHANGED, "read_file", path="io.py")
+    await session.run("fine")
+    restored = session.shown.index(READ)
+    for number in range(6):
+        session.ran(notes(f"more {number}"))
+    session.read_other_files()
+    session.ran(UNCHANGED, "read_file", path="io.py")
+    await session.ask()
+    assert max(session.stubs) > restored
+    assert READ in session.shown
