@@ -9,7 +9,7 @@ from itertools import chain
 
 from interceptors.conversation import unchanged
 from interceptors.conversation.goals import Goal
-from interceptors.conversation.shown import Result
+from interceptors.conversation.shown import SMALLEST_AGED, Result
 from interceptors.outputs.names import names_in
 from interceptors.outputs.stubs import OldResult
 from interceptors.wire.tool_names import ToolNames
@@ -114,7 +114,8 @@ class _Planner:
                 with_its_text[read] = each
             for source in filter(None, sources):
                 self._pointing[source].append(each)
-        runs = (each for each in reversed(results) if each.may_age and not each.is_aged)
+        large = (each for each in reversed(results) if max(each.size, each.shown_size) >= SMALLEST_AGED)
+        runs = (each for each in large if each.may_age and not each.is_aged)
         failures = (each for each in runs if not each.subject.is_retrieval and self._old(each).failed)
         self._latest_failure = next(failures, None)
 
@@ -124,9 +125,11 @@ class _Planner:
         recent = set(self._results if has_edited else self._results[-_RECENT_BEFORE_AN_EDIT:])
         for each in reversed(old):
             is_current = each.subject.read and not each.is_aged and self._ranks[each] > _Rank.SUPERSEDED_READ
-            if is_current and each in recent and each.shown_size <= room:
+            # Sparing a short pointer spares the text that it stands for.
+            size = each.shown_size if each.shown_size >= SMALLEST_AGED else len(self._restored(each))
+            if is_current and each in recent and size <= room:
                 spared.add(each)
-                room -= each.shown_size
+                room -= size
         return [each for each in old if each not in spared]
 
     def in_order(self, old: Sequence[Result]) -> list[Result]:

@@ -47,7 +47,7 @@ class Reviser:
     def age(self, results: Sequence[Result], messages: Sequence[Message], goal: Goal) -> list[Result]:
         """Makes a batch, if that frees enough. Returns the results that it has given a revision."""
         old = [each for each in results if not each.is_aside][:-NEWEST]
-        old = [each for each in old if each.answered and each.shown_size >= SMALLEST_AGED]
+        old = [each for each in old if each.answered and _takes_room(each)]
         old = [each for each in old if goal.vital or not each.is_aged]
         if sum(each.shown_size for each in old) < goal.least:  # as on most calls between two batches
             return []
@@ -149,6 +149,13 @@ def bytes_from(results: Sequence[Result], messages: Sequence[Message]) -> Mappin
     for result in results:
         sizes[result.message] += result.shown_size
     return dict(zip(reversed(range(len(sizes))), accumulate(reversed(sizes)), strict=True))
+
+
+def _takes_room(result: Result) -> bool:
+    """Or keeps an earlier result from being aged, by pointing at it."""
+    if result.shown_size >= SMALLEST_AGED:
+        return True
+    return bool(result.revision.sources) if result.revision else unchanged.is_said_by(result)
 
 
 def _artifact_behind(result: Result) -> str:

@@ -114,9 +114,9 @@ class Result:
     @property
     def may_age(self) -> bool:
         """Whether it may ever give way to pointers or to a stub, if the policy allows."""
-        if self.is_aside or max(self.size, self.shown_size) < SMALLEST_AGED:
-            return False
-        return not (self.subject.is_lasting or notices.has_only_the_clients_words(self.start))
+        return not (
+            self.is_aside or self.subject.is_lasting or notices.has_only_the_clients_words(self.start)
+        )
 
     @property
     def is_aged(self) -> bool:

@@ -389,3 +389,14 @@ async def test_rules_are_known_by_a_windows_path_too(session):
     rules = session.ran(notes("rules", 10), "Read", file_path="C:\\work\\AGENTS.md")
     session.read_other_files()
     assert (await age_all(session))[rules] == session.outputs[rules]
+
+
+async def test_results_that_short_pointers_name_can_be_aged(session):
+    await session.start()
+    said = await session.ask(Step(calls=[("terminal", {"command": f"./report {n // 2}"}) for n in range(22)]))
+    for number, result in enumerate(session.api.results(said, "")):
+        session.history.append(result | {"content": notes(number // 2)})
+    await session.run(notes("tips it", 40))
+    assert (session.stubs, len(session.shown[1]) < 300) == ([], True)
+    await session.ask()
+    assert (session.stubs[:4], session.fullness < 0.55) == ([0, 1, 2, 3], True)

@@ -104,3 +104,13 @@ async def test_an_answer_keeps_the_text_when_an_earlier_answer_that_had_it_is_ag
     await session.ask()
     assert max(session.stubs) > restored
     assert READ in session.shown
+
+
+async def test_reads_that_were_answered_with_unchanged_can_be_aged(session):
+    await session.start()
+    for number in range(13):
+        session.read(f"part{number}.py", remarks(number))
+        session.ran(UNCHANGED, "read_file", path=f"part{number}.py")
+    await session.ask()
+    assert (session.stubs[:4], session.fullness < 0.6) == ([0, 1, 2, 3], True)
+    assert await session.original_of(session.shown[1]) == session.outputs[0]
