@@ -13,19 +13,23 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _WINDOW = re.compile(
-    r"(?:n_ctx|max_model_len|max_total_tokens|(?:context|allowed|prompt) (?:length|size|window)(?: is| of)?"
+    r"(?:n_ctx|max_model_len|max_total_tokens"
+    r"|(?:context|allowed|prompt|model) (?:length|size|window)(?: is| of)?"
     r"|tokens allowed|token limit)[\s\"=:(]{1,3}(\d[\d,]{2,10})(?<!,)|> (\d{3,8}) maximum",
     re.IGNORECASE,
 )
+# Where pydantic begins to quote the request, which may speak of anything.
+_QUOTED_REQUEST = re.compile(r"""["']input\\?["']: ?[\[{]|\binput_value=""")
 
 
 def is_overflow(error: str) -> bool:
-    return bool(_OVERFLOW.search(error))
+    return bool(_OVERFLOW.search(_own_words(error)))
 
 
 def stated_window(error: str) -> int | None:
     """Some messages give the prompt's length in the same words, and that is the larger."""
-    return min((int(("".join(found)).replace(",", "")) for found in _WINDOW.findall(error)), default=None)
+    stated = _WINDOW.findall(_own_words(error))
+    return min((int(("".join(found)).replace(",", "")) for found in stated), default=None)
 
 
 def blames_output_cap(error: str, max_tokens: int | None) -> bool:
@@ -36,3 +40,7 @@ def blames_output_cap(error: str, max_tokens: int | None) -> bool:
         rf"|max_(?:\w+_)?tokens\W{{1,4}}(?:is |of )?{cap}|{cap} `max_new_tokens`"
     )
     return max_tokens is not None and bool(re.search(said, error))
+
+
+def _own_words(error: str) -> str:
+    return _QUOTED_REQUEST.split(error, maxsplit=1)[0]

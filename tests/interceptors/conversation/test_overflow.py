@@ -54,3 +54,14 @@ def test_other_errors_are_no_overflow(said):
 )
 def test_a_cap_is_blamed_only_if_the_error_gives_that_very_number(said):
     assert [blames_output_cap(said, cap) for cap in (65536, 6553, None)] == [True, False, False]
+
+
+def test_a_prompts_length_is_not_taken_for_the_window():
+    assert stated_window("Prompt length of 40000 exceeds the maximum model length of 32768.") == 32768
+
+
+@pytest.mark.parametrize("field", ["'input': ", '"input":', '\\"input\\": ', "input_value="])
+def test_a_refusal_that_quotes_the_request_is_read_only_up_to_there(field):
+    """Servers that validate with pydantic do, and a conversation may speak of anything."""
+    said = f"[{{'msg': 'Field required', {field}{{'content': 'Is the context length of 512 too small?'}}}}]"
+    assert (is_overflow(said), stated_window(said)) == (False, None)
