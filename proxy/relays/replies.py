@@ -19,6 +19,8 @@ from proxy.transport.upstream import UpstreamResponse
 # A body's end follows its last event at once. Reading it lets the connection be used again.
 _LINGER_SECONDS = 1
 _ERROR_BODY_BYTES = 16_384
+# An event of the Responses API may repeat all of the request's instructions and tools.
+_OPENING_EVENT_BYTES = 2**20
 
 
 def parse_request(call: Received, edits: Mapping[str, bytes]) -> ModelRequest | None:
@@ -64,7 +66,7 @@ class ReplyWriter:
         if upstream.status != 200 or not self._is_streamed(upstream):
             return b""
         reader, has_events = await self._reader_for(upstream), upstream.content_type == "text/event-stream"
-        while not (reader.round_has_output or reader.done) and len(self._unread) < _ERROR_BODY_BYTES:
+        while not (reader.round_has_output or reader.done) and len(self._unread) < _OPENING_EVENT_BYTES:
             chunk = await anext(upstream.chunks, b"")
             self._unread += chunk
             end, error = reading.first_error(self._unread, has_events=has_events, is_all=not chunk)

@@ -230,3 +230,13 @@ async def test_a_cap_that_no_batch_could_make_room_for_ages_nothing(session):
     refusal = {"error": "max_tokens=65536 cannot be greater than max_model_len=max_total_tokens=8000."}
     session.api.will(responding(400, refusal))
     assert ((await session.post()).value, session.stubs) == (refusal, [])
+
+
+@pytest.mark.parametrize("dialect", [Responses])
+async def test_an_overflow_is_found_in_an_event_that_repeats_long_instructions(session):
+    await session.with_tiers().start()
+    session.stream = True
+    failed = {"id": "resp_0", "instructions": "Be careful. " * 30_000, "error": {"message": TOO_LONG}}
+    [data] = named([{"type": "response.failed", "sequence_number": 0, "response": failed}])
+    await session.ask(lambda request: session.api.stream(request, [data]))
+    assert session.models == ["small", "large"]
