@@ -22,11 +22,13 @@ class LookAhead:
         if tiers := conversation.tiers:
             call = call.on_tier(tiers.fitting(conversation.fitter.tokens, FULL - NEAR))
         change = partial(conversation.fit, Occasion.IDLE)
-        return await self._may_warm(call) and await self._threads.run(guarded, conversation, change)
+        return await self._may_warm(call, conversation) and await self._threads.run(
+            guarded, conversation, change
+        )
 
     async def warm_after_command(self, call: Authorised, conversation: Conversation) -> None:
         """For one that has moved the conversation to a tier that has yet to read it."""
-        if await self._may_warm(on_its_tier(call, conversation)):
+        if await self._may_warm(on_its_tier(call, conversation), conversation):
             await self._threads.run(guarded, conversation, conversation.rewrite)
             await self.warm(call, conversation, None)
 
@@ -42,10 +44,10 @@ class LookAhead:
         await self._threads.run(guarded, conversation, prepare)
         if body:
             early = [batch.id for batch in conversation.tally.batches if batch.occasion == Occasion.IDLE]
-            self._warm_ups.start(call, body, WarmUp(conversation.id, early))
+            self._warm_ups.start(call, body, conversation.fitter.tokens, WarmUp(conversation.id, early))
 
-    async def _may_warm(self, call: Authorised) -> bool:
+    async def _may_warm(self, call: Authorised, conversation: Conversation) -> bool:
         upstream = call.grant.upstream
-        if not (could_be_warmed(upstream) and self._warm_ups.has_tokens_left(call)):
+        if not (could_be_warmed(upstream) and self._warm_ups.may_send(call, conversation.fitter.tokens)):
             return False
         return bool(upstream.warm) or (await self._probe.facts(call)).infers_locally

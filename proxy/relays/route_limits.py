@@ -46,13 +46,11 @@ class RouteCounts:
         await asyncio.sleep(_HANDOVER_SECONDS)
         return await self._take(edge, limits, calls)
 
-    def has_tokens_left(self, call: Authorised) -> bool:
+    def has_tokens_left(self, call: Authorised, tokens: int) -> bool:
         """For a warm-up. It takes no share of the other limits, or a real call could be refused for it."""
         limit = call.grant.route.limits.tokens_per_day
-        return (
-            not limit
-            or self.brakes.spent_today((call.caller.name, call.ask.upstream)) < limit * _WARMED_SHARE
-        )
+        edge = call.caller.name, call.ask.upstream
+        return not limit or self.brakes.spent_today(edge) + tokens < limit * _WARMED_SHARE
 
     async def end(self, hold: str, edge: Edge, tokens: int, *, keep_start: bool) -> None:
         def end() -> None:

@@ -46,14 +46,14 @@ class WarmUps:
         self._sending: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def start(self, call: Authorised, body: bytes, purpose: WarmUp) -> None:
+    def start(self, call: Authorised, body: bytes, tokens: int, purpose: WarmUp) -> None:
         address = call.grant.upstream.address
         if earlier := self._waiting.get(address):
             earlier.cancel()
-        self._waiting[address] = self._task(self._warm(call, body, purpose))
+        self._waiting[address] = self._task(self._warm(call, body, tokens, purpose))
 
-    def has_tokens_left(self, call: Authorised) -> bool:
-        return self._counts.has_tokens_left(call)
+    def may_send(self, call: Authorised, tokens: int) -> bool:
+        return self._counts.has_tokens_left(call, tokens)
 
     @contextlib.contextmanager
     def giving_way_to(self, call: Authorised) -> Iterator[None]:
@@ -83,7 +83,7 @@ class WarmUps:
         self.end_all()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _warm(self, call: Authorised, body: bytes, purpose: WarmUp) -> None:
+    async def _warm(self, call: Authorised, body: bytes, tokens: int, purpose: WarmUp) -> None:
         address, mark = call.grant.upstream.address, os.urandom(8).hex()
         sending: asyncio.Task[None] | None = None
         deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
@@ -96,7 +96,7 @@ class WarmUps:
                 ):
                     return
                 if sending is None or sending.cancelled():
-                    if time.monotonic() > deadline or not self._counts.has_tokens_left(call):
+                    if time.monotonic() > deadline or not self.may_send(call, tokens):
                         return
                     if not self._open_rounds[address]:
                         self._sending[address] = sending = self._task(self._send(call, body, purpose))

@@ -231,3 +231,17 @@ async def test_no_early_batch_follows_the_first_reply_with_signed_thinking(sessi
     await end_a_turn(await session.start())
     await warm_ups_ended()
     assert ((await session.say()).text, session.stubs) == ("ok", [])
+
+
+async def test_a_warm_up_that_would_use_up_the_next_tiers_tokens_is_not_sent(session):
+    document = session.with_tiers().network.document
+    document["upstreams"]["roomy"] = dict(session.upstream)
+    document["models"]["long"]["upstream"] = "roomy"
+    route = {"capabilities": ["infer"], "limits": {"tokens_per_day": 5000}}
+    document["callers"]["emily"]["routes"]["roomy"] = route
+    await session.start()
+    session.fill(0.88)
+    await session.ask()
+    await warm_ups_ended()
+    await session.say(notes("a long question", 60))
+    assert session.models == ["small", "large"]
