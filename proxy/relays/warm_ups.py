@@ -45,6 +45,7 @@ class WarmUps:
         """For each server's address, the latest warm-up. It may be sending."""
         self._sending: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._reloaded: Policy | None = None
 
     def start(self, call: Authorised, body: bytes, tokens: int, purpose: WarmUp) -> None:
         address = call.grant.upstream.address
@@ -53,7 +54,8 @@ class WarmUps:
         self._waiting[address] = self._task(self._warm(call, body, tokens, purpose))
 
     def may_send(self, call: Authorised, tokens: int) -> bool:
-        return self._counts.has_tokens_left(call, tokens)
+        is_outdated = self._reloaded is not None and self._reloaded is not call.policy
+        return not is_outdated and self._counts.has_tokens_left(call, tokens)
 
     @contextlib.contextmanager
     def giving_way_to(self, call: Authorised) -> Iterator[None]:
@@ -74,8 +76,9 @@ class WarmUps:
         finally:
             self._open_rounds[address] -= 1
 
-    def end_all(self, _policy: Policy | None = None) -> None:
+    def end_all(self, policy: Policy | None = None) -> None:
         """Each was allowed by the policy of its time, so a new one ends them."""
+        self._reloaded = policy
         for task in self._waiting.values():
             task.cancel()
 

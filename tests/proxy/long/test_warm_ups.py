@@ -1,6 +1,7 @@
 import asyncio
 
 import pytest
+from aiohttp import web
 
 from proxy.relays import warm_ups
 from tests.support.apis import Chat, Messages, Ollama, Responses, Step
@@ -245,3 +246,16 @@ async def test_a_warm_up_that_would_use_up_the_next_tiers_tokens_is_not_sent(ses
     await warm_ups_ended()
     await session.say(notes("a long question", 60))
     assert session.models == ["small", "large"]
+
+
+async def test_a_reload_during_a_reply_leaves_it_without_a_warm_up(session):
+    async def reload_meanwhile(request):
+        session.upstream["warm"] = False
+        await session.network.reload()
+        return web.json_response(session.api.reply(await request.json(), Step("Done."), 6000)[0])
+
+    await session.start()
+    session.fill(NEAR)
+    await session.ask(reload_meanwhile)
+    await warm_ups_ended()
+    assert len(session.api.sent) == 1
