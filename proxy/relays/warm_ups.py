@@ -60,11 +60,10 @@ class WarmUps:
     @contextlib.contextmanager
     def giving_way_to(self, call: Authorised) -> Iterator[None]:
         """Around each round of a real call."""
-        upstream = call.grant.upstream
-        if not (call.ask.starts_work and could_be_warmed(upstream)):
+        upstream, address = call.grant.upstream, call.grant.upstream.address
+        if not (call.ask.starts_work and (could_be_warmed(upstream) or address in self._waiting)):
             yield
             return
-        address = upstream.address
         tasks = self._waiting if "tools" in call.payload.fields else self._sending
         if task := tasks.pop(address, None):
             task.cancel()

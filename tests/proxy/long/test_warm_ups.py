@@ -259,3 +259,13 @@ async def test_a_reload_during_a_reply_leaves_it_without_a_warm_up(session):
     await session.ask(reload_meanwhile)
     await warm_ups_ended()
     assert len(session.api.sent) == 1
+
+
+async def test_a_warm_up_yields_to_a_call_that_reaches_its_server_under_another_name(session):
+    document = session.network.document
+    document["upstreams"]["twin"] = session.upstream | {"warm": False}
+    document["callers"]["emily"]["routes"]["twin"] = {"capabilities": ["infer"]}
+    prefill = await begin_a_slow_warm_up(await session.start())
+    await session.network.call("emily", f"/to/twin{CHAT}", session.body)
+    await until(lambda: prefill.was_cut)
+    assert len(session.api.sent) == 3
