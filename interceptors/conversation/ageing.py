@@ -42,12 +42,11 @@ class Plan:
     freed: int = 0
 
 
-def plan(
-    results: Sequence[Result], after: Mapping[Result, int], dialogue: Iterable[str], goal: Goal
-) -> Plan | None:
+def plan(results: Sequence[Result], after: Mapping[Result, int], dialogue: Iterable[str], goal: Goal) -> Plan:
     """`results` are all of a prompt's, in order, and `dialogue` is its other text.
 
-    `after` has those that may be aged, each with the bytes from its start to the prompt's end.
+    `after` has those that may be aged, each with the bytes from its start to the prompt's end. The
+    plan may free less than the goal's least, and is then not to be carried out.
     """
     planner, old = _Planner(results, dialogue), [each for each in results if each in after]
     candidates = planner.in_order(_worth_reaching(planner.outside_working_set(old, goal.spared), after))
@@ -56,7 +55,7 @@ def plan(
         planner.age(planner.in_order(old), goal.wanted)
     if planner.plan.freed < goal.vital:
         planner.take_names(old, goal.least)
-    return planner.plan if planner.plan.freed >= goal.least else None
+    return planner.plan
 
 
 def _worth_reaching(old: Sequence[Result], after: Mapping[Result, int]) -> Sequence[Result]:

@@ -113,7 +113,7 @@ class Conversation:
         if offer is None and request.tool_names:
             offer = new_offer(request, self._policy, tally)
         self._offered = add_tools(request, offer, tally)
-        is_unchanged = self._prompt.build(ancestry, self._offered, self._draft.dialect, self._memory.lines)
+        is_unchanged = self._prompt.build(ancestry, self._offered, self._draft.dialect, self._memory)
         self._prompt.count_rereads(tally.retrievals)
         rounds = self._prompt.past_rounds
         self._draft = self._draft._replace(offer=offer, earlier_rounds=rounds.keys)

@@ -8,8 +8,8 @@ from interceptors.conversation.ancestry import Ancestry
 from interceptors.conversation.dialogue import Dialogue
 from interceptors.conversation.estimates import Scale
 from interceptors.conversation.goals import Goal, Occasion
+from interceptors.conversation.memory import Memory
 from interceptors.conversation.offer import OfferedTools
-from interceptors.conversation.pointers import LineIndex
 from interceptors.conversation.results import PinnedResults
 from interceptors.conversation.reviser import NEWEST, Reviser, bytes_from
 from interceptors.conversation.revisions import Revisions
@@ -36,7 +36,7 @@ class ShownPrompt:
         """Whether a batch could have anything to take."""
         return bool(self._reviser) and len(self.results.all) + len(self.past_rounds.keys) > NEWEST
 
-    def build(self, ancestry: Ancestry, offered: OfferedTools, dialect: str, index: LineIndex) -> bool:
+    def build(self, ancestry: Ancestry, offered: OfferedTools, dialect: str, memory: Memory) -> bool:
         """Gives every result its form. Returns whether the model's last prompt had the same ones."""
         store, results, revisions = self._shortener.store, self.results, self.revisions
         revisions.load(ancestry.revision_keys, store, self._tally)
@@ -45,7 +45,7 @@ class ShownPrompt:
         last = ancestry.attempt or ancestry.parent
         is_unchanged = not last or last.forms in (None, results.checksum(with_new=bool(ancestry.attempt)))
         if offered.retrieval and self._request.tool_names and self._shortener.settings.mode is Mode.HANDLERS:
-            self._reviser = Reviser(self._shortener, offered.retrieval, index, self._tally)
+            self._reviser = Reviser(self._shortener, offered.retrieval, memory, self._tally)
         if self._reviser and not ancestry.attempt:  # An earlier attempt has decided already.
             revisions.add(self._reviser.revise_new(results.all), self._dialogue.prompt)
         self._show([*results.all, *self.past_rounds.revised(revisions.by_place)])

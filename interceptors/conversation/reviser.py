@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from interceptors.conversation import pointers, unchanged
 from interceptors.conversation.goals import Goal
-from interceptors.conversation.pointers import LineIndex
+from interceptors.conversation.memory import Memory
 from interceptors.conversation.shown import SMALLEST_AGED, Change, Result, Revision
 from interceptors.dialects.base import Message
 from interceptors.outputs.calls import real_call
@@ -26,8 +26,9 @@ NEWEST = 3
 
 
 class Reviser:
-    def __init__(self, shortener: Shortener, tools: ToolNames, index: LineIndex, tally: Tally) -> None:
-        self._shortener, self._tools, self._index, self._tally = shortener, tools, index, tally
+    def __init__(self, shortener: Shortener, tools: ToolNames, memory: Memory, tally: Tally) -> None:
+        self._shortener, self._tools, self._tally = shortener, tools, tally
+        self._index, self._shortfalls = memory.lines, memory.shortfalls
         self._stored: dict[Result, str | None] = {}
 
     def revise_new(self, results: Sequence[Result]) -> list[Result]:
@@ -49,16 +50,22 @@ class Reviser:
         old = [each for each in results if not each.is_aside][:-NEWEST]
         old = [each for each in old if each.answered and _takes_room(each)]
         old = [each for each in old if goal.vital or not each.is_aged]
-        if sum(each.shown_size for each in old) < goal.least:  # as on most calls between two batches
+        # Planning takes a while, so a batch that was put off is tried again only once it could succeed.
+        opening = b"".join([each.key for each in results[:NEWEST]])
+        situation = opening, sum(each.is_aged for each in results), bool(goal.needed)
+        size = sum(each.shown_size for each in old)
+        if size - (self._shortfalls.get(situation) or 0) < goal.least:
             return []
         from interceptors.conversation import ageing  # It brings the digests' engine, which is slow to load.
 
         old = [each for each in old if self._may_change(each)]
         sizes = bytes_from(results, messages)
         said = [text for each in messages for text in (each.text, *(call.arguments for call in each.calls))]
-        while sum(each.shown_size for each in old) >= goal.least and (
-            plan := ageing.plan(results, {each: sizes[each.message] for each in old}, said, goal)
-        ):
+        while True:
+            plan = ageing.plan(results, {each: sizes[each.message] for each in old}, said, goal)
+            if not plan.stubs or plan.freed < goal.least:
+                self._shortfalls.put(situation, 0 if None in self._stored.values() else size - plan.freed)
+                return []
             originals = {each: plan.sources.get(each, each) for each in plan.stubs}
             if unstored := {each for each in plan.stubs if not self._artifact_of(originals[each])}:
                 # While the store fails, only what it has already can be aged.
@@ -73,7 +80,6 @@ class Reviser:
                 own = self._own(result, artifact_id) if originals[result] is result else ""
                 result.revision = Revision(Change.BARE_STUB if stub.names is None else Change.STUB, text, own)
             return [*plan.stubs, *plan.restored]
-        return []
 
     def _with_pointers(self, result: Result, earlier: Sequence[Result]) -> Revision | None:
         found = pointers.folded(result, earlier, self._index) if self._shortener.settings.repeats else None
