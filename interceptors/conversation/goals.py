@@ -16,7 +16,7 @@ _LEAST_SHARE = 0.95
 # The latest reads may take this much of what a batch is to leave.
 _WORKING_SET = 0.5
 # The rest are shares of the window. When it is full, a small batch is better than an overflow.
-_LEAST_WHEN_FULL = 0.03
+_LEAST_WHEN_FULL = 0.045
 # When a batch is needed, it must leave room for a few more turns.
 _ROOM_TO_GO_ON, _ROOM_TO_REPLY = 0.25, 0.07
 
