@@ -49,13 +49,15 @@ def goal_for(
 ) -> Goal | None:
     """None if no batch is due."""
     used = max(tokens / window, 1) if occasion is Occasion.OVERFLOW else tokens / window
-    if used < settings.at - NEAR * (occasion is Occasion.IDLE) or used <= settings.down_to:
+    ahead = NEAR * (occasion is Occasion.IDLE)
+    if used + ahead < settings.at or used <= settings.down_to:
         return None
     wanted = used - settings.down_to
     least, needed, vital = _LEAST_SHARE * min(wanted, settings.at - settings.down_to), 0.0, 0.0
-    if used >= max(FULL, settings.at):
+    if used + ahead >= max(FULL, settings.at):
         # A batch that leaves the prompt too large helps nobody, unless our estimate is wrong.
-        least = max(_LEAST_WHEN_FULL, 0 if occasion is Occasion.OVERFLOW else used - 1)
+        # An early one must also last through the next turn, or every turn would end in a batch.
+        least = max(_LEAST_WHEN_FULL, ahead, 0 if occasion is Occasion.OVERFLOW else used - 1)
         needed, vital = (min(used - 1 + room, wanted) for room in (_ROOM_TO_GO_ON, _ROOM_TO_REPLY))
     shares = wanted, least, _WORKING_SET * settings.down_to, needed, vital
     return Goal(*(scale.size_of_tool_output(share * window) for share in shares))

@@ -8,7 +8,7 @@ from tests.support.apis import Chat, Messages, Ollama, Responses, Step
 from tests.support.chat import BIG, id_of, user
 from tests.support.model import responding
 from tests.support.proxy import until
-from tests.support.samples import notes
+from tests.support.samples import notes, remarks
 from tests.support.sessions import SERVERS, act_as, in_every_dialect
 
 NEAR = 0.74
@@ -84,6 +84,22 @@ async def test_a_batch_is_made_when_a_turn_ends_and_the_next_prompt_begins_with_
     assert (bool(session.stubs), session.fullness < 0.52) == (True, True)
     assert warmed | ONE_TOKEN[dialect] | {"stream": False} == warmed
     assert "stream_options" not in warmed
+    await session.say()
+    assert_begins_with_the_warm_up(session)
+
+
+async def test_a_batch_that_was_put_off_is_made_when_a_turn_ends_near_a_full_window(session):
+    await session.start()
+    session.history[0] = session.api.user("Fix the build. " * 900)
+    session.ran("done", "patch", path="io.py")
+    for number in range(6):
+        session.read(f"part{number}.py", remarks(number))
+    session.ran_the_newest()
+    await session.ask(Step("Done."))
+    await warm_ups_ended()
+    real, _ = session.api.sent
+    assert session.api.results_in(real) == session.outputs
+    assert (bool(session.stubs), session.fullness < 0.8) == (True, True)
     await session.say()
     assert_begins_with_the_warm_up(session)
 
