@@ -12,17 +12,17 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import aiohttp
 
 from tests.benchmarks.prefill import SAMPLING, stream
 from tests.support.chat import chat, tool_turn, user
-from tests.support.long_task import SOURCES
 from tests.support.proxy import Client, ProxyProcess
 
 # The first request is near a batch. The user's next message, of about this share of the window, makes it due.
-FILLED, NEXT_MESSAGE = 0.77, 0.04
-READ_LINES, OUR_TOOLS_TOKENS = 50, 330
+FILLED, NEXT_MESSAGE = 0.77, 0.07
+PAGE_LINES, OUR_TOOLS_TOKENS = 50, 330
 # The reply must end the turn, and a tiny model would begin a call and not finish it.
 ANSWER = {"tool_choice": "none"}
 
@@ -37,15 +37,13 @@ async def tokens_in(server, body):
 
 
 async def history_for(server, window, task):
-    """Reads of one source file, a piece at a time, until the prompt has the wanted size."""
-    lines = SOURCES[0].read_text().split("\n")
-    for count in range(READ_LINES, len(lines), 5):
+    """Python's manual, a page at a time, until the prompt has the wanted size."""
+    lines = topics["specialnames"].split("\n")
+    for count in range(PAGE_LINES, len(lines), 5):
         history = []
-        for start in range(0, count, READ_LINES):
-            end = min(start + READ_LINES, count)
-            history += tool_turn(
-                "\n".join(lines[start:end]), command=f"sed -n {start + 1},{end}p {SOURCES[0].name}"
-            )
+        for start in range(0, count, PAGE_LINES):
+            page = "\n".join(lines[start : min(start + PAGE_LINES, count)])
+            history += tool_turn(page, command=f"manual --page {start // PAGE_LINES + 1}")
         if await tokens_in(server, chat(*history, task=task)) >= FILLED * window - OUR_TOOLS_TOKENS:
             return history
     raise SystemExit("Start the server with a window of 16,384 tokens at most.")
@@ -58,7 +56,8 @@ async def until_idle(server):
 
 
 async def measure(server, proxy, window, name):
-    task = f"{name}: explain the event loop."
+    # The server remembers the prompts of earlier runs, so each begins differently.
+    task = f"{time.time_ns()}: explain Python's special methods."
     history = await history_for(server, window, task)
     history.append(await proxy.reply(chat(*history, task=task, **SAMPLING, **ANSWER)))
     paused = time.perf_counter()
@@ -66,6 +65,8 @@ async def measure(server, proxy, window, name):
     paused = time.perf_counter() - paused
     question = user("Go on. " * int(NEXT_MESSAGE * window / 3))
     seconds, timings = await stream(proxy, chat(*history, question, task=task, **ANSWER))
+    if timings["prompt_n"] + timings["cache_n"] > FILLED * window:
+        raise SystemExit("No batch was made. Start the server with a window of 6,144 tokens at least.")
     print(f"| {name} | {seconds:.1f} s | {timings['prompt_n']:,} | {timings['cache_n']:,} | {paused:.0f} s |")
 
 
