@@ -52,6 +52,7 @@ class Store:
         self.receipts = KeyedTable(self.ledger, "receipts", Receipt)
         self.untrusted_marks = KeyedTable(self.ledger, "untrusted_marks", UntrustedMark)
         self.owners = KeyedTable(self.ledger, "owners", Owner)
+        self.handles = KeyedTable(self.ledger, "handles", Owner)
         self.tool_hints = KeyedTable(self.ledger, "tool_hints", ToolHint)
         self.turns = Turns(self.ledger)
         self.rounds = QuotingTable(self.ledger, "rounds", Rounds)
@@ -146,9 +147,11 @@ class Store:
         self.ledger.close()
 
     def _write_back(self) -> None:
+        self.ledger.write([facts.setting(facts.OWNERS_LOST, "yes")])
         self.catalogue.write_back(self.files.size)
         of_results = self.pins, self.receipts, self.untrusted_marks
-        for table in (*of_results, self.owners, self.tool_hints, self.rounds, self.revisions, self.turns):
+        of_upstreams = self.owners, self.handles, self.tool_hints
+        for table in (*of_results, *of_upstreams, self.rounds, self.revisions, self.turns):
             table.write_back()
 
 

@@ -66,10 +66,11 @@ class Calls:
 def _statements(entry: CallRecords) -> Iterator[Statement]:
     call = entry.call
     day, left = day_of(call.started + call.seconds), call.left_machine
-    row = _storable(_CALL_VALUES(call))
-    if call.task:
-        row[CALL_COLUMNS.index("task")] = to_column(call.task, _TASK_CHARACTERS)
-    yield _insert("calls", CALL_COLUMNS), row
+    if call.caller:  # Anyone can send the others, without end, so they are only counted.
+        row = _storable(_CALL_VALUES(call))
+        if call.task:
+            row[CALL_COLUMNS.index("task")] = to_column(call.task, _TASK_CHARACTERS)
+        yield _insert("calls", CALL_COLUMNS), row
     is_warm_up = call.is_warm_up
     is_served = not (call.denied or is_warm_up)
     counts = {

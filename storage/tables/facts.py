@@ -5,6 +5,8 @@ from storage.ledger.base import Ledger
 
 FILES = "files"
 """The URL of the bucket that holds its artifacts. None stands for a folder."""
+OWNERS_LOST = "owners lost"
+"""Set when it is rebuilt, and until an admin says otherwise: what has no owner here may have had one."""
 
 
 def read(ledger: Ledger, name: str) -> str | None:

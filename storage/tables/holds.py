@@ -53,7 +53,7 @@ class Holds:
                 refusal = error
             else:
                 row = (hold, *edge, calls, now, now + LEASE_SECONDS)
-                ledger.execute("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?)", row)
+                ledger.execute("INSERT INTO holds VALUES (?, ?, ?, ?, ?, ?, '')", row)
         if refusal:
             raise refusal
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Owner(NamedTuple):
-    """Of a run, a session or a session key. To the upstream, all callers come with one key."""
+    """Of a run, a session, a session key or a handle. To the upstream, all callers come with one key."""
 
     caller: str
 

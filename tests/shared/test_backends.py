@@ -56,7 +56,7 @@ async def test_a_replayed_history_asks_nothing_of_s3(start, servers):
 
 def test_a_write_that_the_server_refuses_holds_up_no_other(servers, tmp_path):
     with contextlib.closing(Store(tmp_path, servers=servers)) as store:
-        store.calls.add([CallRecords(CallRecord(started=1, input_tokens=2**70))])
+        store.calls.add([CallRecords(CallRecord(started=1, caller="ann", input_tokens=2**70))])
         store.pins.replace({b"key": pin(b"value")})
         assert store.ledger.query("SELECT value FROM pins") == [(b"value",)]
         assert (store.problems, store.ledger.failures) == ({}, 1)
@@ -122,7 +122,7 @@ def test_a_replica_that_froze_with_a_lock_delays_call_records_but_no_pin(servers
     with contextlib.closing(frozen), contextlib.closing(store):
         frozen.pins.replace({b"theirs": pin(b"1")})
         with frozen.ledger.transaction(lock=TOTALS_LOCK):
-            store.calls.add([CallRecords(CallRecord(started=1))])
+            store.calls.add([CallRecords(CallRecord(started=1, caller="ann"))])
             assert "lock timeout" in store.problems["ledger"]
             store.pins.replace({b"ours": pin(b"2")})
             assert store.pins.get([b"theirs"]) | frozen.pins.get([b"ours"]) == {

@@ -75,7 +75,16 @@ async def test_a_conversation_goes_on_unchanged_after_the_move(used, start, mode
     done = toolweir("storage", "migrate", "--data", data, "--policy", policy)
     assert (done.returncode, done.err) == (0, "")
     assert "Copied and verified 3 artifacts" in done.out
-    unused = {"receipts", "untrusted_marks", "owners", "tool_hints", "released_pins", "revisions", "batches"}
+    unused = {
+        "receipts",
+        "untrusted_marks",
+        "owners",
+        "handles",
+        "tool_hints",
+        "released_pins",
+        "revisions",
+        "batches",
+    }
     assert {table for table, rows in contents(data).items() if not rows} <= unused
     assert contents(data, servers) == contents(data)
     assert "3 sound, 0 corrupt" in toolweir("artifacts", "verify", *flags).out

@@ -136,7 +136,7 @@ def test_a_locked_ledgers_flood_of_call_records_pushes_no_pin_out(reopen, tmp_pa
     with locked_ledger(tmp_path / "data"):
         store.pins.replace({b"key": pin(b"value")})
         for number in range(100):
-            store.calls.add([CallRecords(CallRecord(started=number))])
+            store.calls.add([CallRecords(CallRecord(started=number, caller="ann"))])
     store.recover()
     kept = [call["started"] for call in reopen().reports.calls(100, {})]
     assert (kept[0], 5 < len(kept) < 50, store.ledger.has_gaps) == (99, True, False)
