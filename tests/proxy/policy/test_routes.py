@@ -220,7 +220,7 @@ async def test_with_aliases_each_caller_is_told_its_own_models_and_no_probe_disa
     ):
         assert (await network.call("emily", path, body)).status == 404
     # Toolweir has only asked whether the server is Ollama.
-    assert ({seen.path for seen in network.model.seen}, network.frontier.seen) == ({"/api/version"}, [])
+    assert ({seen.target for seen in network.model.seen}, network.frontier.seen) == ({"/api/version"}, [])
 
 
 async def test_without_aliases_discovery_passes_unchanged(network):
