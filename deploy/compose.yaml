@@ -4,6 +4,7 @@ name: toolweir
 x-toolweir: &toolweir
   build: {context: .., dockerfile: deploy/Dockerfile}
   read_only: true
+  tmpfs: [/tmp]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 

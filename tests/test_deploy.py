@@ -45,6 +45,15 @@ def test_the_kubernetes_policy_is_valid(tmp_path):
     )
 
 
+def test_the_containers_have_a_temporary_folder_to_write_in():
+    services = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]
+    assert {tuple(each["tmpfs"]) for each in services.values() if each.get("read_only")} == {("/tmp",)}
+    _, deployment, *_ = yaml.safe_load_all((ROOT / "deploy/kubernetes/toolweir.yaml").read_text())
+    pod = deployment["spec"]["template"]["spec"]
+    [mount] = [each for each in pod["containers"][0]["volumeMounts"] if each["mountPath"] == "/tmp"]
+    assert ["emptyDir" in each for each in pod["volumes"] if each["name"] == mount["name"]] == [True]
+
+
 def test_the_launchd_agent_starts_toolweir_with_its_variables(tmp_path):
     agent = plistlib.loads((ROOT / "deploy/launchd/toolweir.plist").read_bytes())
     for folder in (".config/toolweir", ".local/bin", "Library/Logs"):

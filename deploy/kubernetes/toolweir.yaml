@@ -83,9 +83,12 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: policy, mountPath: /etc/toolweir, readOnly: true}  # with no subPath, so that edits arrive
+            - {name: temporary, mountPath: /tmp}
       volumes:
         - name: policy
           configMap: {name: toolweir-policy}
+        - name: temporary
+          emptyDir: {sizeLimit: 1Gi}
 ---
 apiVersion: v1
 kind: Service
