@@ -70,6 +70,7 @@ class Caller:
     allow_self: bool = False
     max_hops: int | None = None
     routes: Mapping[str, Route] = field(default_factory=dict)
+    metrics: bool = False
 
 
 LOCAL_USER = Caller("local", admin=True)

@@ -92,8 +92,8 @@ def _aliases(policy: Policy) -> Advice:
 
 def _settings(entries: PolicyFile, policy: Policy) -> Advice:
     for name, caller in entries.callers.items():
-        if not caller.admin and "routes" not in caller.model_fields_set:
-            yield ("callers", name), "it has no routes; write routes: {} if it is only to read /metrics"
+        if not (caller.admin or caller.metrics or caller.routes):
+            yield ("callers", name), "it has no routes; write metrics: true if it is to read /metrics"
     if "*" in entries.hosts:
         yield ("hosts",), "with *, any web page can reach Toolweir by DNS rebinding; list the names"
     if entries.origins and not policy.callers:

@@ -85,7 +85,9 @@ def _alias(name: str, entry: schema.AliasEntry) -> Alias:
 def _caller(name: str, entry: schema.CallerEntry) -> Caller:
     routes = {to: _route(route) for to, route in entry.routes.items()}
     lanes = frozenset(entry.lanes)
-    return Caller(name, hash_key(entry.key), entry.admin, lanes, entry.allow_self, entry.max_hops, routes)
+    return Caller(
+        name, hash_key(entry.key), entry.admin, lanes, entry.allow_self, entry.max_hops, routes, entry.metrics
+    )
 
 
 def _route(entry: schema.RouteEntry) -> Route:

@@ -148,6 +148,8 @@ class CallerEntry(PolicySection):
     """What this caller sends as its API key, best as ${VARIABLE}."""
     admin: bool = False
     """Opens /admin and every artifact. It grants no route."""
+    metrics: bool = False
+    """Opens the figures by caller, upstream, model and tool at /metrics. Others get only totals."""
     lanes: list[Lane] = [Lane.RUNTIME]
     allow_self: bool = False
     """Whether it may call the upstream that has its own name."""

@@ -10,7 +10,7 @@ from proxy.core.call import Identified
 from proxy.core.threads import ThreadPool
 from proxy.routes.guard import Access, Guard
 from proxy.routes.status import Workers, problems_in, warnings_in
-from proxy.telemetry.merging import Collected, merged
+from proxy.telemetry.merging import Collected, anonymous, merged
 from proxy.telemetry.metrics import Metrics
 from proxy.transport.downstream import json_response
 from storage.errors import LedgerError
@@ -48,5 +48,6 @@ class OperationRoutes:
         await self._threads.run(store.count_damage)
         parts = [status.metrics for status in await self._workers.statuses()]
         encode, content_type = choose_encoder(call.request.headers.get(hdrs.ACCEPT, ""))
-        body = await asyncio.to_thread(lambda: encode(Collected(merged(parts))))
+        shown = list if call.caller.admin or call.caller.metrics else anonymous
+        body = await asyncio.to_thread(lambda: encode(Collected(shown(merged(parts)))))
         return web.Response(body=body, headers={hdrs.CONTENT_TYPE: content_type})

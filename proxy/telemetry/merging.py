@@ -1,4 +1,4 @@
-"""Adds several workers' metrics up. The client library's own way of doing that loses exemplars."""
+"""Adds metrics up: over workers, where the client library's own way loses exemplars, or over names."""
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -24,6 +24,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("toolweir_damaged_artifacts", "toolweir_damaged_ledgers"), _first),
 }
 _RUNNING_TOTAL = "toolweir_net_saved_bytes"  # a gauge only because it can fall
+_NAMING_LABELS = ("caller", "upstream", "model", "alias", "tool")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,17 @@ def merged(parts: Iterable[Iterable[Metric]], *, of_one_worker: bool = False) ->
     for name, family in families.items():
         family.samples = list(samples[name].values())
     return list(families.values())
+
+
+def anonymous(families: Iterable[Metric]) -> list[Metric]:
+    """Totals that tell a caller nothing of who else there is, or of what they call."""
+    unnamed = []
+    for family in families:
+        unnamed.append(copy := Metric(family.name, family.documentation, family.type, family.unit))
+        for sample in (each for each in family.samples if not each.name.endswith("_created")):
+            labels = {label: value for label, value in sample.labels.items() if label not in _NAMING_LABELS}
+            copy.samples.append(Sample(sample.name, labels, sample.value))
+    return merged([unnamed], of_one_worker=True)
 
 
 def _combined(one: Sample, other: Sample, rule: Rule) -> Sample:

@@ -24,6 +24,7 @@ from proxy.core.limits import Limits
 from proxy.server.server import Server
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
+from tests.support.policy import bearer
 
 ROOT = Path(__file__).parents[2]
 TOOLWEIR = [sys.executable, "-m", "proxy"]
@@ -111,7 +112,8 @@ class Client:
         return kept
 
     async def metric(self, name, **labels):
-        families = text_string_to_metric_families((await self.fetch("/metrics")).data.decode())
+        scraped = await self.fetch("/metrics", headers=bearer("operator"))
+        families = text_string_to_metric_families(scraped.data.decode())
         samples = (sample for family in families for sample in family.samples if sample.name == name)
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 

@@ -12,4 +12,4 @@ callers:
     routes:
       local: {capabilities: [infer]}
   operator: {key: "${OPERATOR_KEY}", admin: true}
-  prometheus: {key: "${PROMETHEUS_KEY}", routes: {}}  # it only reads /metrics
+  prometheus: {key: "${PROMETHEUS_KEY}", metrics: true}

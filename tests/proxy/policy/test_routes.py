@@ -254,6 +254,30 @@ async def test_health_and_metrics_need_a_key_only_from_elsewhere(network):
         assert (await network.call("emily", path, **{"X-Forwarded-For": "192.0.2.1"})).status == 200
 
 
+async def test_only_an_admin_or_a_key_for_metrics_learns_any_name_from_them(network):
+    network.document["callers"] |= caller("scraper", {}, metrics=True)
+    await network.start()
+    for name in ("emily", "otto"):
+        await network.call(name, CHAT, chat(*tool_turn(BIG)))
+    for name in (None, "otto"):
+        text = (await network.call(name, "/metrics")).data.decode()
+        assert [word for word in ("emily", '"local"', "terminal") if word in text] == []
+        assert ',outcome="ok",status="200"} 2.0' in text
+    for name in ("scraper", "operator"):
+        assert b'caller="emily"' in (await network.call(name, "/metrics")).data
+    await network.denied("not_admin", "scraper", "/admin/calls")
+
+
+async def test_calls_without_a_known_key_are_counted_and_get_no_row(network):
+    await network.start()
+    for name in (None, "stranger"):
+        for path in (CHAT, "/admin/calls", "/mcp"):
+            assert (await network.call(name, path, chat())).status == 401
+    await network.call(None, CHAT, method="OPTIONS", **{"Access-Control-Request-Method": "POST"})
+    assert await network.calls() == []
+    assert sum(edge["denials"] for edge in network.proxy.server.store.reports.traffic(0)) >= 6
+
+
 async def test_listed_hosts_and_origins_get_in_and_origins_get_cors(network):
     page = "http://localhost:4000"
     network.document |= {"hosts": ["*.lab.example"], "origins": [page + "/"]}
