@@ -7,12 +7,16 @@ import enum
 import secrets
 
 from interceptors.policy.ask import Ask
+from interceptors.policy.model import Policy
 from interceptors.wire import exact_json
 from interceptors.wire.errors import DenialError, ProxyError, quoted
 from interceptors.wire.exact_json import as_list, as_object, as_text
 from interceptors.wire.keys import key
 from interceptors.wire.payload import Payload, text_of
+from storage.errors import LedgerError
 from storage.store import Store
+from storage.tables import facts
+from storage.tables.keyed import KeyedTable
 from storage.tables.upstream_facts import Owner
 
 _HERMES_TEXT_LIMIT = 65_536
@@ -29,8 +33,9 @@ class Resource(enum.StrEnum):
 
 
 class Ownership:
-    def __init__(self, store: Store, caller: str, upstream: str) -> None:
+    def __init__(self, store: Store, policy: Policy, caller: str, upstream: str) -> None:
         self._store = store
+        self._policy = policy
         self._caller = caller
         self._upstream = upstream
 
@@ -45,6 +50,11 @@ class Ownership:
         for session in sessions:
             self._require(Resource.SESSION, session)
         for scope in scopes:
+            if self._may_have_lost_its_owner(Resource.MEMORY_SCOPE, scope):
+                raise self._denial(
+                    f"the ledger was rebuilt, and the session key {quoted(scope)} may be another caller's. "
+                    "An admin can give it to this one, with POST /admin/owners"
+                )
             if not self.claim(Resource.MEMORY_SCOPE, scope):
                 raise self._denial(f"the session key {quoted(scope)} belongs to another caller")
 
@@ -58,11 +68,7 @@ class Ownership:
         self._store.owners.replace({self._key(resource, name): Owner(self._caller)})
 
     def owns(self, resource: Resource, name: str) -> bool:
-        owner = self._store.owners.one(self._key(resource, name))
-        if owner is None and self._store.ledger.problem:
-            message = f"Toolweir's ledger is failing, so it can't tell whose {resource} this is."
-            raise ProxyError(503, "storage_failed", f"{message} Try again later.")
-        return owner == Owner(self._caller)
+        return self._owner(resource, name) == Owner(self._caller)
 
     def first_report_of_usage(self, run: str) -> bool:
         """A run's usage shows in its last event and in every later status, and must count once."""
@@ -79,13 +85,32 @@ class Ownership:
         words = "".join("".join(text_of(message)[:_HERMES_TEXT_LIMIT] for message in opening).split())
         # We can't be sure what Hermes makes of content that is not plain text, so that is always marked.
         plain = all(isinstance(message.get("content"), str) for message in opening)
-        if not opening or (plain and self.claim(Resource.OPENING, words)):
+        if not opening or (plain and self._has_to_itself(words)):
             return None
         mark = f"Caller: {self._caller}"
         if not self.claim(Resource.OPENING, mark.replace(" ", "") + words):
             mark += f" {secrets.token_hex(8)}"
         marked = exact_json.dump({"role": "system", "content": mark})
         return exact_json.join_items([marked, *exact_json.items(payload.fields["messages"])])
+
+    def _has_to_itself(self, opening: str) -> bool:
+        try:
+            is_sure = not self._may_have_lost_its_owner(Resource.OPENING, opening)
+        except ProxyError:
+            return False
+        return is_sure and self.claim(Resource.OPENING, opening)
+
+    def _may_have_lost_its_owner(self, resource: Resource, name: str) -> bool:
+        """For what belongs to the first who names it. Raises ProxyError."""
+        if is_alone_at(self._policy, self._caller, self._upstream) or self._owner(resource, name):
+            return False
+        try:
+            return bool(facts.read(self._store.ledger, facts.OWNERS_LOST))
+        except LedgerError:
+            raise _cannot_tell(resource) from None
+
+    def _owner(self, resource: Resource, name: str) -> Owner | None:
+        return owner_in(self._store, self._store.owners, self._key(resource, name), resource)
 
     def _require(self, resource: Resource, name: str) -> None:
         if not self.owns(resource, name):
@@ -97,5 +122,28 @@ class Ownership:
         return key("owner", self._upstream, resource, name)
 
     def _denial(self, reason: str) -> DenialError:
-        message = f"Toolweir refused a call from {self._caller} to '{self._upstream}': {reason}."
-        return DenialError("not_owner", message)
+        return not_owner(self._caller, self._upstream, reason)
+
+
+def is_alone_at(policy: Policy, caller: str, upstream: str) -> bool:
+    """Whether no other caller has a route to that server, by any of its names."""
+    server = policy.upstreams[upstream].address
+    others = (each for each in policy.callers.values() if each.name != caller)
+    return all(policy.upstreams[name].address != server for each in others for name in each.routes)
+
+
+def owner_in(store: Store, table: KeyedTable[Owner], row: bytes, kind: str) -> Owner | None:
+    """Raises ProxyError if there may be one that can't be read now."""
+    owner = table.one(row)
+    if owner is None and store.ledger.problem:
+        raise _cannot_tell(kind)
+    return owner
+
+
+def not_owner(caller: str, upstream: str, reason: str) -> DenialError:
+    return DenialError("not_owner", f"Toolweir refused a call from {caller} to '{upstream}': {reason}.")
+
+
+def _cannot_tell(kind: str) -> ProxyError:
+    message = f"Toolweir's ledger is failing, so it can't tell whose {kind} this is. Try again later."
+    return ProxyError(503, "storage_failed", message)

@@ -67,6 +67,9 @@ class Rpc:
         result = result | ({"resultType": "complete"} if self.is_stateless else {})
         return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (self.id or b"null", exact_json.dump(result))
 
+    def with_fields(self, fields: dict[str, bytes]) -> "Rpc":
+        return _read_message(Payload(fields))
+
     def with_meta(self, added: Mapping[str, str]) -> bytes:
         given = self.params.fields.get("_meta", b"{}")
         meta = exact_json.members(given) if given.startswith(b"{") else {}

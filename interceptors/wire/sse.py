@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from interceptors.wire.errors import ProxyError
+from storage.text import to_text
 
 KEEPALIVE = b": keepalive\n\n"
 
@@ -34,8 +35,10 @@ class Event:
         return next((line[6:].strip() for line in self.raw.splitlines() if line.startswith(b"event:")), b"")
 
     @property
-    def has_id(self) -> bool:
-        return any(line.startswith(b"id:") and line[3:].strip() for line in self.raw.splitlines())
+    def id(self) -> str:
+        """As a client would send it back in Last-Event-ID."""
+        ids = [line[3:].strip() for line in self.raw.splitlines() if line.startswith(b"id:")]
+        return to_text(ids[-1]) if ids else ""
 
     def with_data(self, data: bytes) -> bytes:
         """The event with other data, and its other fields as they are."""

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from mitmproxy import connection, http, tls
 from mitmproxy.proxy import layer, layers, server_hooks
+from yarl import URL
 
 from interceptors import dialects
 from interceptors.policy.model import Policy
@@ -20,8 +21,8 @@ from interceptors.wire.errors import DenialError, ProxyError, quoted
 from proxy.capture import identity, other_hosts
 from proxy.capture.targets import Address, pipeline_target, upstreams_at
 from proxy.config.live import LivePolicy
-from proxy.core import credentials
-from proxy.telemetry.metrics import Metrics
+from proxy.core.call import Head
+from proxy.pipeline.open_call import Entrance
 
 log = logging.getLogger(__name__)
 
@@ -44,14 +45,14 @@ class Handover:
     def __init__(
         self,
         policy: LivePolicy,
-        metrics: Metrics,
+        entrance: Entrance,
         server: Address,
         max_body: int,
         cut: Callable[[connection.Client], None],
     ) -> None:
         self.draining = False
         self._policy = policy
-        self._metrics = metrics
+        self._entrance = entrance
         self._server = server
         self._max_body = max_body
         self._cut = cut
@@ -188,10 +189,6 @@ class Handover:
         if length > self._max_body or "transfer-encoding" in request.headers:
             flow.kill()
 
-        caller = self._policy.current.caller_with(visit.key)
-        if isinstance(error, DenialError):
-            self._metrics.denials.labels(caller.name if caller else "none", "none", error.code).inc()
-        # A program shows a refused CONNECT only as its status, so the reason must be in our log.
-        reason = credentials.masked(error.message, visit.key)
-        who = caller.name if caller else "a program"
-        log.info("capture answered %s with %d: %s", who, error.status, reason)
+        target = f"{request.host}:{request.port}" if request.method == "CONNECT" else request.path
+        path = URL.build(path=target.partition("?")[0], encoded=True)
+        self._entrance.record_refusal(Head(request.method, request.scheme, path), visit.key, error)

@@ -21,7 +21,7 @@ from proxy.capture.sockets import Sockets
 from proxy.capture.targets import Address
 from proxy.config.live import LivePolicy
 from proxy.config.settings import Settings
-from proxy.telemetry.metrics import Metrics
+from proxy.pipeline.open_call import Entrance
 from proxy.transport.listening import BACKLOG, StartError, cannot_listen
 
 # mitmproxy would cut a call after ten silent minutes. The pipeline has the timeouts, so it gets none.
@@ -32,14 +32,14 @@ _OWN_ADDRESS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class Capture:
-    def __init__(self, settings: Settings, server_url: str, policy: LivePolicy, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, server_url: str, policy: LivePolicy, entrance: Entrance) -> None:
         self.authority = Authority(settings.data / "capture")
         self._settings = settings
         self._policy = policy
         self._host = _OWN_ADDRESS.get(settings.host, settings.host)
         self._server = Address(self._host, Address.of(server_url).port)
         self._sockets = Sockets()
-        self._handover = Handover(policy, metrics, self._server, settings.limits.max_body, self._sockets.cut)
+        self._handover = Handover(policy, entrance, self._server, settings.limits.max_body, self._sockets.cut)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Capture"]:

@@ -11,7 +11,7 @@ from interceptors.outputs.tally import Tally
 from interceptors.policy.ask import Ask
 from interceptors.policy.upstreams import Upstream
 from interceptors.wire.errors import ProxyError
-from proxy.core.call import Call, Identified, Received, Routed
+from proxy.core.call import Arrival, Received, Routed
 from proxy.core.trace_context import new_span_id
 from storage.tables.turns import Turn
 
@@ -105,7 +105,7 @@ class Work:
 
 @dataclass(frozen=True, slots=True)
 class Account:
-    call: Call
+    call: Arrival
     """As far as it got."""
     seconds: float
     ending: Ending
@@ -113,7 +113,7 @@ class Account:
 
     @property
     def caller(self) -> str:
-        return self.call.caller.name if isinstance(self.call, Identified) else ""
+        return self.call.caller_name
 
     @property
     def ask(self) -> Ask:

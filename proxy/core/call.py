@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from aiohttp import hdrs, web
+from multidict import CIMultiDict, CIMultiDictProxy
+from yarl import URL
 
 from interceptors import dialects
 from interceptors.dialects import Dialect
@@ -34,17 +36,55 @@ class Body:
     """None under a content coding that we don't know."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Call:
-    """A request whose head has arrived."""
+@dataclass(frozen=True, slots=True)
+class Head:
+    """What telemetry reads of a request, for one that did not come through aiohttp."""
 
-    request: web.Request
+    method: str
+    scheme: str
+    rel_url: URL
+    headers: CIMultiDictProxy[str] = field(default_factory=lambda: CIMultiDictProxy(CIMultiDict()))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Arrival:
+    """A request at either port."""
+
+    request: web.Request | Head
     policy: Policy
     trace: TraceContext
     presented_key: str = field(repr=False)
-    is_mcp: bool
     dialect: Dialect | None
     started: float = field(default_factory=time.time)
+
+    @property
+    def key(self) -> str:
+        """Its Toolweir key. The trusted user needs none, so what that one presents is the upstream's."""
+        return self.presented_key if self.policy.callers else ""
+
+    @property
+    def session(self) -> str:
+        """The client's own name for its conversation, if it gives one."""
+        headers = self.request.headers
+        named = (value for name, value in headers.items() if _SESSION_HEADER.fullmatch(name))
+        return headers.get(HERMES_SESSION) or next(filter(None, named), "")
+
+    @property
+    def caller_name(self) -> str:
+        """Empty until it is known."""
+        return ""
+
+    def keyless(self, text: str) -> str:
+        """For any text that the client chose, on its way to a record."""
+        return credentials.masked(text, self.key)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Call(Arrival):
+    """A request whose head has arrived at Toolweir's own port."""
+
+    request: web.Request
+    is_mcp: bool
     clock_start: float = field(default_factory=time.perf_counter)
 
     @classmethod
@@ -66,18 +106,6 @@ class Call:
         )
 
     @property
-    def key(self) -> str:
-        """Its Toolweir key. The trusted user needs none, so what that one presents is the upstream's."""
-        return self.presented_key if self.policy.callers else ""
-
-    @property
-    def session(self) -> str:
-        """The client's own name for its conversation, if it gives one."""
-        headers = self.request.headers
-        named = (value for name, value in headers.items() if _SESSION_HEADER.fullmatch(name))
-        return headers.get(HERMES_SESSION) or next(filter(None, named), "")
-
-    @property
     def elapsed(self) -> float:
         return time.perf_counter() - self.clock_start
 
@@ -85,14 +113,24 @@ class Call:
         """For a request that Toolweir itself makes on the call's behalf."""
         return grant.api_key or ("" if self.key else self.presented_key)
 
-    def keyless(self, text: str) -> str:
-        """For any text that the client chose, on its way to a record."""
-        return credentials.masked(text, self.key)
-
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Identified(Call):
     caller: Caller
+
+    @property
+    def caller_name(self) -> str:
+        return self.caller.name
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Captured(Arrival):
+    """One that was refused at the capture port, and so never became a call."""
+
+    @property
+    def caller_name(self) -> str:
+        caller = self.policy.caller_with(self.presented_key)
+        return caller.name if caller else ""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

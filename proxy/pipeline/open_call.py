@@ -5,10 +5,11 @@ from typing import TypeVar
 from aiohttp import web
 
 from interceptors.policy.brakes import Brakes
+from interceptors.wire.errors import ProxyError
 from proxy.config.live import LivePolicy
-from proxy.core.account import Account, Work
-from proxy.core.call import Call, Routed
-from proxy.core.trace_context import Sampler
+from proxy.core.account import Account, Ending, Work
+from proxy.core.call import Call, Captured, Head, Routed
+from proxy.core.trace_context import Sampler, TraceContext
 from proxy.relays.base import Relay
 from proxy.telemetry.recorder import Recorder
 from proxy.transport.downstream import Downstream
@@ -54,6 +55,14 @@ class Entrance:
 
     def open(self, request: web.Request) -> OpenCall:
         return OpenCall(Call.begin(request, self._policy.current, self._sampler))
+
+    def record_refusal(self, head: Head, key: str, error: ProxyError) -> None:
+        """For the capture port."""
+        trace = TraceContext.taken_from(head.headers, self._sampler)
+        call = Captured(
+            request=head, policy=self._policy.current, trace=trace, presented_key=key, dialect=None
+        )
+        self.record(Account(call, 0, Ending(error.status, error.code, error), Work()))
 
     def record(self, account: Account) -> None:
         if tokens := account.charged_tokens:

@@ -22,6 +22,7 @@ from proxy.relays.agent_models import AgentModels
 from proxy.relays.base import Outbound, Relay
 from proxy.relays.evals import EvalSaver
 from proxy.relays.replies import ReplyWriter, parse_request
+from proxy.relays.runs import says_it_ended
 from proxy.transport.downstream import Downstream
 from proxy.transport.upstream import UpstreamResponse, only, read_whole
 from storage.store import Store
@@ -43,7 +44,8 @@ class AgentRelay(Relay):
     ) -> None:
         super().__init__(call, downstream, outbound)
         self._operation = call.ask.endpoint.operation
-        self._ownership = Ownership(store, call.caller.name, call.ask.upstream)
+        self._ownership = Ownership(store, call.policy, call.caller.name, call.ask.upstream)
+        self._holds, self._edge = store.holds, (call.caller.name, call.ask.upstream)
         self._models, self._evals = models, evals
         self._request: ModelRequest | None = None
         self._model, self._run, self._session = call.model, "", ""
@@ -115,27 +117,32 @@ class AgentRelay(Relay):
         if upstream.status < 300 and self._operation in _SMALL_REPLIES:
             body = await read_whole(upstream.chunks, self._limits.max_body)
             await pool.run(self._note, exact_json.load_object(body))
+            await self._hold.leave()  # A run has taken the call's place.
             yield upstream.with_chunks(only(body))
         elif upstream.status < 300 and self._operation is Operation.RUN_EVENTS:
-            async with contextlib.aclosing(self._noting_usage(upstream.chunks)) as chunks:
+            async with contextlib.aclosing(self._noting_events(upstream.chunks)) as chunks:
                 yield upstream.with_chunks(chunks)
         else:
             yield upstream
 
-    async def _noting_usage(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+    async def _noting_events(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
         splitter = sse.Splitter(self._limits.max_body)
         async for chunk in chunks:
             for event in splitter.feed(chunk):
-                if b'"usage"' in event.raw:
+                if b'"usage"' in event.raw or b'"run.' in event.raw:
                     await self._pools.calls.run(self._note, exact_json.load_object(event.data or b""))
             yield chunk
 
     def _note(self, reply: dict[str, Any]) -> None:
         ownership, usage = self._ownership, as_object(reply.get("usage"))
+        if self.call.ask.endpoint.run and says_it_ended(reply):
+            self._holds.end_run(self._edge, self.call.ask.endpoint.run)
         if self._operation is Operation.START_RUN and (run := as_text(reply.get("run_id"))):
             self._run = run
             ownership.claim(Resource.RUN, run)
             ownership.claim(Resource.SESSION, run)  # Unless it was given one, a run's session has its id.
+            if self.call.policy.callers and not says_it_ended(reply):
+                self._holds.begin_run(self._edge, run)
         elif self._operation is Operation.CREATE_SESSION:
             if session := as_text(
                 as_object(reply.get("session", reply)).get("id") or reply.get("session_id")

@@ -87,7 +87,8 @@ class McpRelay(Relay):
     def _body_of(self, messages: Sequence[Rpc], this: Round) -> bytes | None:
         """None where the client's own will do."""
         parent = self.call.trace.traceparent(this.span_id)
-        if not (messages and (parent or len(messages) < len(self._ask.rpcs))):
+        messages = [*map(self._session.for_the_server, messages)]
+        if not messages or not (parent or messages != [*self._ask.rpcs]):
             return None
         encoded = [
             each.with_meta({"traceparent": parent})
@@ -98,6 +99,8 @@ class McpRelay(Relay):
         return exact_json.join_items(encoded) if self._unanswered.is_batch else encoded[0]
 
     async def _edit(self, data: bytes) -> bytes:
+        if not (data := await self._session.for_the_client(data)):
+            return data
         if self._replies.may_block(data):
             return await self._pools.calls.run(self._replies.edit, data)
         return self._replies.edit(data)
@@ -156,7 +159,9 @@ class McpRelay(Relay):
 
     async def _relay_event(self, event: sse.Event, this: Round) -> None:
         downstream, data = self._downstream, event.data
-        if event.has_id:
+        if not await self._session.admits(event):
+            return
+        if event.id:
             downstream.framed = False  # The client can resume, so a break must not become an error reply.
         try:
             edited = await self._edit(data) if data and data.strip() else data

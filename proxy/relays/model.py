@@ -19,6 +19,7 @@ from interceptors.dialects.base import OwnReply, Reply
 from interceptors.dialects.request import ModelRequest
 from interceptors.dialects.resent import ResentHistories
 from interceptors.outputs.tally import PrefixBreak
+from interceptors.policy.stored_responses import StoredResponses
 from proxy.core.account import Account, Context, Ending, Outcome, Work
 from proxy.core.call import COMPACTION, Authorised
 from proxy.relays.base import Outbound, Relay
@@ -78,6 +79,8 @@ class ModelRelay(Relay):
         return replace(work, request=now.request, context=context, scale=now.fitter.scale)
 
     async def _relay(self) -> None:
+        if stored := self._stored_responses():
+            await self._pools.calls.run(stored.check, self.call.payload)
         is_large = len(self.call.body.plain or b"") > _READ_IN_PLACE_BYTES
         request = None if is_large else parse_request(self.call, self.call.edits)
         # A thread is needed for storage. Most openings read none, and are done sooner without.
@@ -123,6 +126,8 @@ class ModelRelay(Relay):
                 return False
             if (reply := await writer.relay_round(upstream)) is None:
                 return True
+            if stored := self._stored_responses():
+                await self._pools.calls.run(stored.note, reply)
             if not reply.failed and await self._take_round(conversation, reply):
                 await writer.next_round()
                 return False
@@ -183,6 +188,11 @@ class ModelRelay(Relay):
             await self._commits.finished()
         if is_early:
             await ahead.warm(self.call, conversation, reply)
+
+    def _stored_responses(self) -> StoredResponses | None:
+        call, store = self.call, self._services.memory.store
+        applies = call.policy.callers and self._dialect.name == "responses"
+        return StoredResponses(store, call.policy, call.caller.name, call.ask.upstream) if applies else None
 
     def _start_commit(self, conversation: Conversation, reply: Reply | None) -> None:
         trace = self.call.trace

@@ -1,7 +1,7 @@
 """Counts calls against their routes' limits.
 
-Each process counts its own calls. Where there are several, the ledger counts them all, and while it fails
-each goes by its own count.
+Each process counts its own calls. Where there are several, or where dispatched runs count too, the ledger
+counts them all, and while it fails each goes by its own count.
 """
 
 import asyncio
@@ -12,7 +12,7 @@ from types import TracebackType
 from typing import Self
 
 from interceptors.policy.brakes import Brakes, check
-from interceptors.policy.model import RouteLimits
+from interceptors.policy.model import Capability, Route, RouteLimits
 from interceptors.wire.errors import DenialError
 from proxy.core.account import Round
 from proxy.core.call import Authorised
@@ -34,9 +34,11 @@ class RouteCounts:
         self._threads = threads
         self._holds: set[str] = set()
 
-    async def take(self, edge: Edge, limits: RouteLimits, calls: int) -> str | None:
+    async def take(self, edge: Edge, route: Route, calls: int) -> str | None:
         """Names the hold in the ledger, if one was made. Raises DenialError."""
-        if not self._store.ledger.is_shared or limits == RouteLimits() or self._store.ledger.problem:
+        ledger, limits = self._store.ledger, route.limits
+        counts_runs = Capability.DISPATCH in route.capabilities and limits.concurrent_calls
+        if not (ledger.is_shared or counts_runs) or limits == RouteLimits() or ledger.problem:
             return None
         try:
             return await self._take(edge, limits, calls)
@@ -62,7 +64,7 @@ class RouteCounts:
             await asyncio.shield(self._threads.run(end))
 
     async def keep_leases(self) -> None:
-        while self._store.ledger.is_shared:
+        while True:
             await asyncio.sleep(LEASE_SECONDS / 4)
             if self._holds:
                 with contextlib.suppress(LedgerError):
@@ -120,7 +122,7 @@ class RouteHold:
         await self.leave()
         self._edge = edge
         self._own.enter_context(self._counts.brakes.hold(edge, limits, call.ask.jobs))
-        if hold := await self._counts.take(edge, limits, call.ask.jobs):
+        if hold := await self._counts.take(edge, call.grant.route, call.ask.jobs):
             self._in_the_ledger = hold, edge, limits
 
     async def leave(self, *, began_work: bool = True) -> None:

@@ -109,7 +109,7 @@ def _describe_open(account: Account) -> dict[str, object]:
     call = account.call
     return {
         "started": timestamp(call.started),
-        "seconds": call.elapsed,
+        "seconds": account.seconds,
         "caller": account.caller,
         "upstream": account.upstream_name,
         "method": call.request.method,

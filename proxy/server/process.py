@@ -69,7 +69,7 @@ async def _serve(settings: Settings, membership: Membership | None) -> None:
         if leads and settings.capture_port is not None:
             from proxy.capture.listener import Capture  # mitmproxy is an extra, and slow to import
 
-            capture = Capture(settings, server.url, server.policy, server.metrics)
+            capture = Capture(settings, server.url, server.policy, server.entrance)
             await stack.enter_async_context(capture.running())
         if settings.policy.file and not membership:
             loop = asyncio.get_running_loop()

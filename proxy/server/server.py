@@ -28,6 +28,7 @@ from proxy.pipeline.routing import Router
 from proxy.relays.base import Outbound
 from proxy.relays.evals import EvalSaver
 from proxy.relays.route_limits import RouteCounts
+from proxy.relays.runs import RunWatcher
 from proxy.relays.warm_ups import WarmUps
 from proxy.routes import console
 from proxy.routes.admin import AdminRoutes
@@ -35,6 +36,7 @@ from proxy.routes.artifacts import ArtifactRoutes
 from proxy.routes.guard import Guard
 from proxy.routes.mcp import McpRoutes
 from proxy.routes.operations import OperationRoutes
+from proxy.routes.owners import OwnerRoutes
 from proxy.routes.plugin import PluginRoutes
 from proxy.routes.status import Duty, StatusTaker, Workers
 from proxy.server.workers.group import Membership, WorkerGroup
@@ -80,6 +82,8 @@ class Server:
         self.store.ledger.is_shared = bool(membership or policy.servers.ledger)
         self._route_counts = RouteCounts(self.store, self._pools.calls)
         self._recorder = Recorder(self.metrics, self.store.calls)
+        sampler = self._recorder.collector.samples if self._recorder.collector else None
+        self.entrance = Entrance(self.policy, sampler, self._route_counts.brakes, self._recorder)
         status = StatusTaker(self.store, self.admission, self.policy, self._recorder, self.metrics).take
         duties = {Duty.FLUSH: self._flush, Duty.RELOAD: self.policy.reload}
         self._workers = WorkerGroup(status, duties, membership) if membership else Workers(status, duties)
@@ -94,8 +98,7 @@ class Server:
             stack.push_async_callback(self._close_storage)
             client = UpstreamClient(self._settings.limits)
             stack.push_async_callback(client.close)
-            sampler = self._recorder.collector.samples if self._recorder.collector else None
-            entrance = Entrance(self.policy, sampler, self._route_counts.brakes, self._recorder)
+            entrance = self.entrance
             warm_ups = WarmUps(
                 client, self._route_counts, self.store.warming, self._pools.calls, entrance.record
             )
@@ -123,6 +126,7 @@ class Server:
                 self._flush_often(),
                 cut_stalled_readers(runner, self._settings.limits.download_seconds),
                 self._route_counts.keep_leases(),
+                RunWatcher(lambda: self.policy.current, self.store.holds, client, self._pools.calls).watch(),
                 *([self._workers.attend()] if isinstance(self._workers, WorkerGroup) else []),
                 self.policy.follow(),
             ):
@@ -143,6 +147,7 @@ class Server:
             OperationRoutes(store, self.metrics, workers, pools.upkeep),
             ArtifactRoutes(store, bodies, pools.retrieval),
             McpRoutes(store, bodies, pools.retrieval),
+            OwnerRoutes(store, bodies, pools.retrieval),
             AdminRoutes(store, self.policy, workers, pools.retrieval),
             PluginRoutes(store, bodies, pools),
         ):

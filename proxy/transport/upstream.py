@@ -77,6 +77,10 @@ class _Response(aiohttp.ClientResponse):
         return self
 
 
+class NotFoundError(ProxyError):
+    """The upstream has no such document."""
+
+
 class UpstreamClient:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
@@ -185,8 +189,9 @@ class UpstreamClient:
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=_FETCH_SECONDS),
             ) as response:
-                if response.status != 200:
-                    raise _fault(upstream, "upstream_bad_reply", f"answered {response.status} to GET {path}.")
+                if not 200 <= response.status < 300:
+                    fault = _fault(upstream, "upstream_bad_reply", f"answered {response.status} to {path}.")
+                    raise NotFoundError(502, fault.code, fault.message) if response.status == 404 else fault
                 return await read_whole(response.content.iter_any(), self._limits.max_body)
         except TimeoutError as error:
             what = f"did not answer GET {path} in {_FETCH_SECONDS} s."

@@ -1,10 +1,11 @@
-"""What each caller is using of a route's limits, where several processes must agree on it."""
+"""What each caller is using of a route's limits, where several processes or a restart must not lose count."""
 
+import secrets
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from storage.ledger.base import Ledger
-from storage.tables.records import day_of
+from storage.tables.records import DAY, day_of
 
 Edge = tuple[str, str]
 """A caller and an upstream."""
@@ -12,6 +13,8 @@ Edge = tuple[str, str]
 MINUTE = 60
 LEASE_SECONDS = 15
 """A killed process's calls count as open for this long."""
+# A run that was never seen to end is forgotten after this long.
+_RUN_SECONDS = 7 * DAY
 
 # `traffic` has every call, a moment late. `spending` has the calls of limited routes at once.
 _TOKENS = """SELECT coalesce(max(tokens), 0) FROM (
@@ -31,7 +34,7 @@ class Use:
 
 
 class Holds:
-    """Every method raises LedgerError."""
+    """Every method but those that begin and end a run raises LedgerError."""
 
     def __init__(self, ledger: Ledger, clock: Callable[[], float]) -> None:
         self._ledger = ledger
@@ -65,6 +68,26 @@ class Holds:
             ledger.execute(f"{ending} WHERE id = ?", (hold,))
             if tokens:
                 ledger.execute(_SPEND, (*edge, day, tokens, *(day, *edge) * 2))
+
+    def begin_run(self, edge: Edge, run: str) -> None:
+        """It counts as an open call until `end_run`."""
+        now = self._clock()
+        row = (secrets.token_hex(12), *edge, now + _RUN_SECONDS, run)
+        self._ledger.write(
+            [
+                (f"DELETE {_OF_EDGE} AND run != '' AND (run = ? OR lease <= ?)", (*edge, run, now)),
+                ("INSERT INTO holds VALUES (?, ?, ?, 1, 0, ?, ?) ON CONFLICT DO NOTHING", row),
+            ]
+        )
+
+    def end_run(self, edge: Edge, run: str) -> None:
+        self._ledger.write([(f"DELETE {_OF_EDGE} AND run = ?", (*edge, run))])
+
+    def runs(self) -> list[tuple[Edge, str]]:
+        sql = "SELECT caller, upstream, run FROM holds WHERE run != '' AND lease > ?"
+        return [
+            ((caller, upstream), run) for caller, upstream, run in self._ledger.query(sql, (self._clock(),))
+        ]
 
     def renew(self, holds: Collection[str]) -> None:
         with self._ledger.transaction() as ledger:

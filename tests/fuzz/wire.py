@@ -52,7 +52,7 @@ def check_sse(stream):
         assert [event.data for event in events if event.data is not None] == _data_by_the_standard(stream)
     for event in events:
         changed = sse.Event(event.with_data(b"one\ntwo"))
-        assert (changed.data, changed.name, changed.has_id) == (b"one\ntwo", event.name, event.has_id)
+        assert (changed.data, changed.name, changed.id) == (b"one\ntwo", event.name, event.id)
 
 
 def check_ranges(data):

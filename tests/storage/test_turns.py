@@ -22,7 +22,7 @@ from storage.transfer import Transfer
 from tests.support.chat import WRAPPER, id_of
 from tests.support.samples import notes
 from tests.support.stored import pin
-from tests.support.talks import LOGS, RUNS_MAKE, SAYS_DONE, Talk, extends, reads, results_in
+from tests.support.talks import LOGS, POLICY, RUNS_MAKE, SAYS_DONE, Talk, extends, reads, results_in
 
 DAY = 86_400
 NOW = 1000.0 * DAY
@@ -224,7 +224,7 @@ def test_the_upgrade_carries_owners_and_tool_hints(upgraded, caller):
             key("read-only", caller, "files", "write"): b"",
         }
     )
-    own, other = Ownership(store, caller, "tutor"), Ownership(store, "bob", "tutor")
+    own, other = (Ownership(store, POLICY, name, "tutor") for name in (caller, "bob"))
     assert (own.owns(Resource.RUN, "run_1"), other.claim(Resource.RUN, "run_1")) == (True, False)
     assert [own.first_report_of_usage(run) for run in ("run_1", "run_2")] == [False, True]
     assert [*map(ReadOnlyHints(store, caller, "files").allows, ("read", "write"))] == [True, False]

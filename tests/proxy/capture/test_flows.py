@@ -26,7 +26,7 @@ async def capturing():
 
         async def capturing(proxy):
             server = proxy.server
-            capture = Capture(server._settings, server.url, server.policy, server.metrics)
+            capture = Capture(server._settings, server.url, server.policy, server.entrance)
             return await stack.enter_async_context(capture.running())
 
         yield capturing
@@ -162,6 +162,8 @@ async def test_other_hosts_and_our_own_ports_are_refused_with_no_contact(network
         assert (response.status, (await response.json())["error"]["code"]) == (403, "other_host")
     assert connections == []
     assert await network.proxy.metric("toolweir_policy_denials_total", reason="other_host") == 3
+    *_, first = rows = await network.calls("outcome=other_host")
+    assert (len(rows), first["caller"], first["method"], first["path"]) == (3, "emily", "CONNECT", place)
     await allow_tunnels(network)
     assert (await connect(via, via.capture.place))[0] == 400
 

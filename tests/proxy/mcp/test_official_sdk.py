@@ -102,6 +102,23 @@ async def test_a_result_on_a_resumed_stream_is_shortened_under_its_tools_name(ne
     assert b"hang_up_first" in (await network.call("emily", "/artifacts")).data
 
 
+async def test_a_server_with_one_event_store_replays_no_other_sessions_result(network):
+    async with Relay().running(event_store=(events := Events())) as relay:
+        url = await start_with_relay(network, relay.url)
+        async with client_of(url, "otto", mode="legacy") as otto, client_of(url, mode="legacy") as emily:
+            for client, word in ((otto, "own"), (emily, "secret")):
+                assert (await client.call_tool("click", {"ref": word})).content[0].text == f"clicked {word}"
+            waiting = asyncio.create_task(emily.call_tool("wait", {}))
+            await asyncio.wait_for(relay.waiting.wait(), 30)
+            waiting.cancel()
+            await asyncio.wait_for(relay.cancelled.wait(), 30)
+        streams = [
+            [each for each, said in events.kept if word in str(said)] for word in ("d own", "d secret")
+        ]
+    assert len({*streams[0]}) == len({*streams[1]}) == 1
+    assert streams[0][0] != streams[1][0]
+
+
 @ERAS
 async def test_a_cancelled_call_ends_at_the_server(network, relay, era):
     async with client_of(await start_with_relay(network, relay.url), mode=era) as client:

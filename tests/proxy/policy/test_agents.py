@@ -7,7 +7,7 @@ from proxy.relays import agent_models
 from tests.support.chat import BIG, chat, tool_turn, user
 from tests.support.model import DONE, chunk, responding, streaming
 from tests.support.policy import AGENT_KEY, SESSION, bearer, routing_block
-from tests.support.proxy import events_in
+from tests.support.proxy import events_in, until
 from tests.support.stored import locked_ledger
 
 CHAT, RUNS = "/to/tutor/v1/chat/completions", "/to/tutor/v1/runs"
@@ -62,6 +62,33 @@ async def test_two_callers_who_open_with_the_same_words_do_not_share_a_session(n
     first, second, third = network.agent.chats
     assert first == third == said()
     assert second["messages"] == [{"role": "system", "content": "Caller: otto"}, user("Hello")]
+
+
+async def test_after_a_rebuild_no_caller_can_claim_what_may_have_been_anothers(network):
+    def keyed(name):
+        return {"X-Hermes-Session-Key": name}
+
+    await network.start()
+    await network.call("emily", CHAT, said(), **keyed("memory"))
+    await network.proxy.stop()
+    (network.proxy.data / "ledger.sqlite").write_bytes(b"damage" * 1000)
+    await network.start()
+    await until(
+        lambda: network.proxy.server.store.ledger.set_aside and not network.proxy.server.store.problems
+    )
+    await network.proxy.stop()
+    await network.start()
+    assert "/admin/owners" in await network.denied("not_owner", "otto", CHAT, said(), **keyed("memory"))
+    await network.call("otto", CHAT, said())
+    assert network.agent.chats[-1]["messages"][0] == {"role": "system", "content": "Caller: otto"}
+
+    gift = {"caller": "emily", "upstream": "tutor", "session_key": "memory"}
+    await network.call("operator", "/admin/owners", gift)
+    assert (await network.call("emily", CHAT, said(), **keyed("memory"))).status == 200
+    await network.denied("not_owner", "otto", CHAT, said(), **keyed("new"))
+    await network.call("operator", "/admin/owners/complete", b"")
+    assert (await network.call("otto", CHAT, said(), **keyed("new"))).status == 200
+    await network.denied("not_owner", "otto", CHAT, said(), **keyed("memory"))
 
 
 async def test_ownership_holds_while_the_ledger_is_locked(network):
