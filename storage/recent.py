@@ -37,6 +37,10 @@ class Recent(Generic[K, V]):
         with self._lock:
             self._values[key] = change(self._values.get(key))
 
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()
+
     def drop(self, key: K) -> None:
         with self._lock:
             self._values.pop(key, None)

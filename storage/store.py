@@ -1,6 +1,7 @@
 """The parts of storage, put together over a data folder or over servers."""
 
 import contextlib
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -8,13 +9,14 @@ from pathlib import Path
 from storage.artifacts.catalogue import Catalogue, State
 from storage.artifacts.files import Files
 from storage.artifacts.originals import Artifacts
-from storage.artifacts.retention import Pruner, Retention
+from storage.artifacts.retention import Pruned, Pruner, Retention
 from storage.backends.folder import Folder
 from storage.backends.location import Servers
-from storage.backends.sqlite import SqliteLedger
+from storage.backends.sqlite import FullDiskLedger, SqliteLedger
 from storage.errors import LedgerError, NewerLedgerError, StoreError
+from storage.forgetting import Forgetter
 from storage.ledger.base import Ledger
-from storage.tables import facts
+from storage.tables import expiry, facts, quotes
 from storage.tables.calls import Calls
 from storage.tables.evals import Evals
 from storage.tables.holds import Holds
@@ -28,6 +30,8 @@ from storage.tables.warming import Warming
 
 LEDGER_FILE = "ledger.sqlite"
 _SAMPLED_ARTIFACTS = 5
+# With less than this free, SQLite may be unable to open its log, or to note what was pruned.
+_WORKING_BYTES = 8 * 2**20
 
 
 class Store:
@@ -43,10 +47,11 @@ class Store:
         """Raises LedgerError or StoreError for a server that can't even be tried."""
         self.servers = servers
         self.files = files = _bucket(servers.artifacts) if servers.artifacts else Folder(folder / "artifacts")
-        self._clock = clock
+        self._folder, self._clock = folder, clock
         self.ledger = _postgres(servers.ledger) if servers.ledger else SqliteLedger(folder / LEDGER_FILE)
         self.catalogue = Catalogue(self.ledger)
-        self.pruner = Pruner(self.ledger, self.catalogue, files, clock)
+        self.pruner = Pruner(self.ledger, self.catalogue, files, clock, quotes.erase)
+        self.forgetter = Forgetter(folder, self.ledger, files)
         self.artifacts = Artifacts(files, self.catalogue, self.pruner, retention or Retention(), clock)
         self.pins = Pins(self.ledger)
         self.receipts = KeyedTable(self.ledger, "receipts", Receipt)
@@ -65,6 +70,8 @@ class Store:
         self.warming = Warming(self.ledger)
         self.damaged_artifacts = 0
         self.ledger.on_replaced.append(self._write_back)
+        for part in (self.catalogue, self.pins, self.rounds, self.revisions):
+            self.forgetter.on_forgotten.append(part.clear_memory)
 
     @property
     def problems(self) -> dict[str, str]:
@@ -96,7 +103,7 @@ class Store:
     def start(self) -> None:
         """Migrate, and look for faults. Only a ledger from a later release stops us."""
         try:
-            self.catalogue.count_corrupt()
+            self.forgetter.follow()
         except NewerLedgerError:
             raise
         except LedgerError:
@@ -124,6 +131,9 @@ class Store:
         self.count_damage()
         self.ledger.repair()
         self.ledger.catch_up()
+        if not self.ledger.problem:
+            with contextlib.suppress(LedgerError):
+                self.forgetter.follow()
         if self.artifacts.problem:
             self.artifacts.probe()
 
@@ -135,13 +145,29 @@ class Store:
 
     def sweep(self) -> None:
         """Apply the retention settings. What a failure leaves is due again at the next sweep."""
-        retention = self.artifacts.retention
         with contextlib.suppress(LedgerError, OSError):
-            self.pruner.prune(retention)
-        if retention.seconds is not None:
-            with contextlib.suppress(LedgerError):
-                self.calls.prune(self._clock() - retention.seconds)
-                self.released.prune(self._clock() - retention.seconds)
+            self.free_disk(self.artifacts.retention)
+            self.prune(self.artifacts.retention)
+
+    def prune(self, retention: Retention) -> Pruned:
+        """Raises LedgerError or OSError."""
+        expiry.prune_handles(self.ledger, self._clock())
+        if retention.seconds is not None:  # first, so that a bucket that is away does not keep them
+            expiry.prune_records(self.ledger, self._clock() - retention.seconds)
+        pruned = self.pruner.prune(retention)
+        if pruned.artifacts or retention.seconds is not None:
+            self.ledger.empty_log()
+        return pruned
+
+    def free_disk(self, retention: Retention) -> None:
+        """On a full disk, remove the files that are due, so that there is room to prune their rows."""
+        if self.servers or retention == Retention() or shutil.disk_usage(self._folder).free >= _WORKING_BYTES:
+            return
+        ledger = FullDiskLedger(self._folder / LEDGER_FILE)
+        pruner = Pruner(ledger, Catalogue(ledger), self.files, self._clock, quotes.erase)
+        for artifact in pruner.due(retention):
+            for name in artifact.files:
+                self.files.remove(name)
 
     def close(self) -> None:
         self.ledger.close()

@@ -29,17 +29,31 @@ _KEYED = {
     "grants": ("artifact", "caller"),
     **dict.fromkeys((*_DECISIONS, "offers", "rounds", "revisions", "released_pins"), ("key",)),
     "quotes": ("artifact", "key"),
+    "appearances": ("artifact", "place"),
     "turns": ("prompt", "created", "id"),
     "evals": ("id",),
     "conversations": ("id",),
     "batches": ("id",),
     "offered_tools": ("caller", "tool"),
 }
+# Columns that only move on while a proxy serves. Of two rows, the one that is further on in them is newer.
+_ADVANCING = {
+    "artifacts": ("last_used",),
+    "conversations": (
+        "last_call", "calls", "batches", "rereads", "tokens", "unshortened_tokens",
+        "upstream", "model", "session",
+    ),
+    "batches": (
+        "occasion", "warm_ups", "hiding", "warm_up_seconds", "warm_up_tokens", "started", "created",
+        "trace_id", "follows_prompt", "results", "freed_tokens", "prefill_tokens",
+    ),
+    "offered_tools": ("seen", "size"),
+}  # fmt: skip
 _APPENDED = {"calls": CALL_COLUMNS, "results": RESULT_COLUMNS}
 _SUMMED = {"traffic": ("day", "caller", "upstream"), "tool_totals": ("day", "caller", "tool")}
 _MAXIMA = ("last_call", "largest")
 TABLES = (*_KEYED, *_APPENDED, *_SUMMED)
-"""All that is worth keeping. The others hold a moment's limits, and facts about the one ledger."""
+"""All that is worth keeping. The others hold a moment's limits, and what was done to the one ledger."""
 
 
 @dataclass(slots=True)
@@ -63,7 +77,7 @@ class Transfer:
         self._target = target
         self._has_served = True
         self._moves_rows = bool(target.servers.ledger)
-        self._artifacts = source.catalogue.least_used(2**62) if target.servers.artifacts else []
+        self._artifacts = [*source.catalogue.least_used()] if target.servers.artifacts else []
         self.total_bytes = sum(artifact.stored_size for artifact in self._artifacts)
         counts = (source.ledger.query(f"SELECT count(*) FROM {table}")[0][0] for table in TABLES)
         self.total_rows = sum(counts) if self._moves_rows else 0
@@ -99,6 +113,15 @@ class Transfer:
             self._copy_later(table, columns, f"copied from {identity} {table}", advance)
         for table, key in _SUMMED.items():
             self._add_totals(table, key, f"copied from {identity} {table}", advance)
+
+    def repeat_forgetting(self) -> None:
+        """Of what an earlier run copied, and the source has forgotten since."""
+        source, target = self._source, self._target
+        there = target.forgetter.forgotten() if self._moves_rows else {}
+        for name, when in source.forgetter.forgotten().items():
+            is_news = there.get(name, 0) < when and not source.catalogue.under_any_grant(name)
+            if is_news and (copy := target.catalogue.under_any_grant(name)):
+                target.forgetter.forget(copy)
 
     def _copy(self, artifact: Artifact) -> bool | None:
         """Whether anything was uploaded. None for a damaged artifact."""
@@ -141,9 +164,11 @@ class Transfer:
                 self.outcome.rows_copied += len(written)
                 there = {row[:width]: row for row in self._target.ledger.query(sql, keys)}
                 _require(len(there) == len(rows), table)
-            if table in _DECISIONS:
-                for row in rows:
+            for row in rows:
+                if table in (*_DECISIONS, "rounds", "revisions"):
                     self._settle(table, columns, row, there[row[:1]])
+                elif table in _ADVANCING:
+                    self._advance(table, columns, row, there[row[:width]])
             advance(len(rows))
 
     def _settle(self, table: str, columns: Sequence[str], own: Row, theirs: Row) -> None:
@@ -159,6 +184,15 @@ class Transfer:
             self.outcome.rows_copied += 1
         else:
             self.outcome.pins_that_differ += 1
+
+    def _advance(self, table: str, columns: Sequence[str], own: Row, theirs: Row) -> None:
+        names, key = _ADVANCING[table], _KEYED[table]
+        values, known = ([row[columns.index(name)] for name in names] for row in (own, theirs))
+        if values > known:
+            sql = f"UPDATE {table} SET {' = ?, '.join(names)} = ? WHERE {' = ? AND '.join(key)} = ?"
+            with self._target.ledger.transaction(lock=TOTALS_LOCK) as ledger:
+                ledger.execute(sql, (*values, *own[: len(key)]))
+            self.outcome.rows_copied += 1
 
     def _copy_later(self, table: str, columns: Sequence[str], mark: str, advance: Advance) -> None:
         """These rows have no key, so the target keeps how far it has got, in the same transaction."""

@@ -25,7 +25,7 @@ from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.tally import PrefixBreak, Prompt, Tally
 from interceptors.policy.model import Policy
 from interceptors.retrieval.tools import Retriever
-from storage.tables.turns import Turn
+from storage.tables.turns import Turn, quoted_in
 
 
 def has_past(request: ModelRequest) -> bool:
@@ -36,6 +36,7 @@ class Conversation:
     def __init__(
         self, request: ModelRequest, origin: Origin, destination: Destination, policy: Policy, memory: Memory
     ) -> None:
+        self._began = time.time()
         self.request = request
         self.sent = commands.hide_past_exchanges(request)
         """The messages as they came, with the earlier commands and our answers, which no model sees."""
@@ -213,10 +214,15 @@ class Conversation:
             exact, outline = reply_hashes(Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
             own = self._new_rounds.stored(turn, len(self._dialogue.replies), self._offered.lazy)
             turn, rounds = turn._replace(reply=exact, outline=outline, own_rounds=b"".join(own)), rounds | own
-        store.rounds.replace({key: each._replace(conversation=self.id) for key, each in rounds.items()})
         revisions = self._prompt.revisions.stored_outside(self.id)
+        artifact_ids = self._prompt.artifact_ids.union(
+            *map(quoted_in, rounds.values()), *map(quoted_in, revisions.values())
+        )
+        if (rounds or revisions) and store.forgetter.any_since(self._began, artifact_ids):
+            rounds, revisions = {}, {}  # They would bring back what was forgotten during this call.
+        store.rounds.replace({key: each._replace(conversation=self.id) for key, each in rounds.items()})
         store.revisions.replace({key: each._replace(conversation=self.id) for key, each in revisions.items()})
-        store.turns.add(turn)
+        store.turns.add(turn, artifact_ids)
         self._note_doubt()  # A ledger that can be read may turn out to be one that nobody can write.
 
     @property

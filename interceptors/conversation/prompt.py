@@ -27,6 +27,8 @@ class ShownPrompt:
         self.results = PinnedResults(request, shortener, tally)
         self.past_rounds = PastRounds(request, dialogue, tally)
         self.revisions = Revisions()
+        self.artifact_ids: set[str] = set()
+        """Of the artifacts that it held or named when it was built."""
         self._request, self._dialogue, self._shortener, self._tally = request, dialogue, shortener, tally
         self._reviser: Reviser | None = None
         """None where the model could not read what a revision leaves out."""
@@ -42,6 +44,10 @@ class ShownPrompt:
         revisions.load(ancestry.revision_keys, store, self._tally)
         results.load(offered.retrieval, revisions.by_place)
         self.past_rounds.load(ancestry, store, dialect, offered.lazy)
+        # Rounds go when an artifact that they read is pruned, so those from elsewhere count as used too.
+        if others := self.past_rounds.artifact_ids - results.artifact_ids:
+            store.artifacts.use(self._shortener.caller, [*others])
+        self.artifact_ids = results.artifact_ids | others
         last = ancestry.attempt or ancestry.parent
         is_unchanged = not last or last.forms in (None, results.checksum(with_new=bool(ancestry.attempt)))
         if offered.retrieval and self._request.tool_names and self._shortener.settings.mode is Mode.HANDLERS:

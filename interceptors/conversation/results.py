@@ -25,6 +25,8 @@ class PinnedResults:
         self.all: list[Result] = []
         self.wrappers: dict[str, str] = {}
         """The client's mark of untrusted text, for each artifact that a marked result names."""
+        self.artifact_ids: set[str] = set()
+        """Of the artifacts that hold these results, or that they name."""
         self._request = request
         self._shortener = shortener
         self._store = shortener.store
@@ -73,7 +75,8 @@ class PinnedResults:
             for artifact_id in artifacts_named(result.start):
                 named.append(artifact_id)
                 self.wrappers |= {artifact_id: result.opening} if result.opening else {}
-        present = self._store.artifacts.use(self._shortener.caller, [*self._originals, *named])
+        self.artifact_ids = {*self._originals, *named}
+        present = self._store.artifacts.use(self._shortener.caller, [*self.artifact_ids])
         return {each for each in self._originals if not (each in present or self.revive(each))}
 
     def _decide(self, new: dict[bytes, Result], retrieval: ToolNames | None) -> dict[bytes, Pin]:

@@ -18,7 +18,7 @@ from interceptors.wire.errors import ProxyError
 from interceptors.wire.keys import key
 from interceptors.wire.tool_names import READ, SEARCH, is_retrieval_tool
 from storage.store import Store
-from storage.tables.turns import KEY_BYTES, Rounds, Turn
+from storage.tables.turns import KEY_BYTES, Rounds, Turn, quoted_in
 from storage.text import to_bytes
 
 MAX_ROUNDS = 8
@@ -48,6 +48,10 @@ class PastRounds:
     @property
     def keys(self) -> bytes:
         return b"".join(self._all)
+
+    @property
+    def artifact_ids(self) -> set[str]:
+        return {each for rounds in self._all.values() for each in quoted_in(rounds)}
 
     def stored_outside(self, conversation: str) -> dict[bytes, Rounds]:
         """Those that an earlier release, a twin or an earlier session of this conversation stored."""

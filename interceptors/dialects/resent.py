@@ -96,6 +96,9 @@ class ResentHistories:
             depth //= 2
         return found
 
+    def clear(self) -> None:
+        self._known.clear()
+
     def keep(self, found: Recognised, history: History) -> None:
         """Of a history that is too heavy, the start is kept, so that only the rest is parsed again."""
         history = history.first(bisect_right([*accumulate(_weights(history.entries))], _HEAVIEST_HISTORY))

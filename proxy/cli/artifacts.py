@@ -1,6 +1,7 @@
 """`toolweir artifacts`."""
 
 import json
+import time
 from datetime import datetime
 
 import click
@@ -9,11 +10,13 @@ from proxy.cli import options, terminal
 from proxy.cli.stored import Location, located, opened_store
 from proxy.core import ranges
 from proxy.core.units import counted, show_size
-from storage.artifacts.retention import Retention
+from storage.artifacts.retention import Pruned, Retention
 from storage.errors import CorruptArtifactError, StoreError
 from storage.text import to_bytes
 
 _EVERYTHING = 2**62
+# A running proxy looks every second for what has been forgotten.
+_NOTICE_SECONDS = 1.5
 
 
 @click.group()
@@ -114,7 +117,7 @@ def verify(ids: tuple[str, ...], location: Location) -> None:
         bar = progress.add_task("Verifying", total=None)
         if ledger_damage := None if ids else store.ledger.damage():
             print(f"The ledger is damaged: {terminal.printable(ledger_damage)}")
-        chosen = [store.artifacts.find(None, id_) for id_ in ids] or store.catalogue.least_used(_EVERYTHING)
+        chosen = [store.artifacts.find(None, id_) for id_ in ids] or [*store.catalogue.least_used()]
         progress.update(bar, total=sum(artifact.stored_size for artifact in chosen))
         for artifact in chosen:
             try:
@@ -137,17 +140,23 @@ def verify(ids: tuple[str, ...], location: Location) -> None:
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @located
 def prune(retention: float | None, max_bytes: int | None, dry_run: bool, location: Location) -> None:
-    """Remove artifacts that have gone unused. One comes back if a client resends its original."""
+    """Remove artifacts that have gone unused, and all that quotes them. --retention removes old records too.
+
+    An artifact comes back if a client resends its original.
+    """
     if retention is None and max_bytes is None:
         raise click.UsageError(
             "say what to keep, with --retention (such as 30d) or --max-bytes (such as 2GiB)"
         )
-    with opened_store(location, with_files=True) as store:
-        pruned = (store.pruner.due if dry_run else store.pruner.prune)(Retention(retention, max_bytes))
-        size = sum(artifact.stored_size for artifact in pruned)
+    limits = Retention(retention, max_bytes)
+    with opened_store(location) as store:
+        if not dry_run:
+            store.free_disk(limits)
+        store.check_where_files_are()
+        count, size = Pruned.of(store.pruner.due(limits)) if dry_run else store.prune(limits)
         left = store.catalogue.totals()[1] - size * dry_run
     verb = "Would prune" if dry_run else "Pruned"
-    click.echo(f"{verb} {counted(len(pruned), 'artifact')}, {show_size(size)}")
+    click.echo(f"{verb} {counted(count, 'artifact')}, {show_size(size)}")
     if max_bytes is not None and left > max_bytes:
         click.echo(
             f"{show_size(left)} stay, as they were used in the last day; --retention removes those too"
@@ -158,9 +167,15 @@ def prune(retention: float | None, max_bytes: int | None, dry_run: bool, locatio
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @located
 def forget(ids: tuple[str, ...], location: Location) -> None:
-    """Erase artifacts, and the digests and retrieved text that quote them."""
+    """Erase artifacts that hold a secret, and all that Toolweir kept of their conversations' words."""
     with opened_store(location, with_files=True) as store:
-        chosen = [store.catalogue.under_any_grant(id_) or store.artifacts.find(None, id_) for id_ in ids]
-        for artifact in chosen:
-            store.pruner.forget(artifact)
-            click.echo(f"Forgot {artifact.id}")
+        forgetter, find = store.forgetter, store.catalogue.under_any_grant
+        earlier = forgetter.forgotten()  # A second run finishes what the first could not.
+        chosen = [find(id_) or (None if id_ in earlier else store.artifacts.find(None, id_)) for id_ in ids]
+        for artifact in filter(None, chosen):
+            for sentence in forgetter.forget(artifact):
+                terminal.say(sentence)
+        time.sleep(_NOTICE_SECONDS)
+        for sentence in forgetter.erase_remains(ids):
+            terminal.say(sentence)
+    click.echo("\n".join(f"Forgot {id_}" for id_ in ids))

@@ -53,6 +53,7 @@ def migrate(location: Location) -> None:
             cause = f"{error.strerror}; run this again to go on"
             raise click.ClickException(f"copying to {target.files.label} stopped: {cause}") from error
         transfer.copy_rows(functools.partial(bars.advance, rows))
+        transfer.repeat_forgetting()
         target.note_where_files_are()
     outcome = transfer.outcome
     if location.servers.artifacts:

@@ -28,7 +28,7 @@ class Pools:
     def __init__(self) -> None:
         self.calls = ThreadPool("calls", 8)
         self.retrieval = ThreadPool("retrieval", 4)
-        self.upkeep = ThreadPool("upkeep", 2)
+        self.upkeep = ThreadPool("upkeep", 3)
 
     async def close(self) -> None:
         for threads in (self.calls, self.retrieval, self.upkeep):

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from urllib.parse import urlsplit
 
@@ -123,6 +123,7 @@ class Server:
             await self._listen(runner)
             for work in (
                 self._keep_up(),
+                self._sweep_often(),
                 self._flush_often(),
                 cut_stalled_readers(runner, self._settings.limits.download_seconds),
                 self._route_counts.keep_leases(),
@@ -160,6 +161,7 @@ class Server:
     def _pipeline(self, entrance: Entrance, outbound: Outbound) -> Pipeline:
         histories, revocations = ResentHistories(), Revocations()
         self.policy.on_change.append(revocations.enforce)
+        self.store.forgetter.on_forgotten.append(lambda _id: histories.clear())
         router = Router(self.policy, self.bodies, histories, self._pools.calls)
         store, flush = self.store, self._recorder.flush
         relays = Relays(outbound, store, histories, EvalSaver(store, flush), Standing(store.reports, flush))
@@ -198,17 +200,25 @@ class Server:
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{runner.addresses[0][1]}"
 
     async def _keep_up(self) -> None:
+        while True:
+            await self._do_upkeep(self.store.recover)
+            await asyncio.sleep(_UPKEEP_SECONDS)
+
+    async def _sweep_often(self) -> None:
+        """Apart from other upkeep, since the first sweep of a large store takes minutes."""
         last_sweep = -math.inf
         while True:
-            try:
-                interval = min(_SWEEP_SECONDS, self.policy.current.retention.seconds or _SWEEP_SECONDS)
-                if time.monotonic() >= last_sweep + interval:
-                    last_sweep = time.monotonic()
-                    await self._pools.upkeep.run(self.store.sweep)
-                await self._pools.upkeep.run(self.store.recover)
-            except Exception:
-                log.exception("upkeep failed")
+            interval = min(_SWEEP_SECONDS, self.policy.current.retention.seconds or _SWEEP_SECONDS)
+            if time.monotonic() >= last_sweep + interval:
+                last_sweep = time.monotonic()
+                await self._do_upkeep(self.store.sweep)
             await asyncio.sleep(_UPKEEP_SECONDS)
+
+    async def _do_upkeep(self, work: Callable[[], None]) -> None:
+        try:
+            await self._pools.upkeep.run(work)
+        except Exception:
+            log.exception("upkeep failed")
 
     async def _flush(self) -> None:
         await self._pools.retrieval.run(self._recorder.flush)
@@ -216,13 +226,11 @@ class Server:
     async def _flush_often(self) -> None:
         while True:
             await asyncio.sleep(_SHARED_FLUSH_SECONDS if self.store.ledger.is_shared else _UPKEEP_SECONDS)
-            try:
-                if self._recorder.has_waiting:
-                    await self._pools.upkeep.run(self._recorder.flush)
-            except Exception:
-                log.exception("writing call records failed")
+            if self._recorder.has_waiting:
+                await self._do_upkeep(self._recorder.flush)
 
     async def _close_storage(self) -> None:
+        self.store.ledger.is_stopping = True
         await self._pools.close()
         await asyncio.to_thread(self._recorder.flush)
         await asyncio.to_thread(self.store.close)

@@ -1,7 +1,8 @@
 """The ledger's knowledge of artifacts: what exists, who was granted it, and when it was last used."""
 
 import enum
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from storage.ledger.backlog import Statement
@@ -10,13 +11,16 @@ from storage.ledger.connection import Row
 from storage.recent import Recent
 
 _REMEMBERED_GRANTS = 4096
+_FIRST_PAGE_ROWS, _PAGE_ROWS = 8, 1024
 _SELECT = """SELECT id, sha256, view, raw_size, text_size, lines, stored_size, state, last_used,
     caller, tool, arguments, created FROM artifacts JOIN grants ON artifact = id"""
 _INSERT = "INSERT INTO artifacts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"
 _RENEW = """UPDATE artifacts SET view = ?, raw_size = ?, text_size = ?, lines = ?, stored_size = ?, state = ?,
     last_used = ? WHERE id = ? AND sha256 = ?"""
 _GRANT = """INSERT INTO grants (caller, tool, arguments, created, artifact)
-    SELECT ?, ?, ?, ?, id FROM artifacts WHERE sha256 = ? ON CONFLICT DO NOTHING"""
+    SELECT ?, ?, ?, ?, id FROM artifacts WHERE sha256 = ?
+    ON CONFLICT (artifact, caller) DO UPDATE SET arguments = excluded.arguments
+    WHERE length(grants.arguments) = 0"""
 
 
 class State(enum.StrEnum):
@@ -84,22 +88,34 @@ class Catalogue:
         )
         return [_artifact(row) for row in rows]
 
-    def least_used(self, before: float) -> list[Artifact]:
-        """What has files and was last used before that time, longest unused first."""
-        rows = self._ledger.query(
-            f"{_SELECT} WHERE state IN ('live', 'corrupt') AND last_used < ? ORDER BY last_used", (before,)
-        )
-        return list({row[0]: _artifact(row) for row in rows}.values())
+    def least_used(self, before: float = math.inf) -> Iterator[Artifact]:
+        """What has files and was last used before that time, longest unused first. It reads as it goes."""
+        unused = "state != 'pruned' AND last_used < ? AND (last_used, id) > (?, ?)"
+        page = f"SELECT id FROM artifacts WHERE {unused} ORDER BY last_used, id LIMIT ?"
+        sql = f"{_SELECT} WHERE id IN ({page}) ORDER BY last_used, id"
+        after, size = (-math.inf, ""), _FIRST_PAGE_ROWS
+        while rows := self._ledger.scan(sql, (before, *after, size)):
+            found = [*{row[0]: _artifact(row) for row in rows}.values()]
+            yield from found
+            after, size = (found[-1].last_used, found[-1].id), min(4 * size, _PAGE_ROWS)
 
     def totals(self) -> tuple[int, int]:
         """How many artifacts have files, and their bytes on disk."""
-        [(count, size)] = self._ledger.query(
-            "SELECT count(*), coalesce(sum(stored_size), 0) FROM artifacts WHERE state IN ('live', 'corrupt')"
+        [(count, size)] = self._ledger.scan(
+            "SELECT count(*), coalesce(sum(stored_size), 0) FROM artifacts WHERE state != 'pruned'"
         )
         return count, size
 
     def count_corrupt(self) -> int:
         return int(self._ledger.query("SELECT count(*) FROM artifacts WHERE state = 'corrupt'")[0][0])
+
+    def clear_memory(self, artifact_id: str) -> None:
+        """Of that artifact, and of all arguments, since any may repeat what it held."""
+        kept = {
+            key: each._replace(arguments="") for key, each in self._memory.items() if each.id != artifact_id
+        }
+        self._memory.clear()
+        self._memory.put_all(kept)
 
     def write_back(self, size_of: Callable[[str], int]) -> None:
         """Give a rebuilt ledger the grants that it lacks, except for what was pruned or forgotten."""

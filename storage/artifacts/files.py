@@ -30,6 +30,14 @@ class Files(abc.ABC):
     def size(self, name: str) -> int:
         """0 for a file that is missing or out of reach."""
 
+    def lacks(self, name: str) -> bool:
+        """Whether it is certainly gone, and not just out of reach."""
+        try:
+            with self.open(name):
+                return False
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+
     @abc.abstractmethod
     def remove(self, name: str) -> None:
         """It may be gone already."""

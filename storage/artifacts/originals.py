@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import logging
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -20,6 +21,7 @@ from storage.errors import (
     StoreError,
     UnknownArtifactError,
 )
+from storage.recent import Recent
 from storage.text import to_column
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,8 @@ ID_PATTERN = re.compile(r"art_[0-9a-f]{16,64}")
 _ID_DIGITS = (16, 32, 64)
 # Every turn uses every artifact of its conversation. Recording that more often would only cost writes.
 _USE_RESOLUTION_SECONDS = 60
+# Asking a server for each of a long conversation's files on every call would cost too much.
+_LOOKED_FOR_AT_ONCE, _REMEMBERED_LOOKS = 4, 16_384
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +68,7 @@ class Artifacts:
         self._pruner = pruner
         self._clock = clock
         self._refused_size = 0
+        self._looked_for: Recent[str, float] = Recent(_REMEMBERED_LOOKS)
 
     @property
     def problem(self) -> str | None:
@@ -108,8 +113,8 @@ class Artifacts:
             found = self._catalogue.granted(caller, ids).values()
         if self._files.is_local:
             return {artifact.id for artifact in found if self.is_present(artifact)}
-        # Asking a server on every call costs too much. A missing object is noticed when it is read.
-        return {artifact.id for artifact in found if artifact.state is State.LIVE}
+        live = [artifact for artifact in found if artifact.state is State.LIVE]
+        return {artifact.id for artifact in live} - self._find_missing(live)
 
     def find(self, caller: str | None, artifact_id: str) -> Artifact:
         """The one grant check. With no caller, as for the store's owner, any grant will do."""
@@ -158,7 +163,22 @@ class Artifacts:
     def probe(self) -> None:
         """Find out whether the store takes writes, or takes them again."""
         with contextlib.suppress(StoreError), self._writing(self._refused_size, probing=True):
+            with contextlib.suppress(LedgerError):
+                self._pruner.check_room(self.retention, self._refused_size)
             self._files.probe()
+
+    def _find_missing(self, artifacts: Sequence[Artifact]) -> set[str]:
+        """Looks for those that have waited longest for that, and for all if any of those has gone."""
+        missing: set[str] = set()
+        in_turn = sorted(artifacts, key=lambda artifact: self._looked_for.get(artifact.id) or 0)
+        for number, artifact in enumerate(in_turn):
+            if number >= _LOOKED_FOR_AT_ONCE and not missing:
+                break
+            self._looked_for.put(artifact.id, time.monotonic())
+            if any(map(self._files.lacks, artifact.files)):
+                self._catalogue.mark_corrupt(artifact)
+                missing.add(artifact.id)
+        return missing
 
     def _identify(self, sha256: str) -> tuple[str, Artifact | None]:
         """The shortest id that no other content has, and what is stored under it."""
@@ -181,9 +201,10 @@ class Artifacts:
             self.failures += 1  # but `problem` stays unset, since smaller artifacts still fit
             raise StoreError(f"it needs {artifact.stored_size:,} bytes, more than --max-bytes allows in all")
         counted = replaced.stored_size if replaced and replaced.state is not State.PRUNED else 0
-        with self._writing(artifact.stored_size - counted):
+        added = artifact.stored_size - counted
+        with self._writing(added), self._pruner.room_for(self.retention, added):
             self._files.write(packed)
-        self._catalogue.add(artifact)
+            self._catalogue.add(artifact)
         if replaced and not self.is_present(artifact):  # the old copy was being pruned just then
             with self._writing(0):
                 self._files.write(packed)
@@ -192,9 +213,6 @@ class Artifacts:
     @contextlib.contextmanager
     def _writing(self, size: int, *, probing: bool = False) -> Iterator[None]:
         try:
-            # Without the ledger the store's size is unknown. Overshooting it harms less than refusing.
-            with contextlib.suppress(LedgerError):
-                self._pruner.make_room(self.retention, size, only_check=probing)
             yield
         except (OSError, StoreError) as error:
             problem = str(error)

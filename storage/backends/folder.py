@@ -1,6 +1,7 @@
 """Files in a private folder."""
 
 import contextlib
+import fcntl
 import os
 from collections.abc import Iterator
 from functools import partial
@@ -77,5 +78,7 @@ def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
+        if hasattr(fcntl, "F_FULLFSYNC"):  # On macOS, the data has only reached the disk's cache so far.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)

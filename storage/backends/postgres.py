@@ -8,6 +8,7 @@ import re
 import selectors
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -18,7 +19,7 @@ from psycopg.types.numeric import NumericBinaryLoader
 
 from storage.errors import LedgerError, NewerLedgerError, RejectedStatementError
 from storage.ledger.backlog import Statement
-from storage.ledger.base import Ledger, latest_schema, steps_after
+from storage.ledger.base import Ledger, Reader, latest_schema, steps_after
 from storage.ledger.connection import Row
 from storage.text import to_column
 
@@ -85,6 +86,12 @@ class PostgresLedger(Ledger):
     def damage(self) -> None:
         """The server checks its own pages."""
 
+    def damaged_copies(self) -> list[Path]:
+        return []
+
+    def empty_log(self) -> bool:
+        return True
+
     def erase_deleted(self) -> None:
         """That is up to the server's vacuum, and to how long its log and its backups are kept."""
 
@@ -93,8 +100,8 @@ class PostgresLedger(Ledger):
             self.repair()
         super().close()
 
-    def _reading(self, *, slow: bool) -> contextlib.AbstractContextManager["_Session"]:
-        return self._session(_REPORT_SECONDS if slow else _CALL_SECONDS, reading=True)
+    def _reading(self, reader: Reader) -> contextlib.AbstractContextManager["_Session"]:
+        return self._session(_CALL_SECONDS if reader is Reader.CALL else _REPORT_SECONDS, reading=True)
 
     def _commit(self, statements: Iterable[Statement], durable: bool, lock: str) -> None:
         with self._session(_CALL_SECONDS) as session, session.connection.pipeline() as pipeline:

@@ -12,13 +12,15 @@ from typing import Any
 from storage.backends import sqlite_recovery as recovery
 from storage.backends.folder import make_private_folder
 from storage.errors import LedgerError
-from storage.ledger.base import Ledger, latest_schema, steps_after
+from storage.ledger.base import Ledger, Reader, latest_schema, steps_after
 from storage.ledger.connection import Row
 
 # How long a call waits for another process's write. Ours take about a millisecond.
 _LOCK_WAIT_SECONDS = 1.0
 # Well under SQLite's limit on the parameters of one statement.
 _KEYS_PER_QUERY = 500
+# How long erasing waits for other processes' transactions to end.
+_ERASING_WAIT_SECONDS = 10
 # Stands for a removed file. Its real identity could be given to the next file, which would pass for it.
 _GONE: recovery.Identity = (-1, -1)
 
@@ -27,10 +29,8 @@ class SqliteLedger(Ledger):
     def __init__(self, path: Path) -> None:
         super().__init__(str(path))
         self.path = path
-        # One connection each, so that a read never queues behind a write that waits for the disk,
-        # nor a call's read behind a report's.
-        self._surveyor = _ConnectionHolder(path)
-        self._reader = _ConnectionHolder(path)
+        self._readers = {reader: _ConnectionHolder(path) for reader in Reader}
+        # It has its own connection too, so that a read never queues behind a write that waits for the disk.
         self._writer = _ConnectionHolder(path)
         self._file: recovery.Identity | None = None
         self._had_content = False
@@ -75,22 +75,43 @@ class SqliteLedger(Ledger):
                 write_back()
             self._file, self._had_content, self._needs_repair = None, False, False
         with contextlib.suppress(OSError):
-            self.set_aside = recovery.set_aside(self.path)
+            self.set_aside = self.damaged_copies()
 
     def damage(self) -> str | None:
-        with self._using(self._surveyor) as connection:
+        with self._reading(Reader.REPORT) as connection:
             return recovery.damage_in(connection)
 
-    def erase_deleted(self) -> None:
-        """Deleted rows linger in the write-ahead log until it is emptied."""
-        with self._using(self._writer) as connection:
-            connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    def damaged_copies(self) -> list[Path]:
+        return recovery.set_aside(self.path)
 
-    def _reading(self, *, slow: bool) -> contextlib.AbstractContextManager[sqlite3.Connection]:
-        return self._using(self._surveyor if slow else self._reader)
+    def empty_log(self) -> bool:
+        with self._reading(Reader.UPKEEP) as connection:
+            # The second kind stops all writers while it waits, so the first finds out whether it would.
+            busy, pages, copied = connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+            if busy or copied < pages:
+                return False
+            return not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+    def erase_deleted(self) -> None:
+        """SQLite can leave a copy of a row that it moves in a page's spare room, so all is written anew."""
+        with self._using(self._writer) as connection:
+            connection.execute(f"PRAGMA busy_timeout = {_ERASING_WAIT_SECONDS * 1000:.0f}")
+            connection.execute("VACUUM")
+            self._writer.close()
+        deadline = time.monotonic() + _ERASING_WAIT_SECONDS
+        while not self.empty_log():
+            if time.monotonic() > deadline:
+                raise LedgerError(
+                    f"another program is reading {self.path}, so what was deleted is still on the disk; "
+                    "close that program, and run this again"
+                )
+            time.sleep(0.05)
+
+    def _reading(self, reader: Reader) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+        return self._using(self._readers[reader])
 
     def _close_connections(self) -> None:
-        for holder in (self._reader, self._surveyor, self._writer):
+        for holder in (*self._readers.values(), self._writer):
             with holder.lock:
                 holder.close()
 
@@ -138,6 +159,22 @@ class SqliteLedger(Ledger):
         return connection
 
 
+class FullDiskLedger(SqliteLedger):
+    """Only for `scan`, which here needs no room on the disk. The schema is left as it is."""
+
+    @contextlib.contextmanager
+    def _reading(self, reader: Reader) -> Iterator[sqlite3.Connection]:
+        try:
+            with contextlib.closing(sqlite3.connect(self.path, timeout=_LOCK_WAIT_SECONDS)) as connection:
+                if not self.path.with_name(f"{self.path.name}-shm").exists():
+                    # Nobody else has it open, and a connection that is alone keeps the log's index in memory.
+                    connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+                steps_after(connection.execute("PRAGMA user_version").fetchone()[0], self.label)
+                yield connection
+        except sqlite3.Error as error:
+            raise LedgerError(self._fail(_cause(error), quietly=True)) from error
+
+
 class _ConnectionHolder:
     def __init__(self, path: Path) -> None:
         self.lock = threading.Lock()
@@ -155,7 +192,10 @@ class _ConnectionHolder:
             )
             try:
                 _switch_to_wal(connection)
-                connection.execute("PRAGMA secure_delete = ON")  # `forget` must leave no excerpt behind
+                connection.execute("PRAGMA secure_delete = ON")  # What is pruned must not stay in free pages.
+                connection.execute(
+                    "PRAGMA fullfsync = ON"
+                )  # On macOS, a plain sync stops at the disk's cache.
                 _migrate(connection, self._path)
             except BaseException:
                 connection.close()

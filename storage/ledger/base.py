@@ -5,10 +5,12 @@ Statements are in the SQL that SQLite and PostgreSQL share, with `?` for a param
 
 import abc
 import contextlib
+import enum
 import logging
 import math
+import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -29,6 +31,14 @@ _BACKLOG_BYTES, _RECORDS_BYTES = 32 * 2**20, 32 * 2**20
 _CATCH_UP_SECONDS = 5
 
 
+class Reader(enum.Enum):
+    """Each has its own connection, so that a call never waits behind a slow query."""
+
+    CALL = enum.auto()
+    REPORT = enum.auto()
+    UPKEEP = enum.auto()
+
+
 class Ledger(abc.ABC):
     """Opens on first use, and again after a failure, so a ledger that comes back is picked up."""
 
@@ -42,6 +52,10 @@ class Ledger(abc.ABC):
         """Damaged forerunners. While there is one, a row that is missing may have been lost with it."""
         self.on_replaced: list[Callable[[], None]] = []
         """Called when a new ledger has taken this one's place, to write what memory still holds."""
+        self.is_stopping = False
+        """Set this to cut short all work that goes in steps."""
+        self._stepping = threading.Lock()
+        self._next_step = 0.0
         self._failures = 0
         self._last_problem = -math.inf
         self._needs_repair = False
@@ -69,12 +83,17 @@ class Ledger(abc.ABC):
         return bool(self.problem) or time.monotonic() - self._last_problem < _CATCH_UP_SECONDS
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
-        with self._reading(slow=False) as connection:
+        with self._reading(Reader.CALL) as connection:
+            return connection.execute(sql, parameters).fetchall()
+
+    def scan(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """For a query of pruning or other upkeep."""
+        with self._reading(Reader.UPKEEP) as connection:
             return connection.execute(sql, parameters).fetchall()
 
     def survey(self, sql: str, parameters: Sequence[Any] = ()) -> list[dict[str, Any]]:
-        """For a query that may be slow. Rows come with their columns' names."""
-        with self._reading(slow=True) as connection:
+        """For a report's query. Rows come with their columns' names."""
+        with self._reading(Reader.REPORT) as connection:
             cursor = connection.execute(sql, parameters)
             names = [column[0] for column in cursor.description]
             return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
@@ -101,6 +120,18 @@ class Ledger(abc.ABC):
 
         Transactions that name the same `lock` run one after another, in all processes.
         """
+
+    @contextlib.contextmanager
+    def step(self, lock: str) -> Iterator[Connection]:
+        """A transaction of a long job. After each, other writers have the ledger for as long as it took."""
+        time.sleep(max(self._next_step - time.monotonic(), 0))
+        if self.is_stopping:
+            raise LedgerError("Toolweir is stopping")
+        with self._stepping:
+            with self.transaction(lock=lock) as connection:
+                began = time.monotonic()
+                yield connection
+            self._next_step = 2 * time.monotonic() - began
 
     def write(self, statements: Sequence[Statement], *, durable: bool = False) -> None:
         """Commit `statements` together, or keep them, in order, until the ledger works again."""
@@ -139,11 +170,19 @@ class Ledger(abc.ABC):
         """Read all of it, and say what is wrong."""
 
     @abc.abstractmethod
-    def erase_deleted(self) -> None:
-        """As far as the database allows, leave nothing of deleted rows on its disk."""
+    def damaged_copies(self) -> list[Path]:
+        """The folders that hold its damaged forerunners."""
 
     @abc.abstractmethod
-    def _reading(self, *, slow: bool) -> contextlib.AbstractContextManager[Connection]: ...
+    def empty_log(self) -> bool:
+        """Drops what the log still has of deleted rows. False if a reader keeps it from that."""
+
+    @abc.abstractmethod
+    def erase_deleted(self) -> None:
+        """As far as the database allows, leave no byte of deleted rows on its disk. It may take a while."""
+
+    @abc.abstractmethod
+    def _reading(self, reader: Reader) -> contextlib.AbstractContextManager[Connection]: ...
 
     @abc.abstractmethod
     def _close_connections(self) -> None: ...

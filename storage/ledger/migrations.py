@@ -6,7 +6,7 @@ Their statements are written for SQLite. `backends/postgres.py` swaps the names 
 from collections.abc import Callable
 
 from storage.ledger.connection import Connection
-from storage.ledger.pin_sorting import sort_pins
+from storage.ledger.third_migration import note_artifacts_in_evals, sort_pins
 
 Step = str | Callable[[Connection], None]
 
@@ -230,6 +230,7 @@ MIGRATIONS: tuple[tuple[Step, ...], ...] = (
             created REAL NOT NULL
         )""",
         "CREATE INDEX pins_by_artifact ON pins (artifact) WHERE artifact != ''",
+        "CREATE INDEX pins_by_age ON pins (created) WHERE artifact = ''",
         """CREATE TABLE receipts (
             key BLOB PRIMARY KEY,
             artifact TEXT NOT NULL,
@@ -328,5 +329,23 @@ MIGRATIONS: tuple[tuple[Step, ...], ...] = (
         "ALTER TABLE traffic ADD COLUMN rereads INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE traffic ADD COLUMN warm_ups INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE traffic ADD COLUMN warm_up_seconds REAL NOT NULL DEFAULT 0",
+        "CREATE INDEX calls_by_session ON calls (session, id) WHERE session != ''",
+        "CREATE INDEX calls_by_parent_edge ON calls (parent_edge) WHERE parent_edge != ''",
+        "DROP INDEX artifacts_by_use",
+        """CREATE INDEX artifacts_by_use
+            ON artifacts (last_used, id, stored_size, state) WHERE state != 'pruned'
+        """,
+        "CREATE INDEX artifacts_corrupt ON artifacts (id) WHERE state = 'corrupt'",
+        """CREATE TABLE appearances (
+            artifact TEXT NOT NULL,
+            place TEXT NOT NULL,
+            PRIMARY KEY (artifact, place)
+        ) WITHOUT ROWID""",
+        """INSERT INTO appearances
+            SELECT DISTINCT artifact, conversation FROM results WHERE artifact != '' AND conversation != ''
+        """,
+        note_artifacts_in_evals,
+        "CREATE INDEX appearances_by_place ON appearances (place)",
+        "CREATE TABLE forgotten (artifact TEXT PRIMARY KEY, created REAL NOT NULL)",
     ),
 )

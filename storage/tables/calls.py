@@ -6,14 +6,12 @@ from functools import cache
 from operator import attrgetter
 
 from storage.ledger.backlog import Statement
-from storage.ledger.base import TOTALS_LOCK, Ledger
-from storage.ledger.connection import slots
-from storage.tables.records import DAY, BatchRecord, CallRecord, CallRecords, Hiding, ResultRecord, day_of
+from storage.ledger.base import Ledger
+from storage.tables.records import BatchRecord, CallRecord, CallRecords, Hiding, ResultRecord, day_of
 from storage.text import to_column
 
 TEXT_CHARACTERS = 500
 _TASK_CHARACTERS = 20_000
-_PRUNED_AT_ONCE, _CONVERSATIONS_AT_ONCE = 5000, 50
 
 CALL_COLUMNS = tuple(field.name for field in fields(CallRecord))
 RESULT_COLUMNS = tuple(field.name for field in fields(ResultRecord))
@@ -38,29 +36,6 @@ class Calls:
 
     def add(self, entries: Sequence[CallRecords]) -> None:
         self._ledger.record([statement for entry in entries for statement in _statements(entry)])
-
-    def prune(self, before: float) -> None:
-        """Raises LedgerError."""
-        ended = f"SELECT id FROM conversations WHERE last_call < ? LIMIT {_CONVERSATIONS_AT_ONCE}"
-        while names := [name for (name,) in self._ledger.query(ended, (before,))]:
-            among = f"IN {slots(1, len(names))}"
-            with self._ledger.transaction(lock=TOTALS_LOCK) as ledger:
-                ledger.execute(f"DELETE FROM turns WHERE conversation {among}", names)
-                for table in ("rounds", "revisions"):
-                    rows = f"FROM {table} WHERE conversation {among}"
-                    ledger.execute(f"DELETE FROM quotes WHERE key IN (SELECT key {rows})", names)
-                    ledger.execute(f"DELETE {rows}", names)
-                ledger.execute(f"DELETE FROM conversations WHERE id {among}", names)
-        times = {"calls": "started", "results": "started", "offered_tools": "seen"}
-        old = [(table, column, before) for table, column in times.items()]
-        old += [(table, "day", day_of(before)) for table in ("traffic", "tool_totals")]
-        old += [("batches", "started", day_of(before) * DAY)]  # They stay with the totals that count them.
-        # Never through the backlog, where a long deletion that timed out would hold up every write.
-        for table, column, limit in old:
-            sql = f"SELECT {column} FROM {table} WHERE {column} < ? ORDER BY {column} LIMIT {_PRUNED_AT_ONCE}"
-            while oldest := self._ledger.query(sql, (limit,)):
-                with self._ledger.transaction(lock=TOTALS_LOCK) as ledger:
-                    ledger.execute(f"DELETE FROM {table} WHERE {column} <= ?", oldest[-1])
 
 
 def _statements(entry: CallRecords) -> Iterator[Statement]:

@@ -1,11 +1,16 @@
 """The records that ;;eval saves. Retention never removes one."""
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from storage.ledger.base import Ledger
+from storage.ledger.connection import Connection, slots
+from storage.tables.turns import APPEARS
 
 Record = dict[str, Any]
+
+_ERASED = "[The artifact is no longer stored, so this excerpt was removed.]"
 
 
 class Evals:
@@ -20,6 +25,11 @@ class Evals:
         with self._ledger.transaction(durable=True) as connection:
             sql = "INSERT INTO evals VALUES (?, ?, ?, ?) ON CONFLICT (id) DO NOTHING"
             connection.execute(sql, row)
+            # An eval outlasts the records of its conversation, and `forget` must still find it then.
+            sql = "SELECT artifact FROM appearances WHERE place = ?"
+            seen = connection.execute(sql, (record.get("conversation", ""),)).fetchall()
+            for artifact_id in sorted({*record.get("artifacts", ()), *(name for (name,) in seen)}):
+                connection.execute(APPEARS, (artifact_id, record["id"]))
 
     def get(self, eval_id: str) -> Record | None:
         sql = "SELECT record FROM evals WHERE id = ?"
@@ -37,4 +47,22 @@ class Evals:
     def forget(self, eval_id: str) -> None:
         with self._ledger.transaction(durable=True) as connection:
             connection.execute("DELETE FROM evals WHERE id = ?", (eval_id,))
+            connection.execute("DELETE FROM appearances WHERE place = ?", (eval_id,))
         self._ledger.erase_deleted()
+
+
+def erase_excerpts(ledger: Connection, artifact_ids: Sequence[str]) -> None:
+    """The note and the dialogue stay, since a user chose to save them."""
+    places = f"SELECT place FROM appearances WHERE artifact IN {slots(1, len(artifact_ids))}"
+    for (text,) in ledger.execute(
+        f"SELECT record FROM evals WHERE id IN ({places})", artifact_ids
+    ).fetchall():
+        record = json.loads(text)
+        for result in (each for turn in record["turns"] for each in turn.get("results", ())):
+            if not set(result["artifacts"]).isdisjoint(artifact_ids):
+                result["text"] = _ERASED
+        rewrite(ledger, record)
+
+
+def rewrite(ledger: Connection, record: Record) -> None:
+    ledger.execute("UPDATE evals SET record = ? WHERE id = ?", (json.dumps(record), record["id"]))

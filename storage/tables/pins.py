@@ -36,6 +36,11 @@ class Pins(KeyedTable[Pin]):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger, "pins", Pin, _MEMORY_BYTES)
 
+    def clear_memory(self, artifact_id: str) -> None:
+        for key, pin in self._memory.items():
+            if pin.artifact == artifact_id:
+                self._memory.drop(key)
+
     def digests_of(self, artifact_id: str, limit: int = 50) -> list[Pin]:
         """Every digest that a model has been shown of it, the latest first. Raises LedgerError."""
         sql = f"{self._select} artifact = ? AND artifact != '' AND length(value) > 0 ORDER BY created DESC"

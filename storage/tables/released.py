@@ -10,7 +10,7 @@ _STANDING = (
     "trace_id", "root_span", "prompt_bytes", "tool_output_bytes", "prompt_tokens", "kept_out_bytes",
     "kept_out_tokens",
 )  # fmt: skip
-_PRUNED_AT_ONCE, _EMPTY_SECONDS = 5000, 1
+_EMPTY_SECONDS = 1
 
 
 class Released:
@@ -40,11 +40,3 @@ class Released:
         rows, _ = self._ledger.recall(lambda: self._ledger.query(f"{sql} DESC LIMIT 1", (reply,)))
         names = ("conversation", "created", *_STANDING)
         return Turn(**dict(zip(names, rows[0], strict=True))) if rows else None
-
-    def prune(self, before: float) -> None:
-        """Only when even the newest is that old, since a pin does not name its conversation."""
-        newest = "SELECT max(created) FROM released_pins"
-        some = f"SELECT key FROM released_pins ORDER BY created LIMIT {_PRUNED_AT_ONCE}"
-        while (self._ledger.query(newest)[0][0] or before) < before:
-            with self._ledger.transaction() as ledger:
-                ledger.execute(f"DELETE FROM released_pins WHERE key IN ({some})")

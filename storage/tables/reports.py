@@ -22,7 +22,7 @@ _CONVERSATION = """id, caller, upstream, model, session, started, last_call, cal
 # A row without an occasion has been written only by a warm-up so far.
 _WHOLE_BATCH = "occasion != ''"
 # These have an index on the rows that are not empty, which SQLite uses only if the query says as much.
-_SPARSE = ("lineage_trace", "conversation", "run")
+_SPARSE = ("lineage_trace", "conversation", "run", "session", "parent_edge")
 _BRIEF = frozenset(["caller", "upstream", "operation", "model", "status", "outcome"])
 
 
@@ -42,7 +42,8 @@ class Reports:
         """A page of calls, the last to end first. `equal` gives values for some of the columns."""
         wanted: dict[str, object] = {"started < ?": until, "id < ?": before}
         for name in filter(equal.__contains__, CALL_COLUMNS):
-            wanted[f"{name} = ?" + f" AND {name} != ''" * (name in _SPARSE)] = equal[name]
+            is_indexed = name in _SPARSE and equal[name] != ""
+            wanted[f"{name} = ?" + f" AND {name} != ''" * is_indexed] = equal[name]
         if since is not None:
             wanted["+started >= ?"] = since  # the plus keeps SQLite from sorting all of a long period
             wanted["id >= (SELECT min(id) FROM calls INDEXED BY calls_by_age WHERE started >= ?)"] = since

@@ -1,7 +1,7 @@
 """Conversations: one record for each reply that was delivered, and the hidden rounds behind some."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, NamedTuple, TypeVar
 
 from storage.artifacts.originals import ID_PATTERN
@@ -11,6 +11,8 @@ from storage.recent import Recent
 from storage.tables.keyed import KeyedTable
 
 KEY_BYTES = 12
+APPEARS = "INSERT INTO appearances VALUES (?, ?) ON CONFLICT DO NOTHING"
+"""Notes an artifact's id, and that of a conversation or an eval in which it has appeared."""
 
 # A job that is repeated leaves many replies to one dialogue. Only the latest are searched.
 _SEARCHED_REPLIES = 1000
@@ -94,13 +96,21 @@ class RevisionSet(NamedTuple):
 Quoting = TypeVar("Quoting", bound=Rounds | RevisionSet)
 
 
+def quoted_in(row: Rounds | RevisionSet) -> set[str]:
+    return set(ID_PATTERN.findall(row.entries.decode("latin-1")))
+
+
 class QuotingTable(KeyedTable[Quoting]):
     def __init__(self, ledger: Ledger, name: str, row: type[Quoting]) -> None:
         super().__init__(ledger, name, row, _QUOTING_MEMORY_BYTES)
 
+    def clear_memory(self, _artifact_id: str) -> None:
+        """Of every row, since any may repeat what that artifact held."""
+        self._memory.clear()
+
     def _written_with(self, key: bytes, row: Quoting) -> list[Statement]:
-        """Forgetting an artifact removes the rows that quote it."""
-        quoted = sorted(set(ID_PATTERN.findall(row.entries.decode("latin-1"))))
+        """Pruning an artifact removes the rows that quote it."""
+        quoted = sorted(quoted_in(row))
         return [("INSERT INTO quotes VALUES (?, ?) ON CONFLICT DO NOTHING", (each, key)) for each in quoted]
 
 
@@ -128,10 +138,18 @@ class Turns:
         self._ledger = ledger
         self._by_prompt: Recent[bytes, tuple[Turn, ...]] = Recent(_REMEMBERED_TURNS, len)
         self._last_moves: Recent[tuple[bytes, str], tuple[Turn, ...]] = Recent(_REMEMBERED_TURNS, len)
+        self._appeared: Recent[str, Set[str]] = Recent(_REMEMBERED_TURNS, lambda ids: len(ids) + 1)
 
-    def add(self, turn: Turn) -> None:
+    def add(self, turn: Turn, artifact_ids: Set[str] = frozenset()) -> None:
+        """The ids are those of the artifacts that its prompt held or named."""
         self._remember([turn])
-        self._ledger.write(_statements(turn))
+        has_parent = turn.parent and not self._ledger.has_gaps  # Otherwise the ledger may have lost them.
+        new = artifact_ids - ((self._appeared.get(turn.conversation) if has_parent else None) or set())
+        if new:
+            self._appeared.put(turn.conversation, artifact_ids)
+        self._ledger.write(
+            [*_statements(turn), *((APPEARS, (each, turn.conversation)) for each in sorted(new))]
+        )
 
     def remembered(self, wanted: Turn) -> Sequence[Turn]:
         """Those with the same prompt that this process has seen lately. It never blocks."""

@@ -147,7 +147,7 @@ async def test_our_own_digest_is_left_alone_and_counts_as_a_use(start, model):
     proxy.server.store.catalogue.mark_used([proxy.server.store.artifacts.find(None, id_of(envelope(BIG)))], 0)
     await proxy.send(chat(*tool_turn(digest)))
     assert results_in(model.chats[1]) == [digest]
-    assert proxy.server.store.pruner.due(Retention(seconds=3600)) == []
+    assert [*proxy.server.store.pruner.due(Retention(seconds=3600))] == []
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def contents(data, servers=Servers()):  # noqa: B008
 
 def test_every_table_is_either_copied_or_known_to_be_left(store):
     tables = {name for (name,) in store.ledger.query("SELECT name FROM sqlite_master WHERE type = 'table'")}
-    assert tables - set(transfer.TABLES) == {"holds", "spending", "facts"}
+    assert tables - set(transfer.TABLES) == {"holds", "spending", "facts", "forgotten"}
 
 
 async def test_a_conversation_goes_on_unchanged_after_the_move(used, start, model, servers, flags, tmp_path):
@@ -130,6 +130,30 @@ async def test_later_calls_and_other_stores_are_added_once(used, servers, flags,
     with contextlib.closing(Store(tmp_path, servers=servers)) as store:
         assert store.reports.traffic()[0]["calls"] == len(store.reports.calls(99, {})) == 7
         assert store.catalogue.totals()[0] == 3
+
+
+async def test_a_second_run_brings_a_conversation_that_went_on_up_to_date(
+    used, start, model, servers, flags, tmp_path
+):
+    history, data = await used(), tmp_path / "data"
+    assert toolweir("storage", "migrate", "--data", data, *flags).returncode == 0
+    proxy = await start()
+    await converse(proxy, model, history, big_log(7))
+    await proxy.stop()
+    assert toolweir("storage", "migrate", "--data", data, *flags).returncode == 0
+    assert contents(data, servers) == contents(data)
+
+
+async def test_a_second_run_repeats_what_was_forgotten_since_the_first(used, flags, tmp_path):
+    await used()
+    secret, data = id_of(envelope(big_log(1))), tmp_path / "data"
+    for command in (
+        ["storage", "migrate", *flags],
+        ["artifacts", "forget", secret],
+        ["storage", "migrate", *flags],
+    ):
+        assert toolweir(*command, "--data", data).returncode == 0
+    assert_one_clear_line(toolweir("artifacts", "show", secret, *flags), "no artifact")
 
 
 async def test_batches_and_their_warm_ups_are_carried(network, servers, flags):

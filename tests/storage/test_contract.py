@@ -27,6 +27,7 @@ from storage.errors import (
 from storage.ledger import base as ledger_module
 from storage.ledger.migrations import MIGRATIONS
 from storage.store import Store
+from storage.tables import expiry
 from storage.tables.holds import LEASE_SECONDS, Use
 from storage.tables.records import WARM_UP, BatchRecord, CallRecord, CallRecords, ResultRecord
 from storage.tables.turns import RevisionSet
@@ -185,14 +186,49 @@ def test_a_full_store_refuses_rather_than_evict_what_is_live(reopen, clock):
     assert store.problems == {}
 
 
+def test_writes_side_by_side_all_find_room_in_a_full_store(reopen, clock):
+    store = reopen()
+    for seed in range(50):
+        store.artifacts.put("ann", noise(seed))
+    clock.now += 2 * DAY
+    full = reopen(max_bytes=(limit := store.catalogue.totals()[1]))
+    at_once(lambda n: [full.artifacts.put("ann", noise(f"{n} {m}")) for m in range(5)], *range(8))
+    assert 0.8 * limit < store.catalogue.totals()[1] <= limit
+
+
+def test_a_write_to_a_full_store_reads_few_rows_however_many_there_are(reopen, clock, monkeypatch):
+    store = reopen(max_bytes=3000 * 10_000)
+    rows = [(f"art_{n:016x}", f"{n:064x}") for n in range(3000)]
+    store.ledger.write(
+        [("INSERT INTO artifacts VALUES (?, ?, 0, 1, 1, 1, 10000, 'live', 0)", row) for row in rows]
+    )
+    store.ledger.write([("INSERT INTO grants SELECT 'ann', id, '', '', 0 FROM artifacts", ())])
+    store.sweep()
+    scans, scan = [], store.ledger.scan
+    monkeypatch.setattr(store.ledger, "scan", lambda *query: scans.append(found := scan(*query)) or found)
+    for seed in range(10):
+        store.artifacts.put("ann", noise(seed))
+    assert [len(found) for found in scans] == [8] * 10
+    assert 2998 <= store.catalogue.totals()[0] < 3000
+
+
+def test_a_missing_file_is_noticed_by_the_next_requests_that_refer_to_it(store):
+    artifacts = [store.artifacts.put("ann", noise(seed)) for seed in range(8)]
+    ids = [artifact.id for artifact in artifacts]
+    store.artifacts.use("ann", ids)
+    store.files.remove(artifacts[5].raw_file)
+    store.artifacts.use("ann", ids)
+    assert store.artifacts.use("ann", ids) == set(ids) - {ids[5]}
+
+
 def test_pruning_spares_an_artifact_that_was_used_meanwhile(reopen, clock, monkeypatch):
     store = reopen(seconds=DAY)
     artifact = store.artifacts.put("ann", noise(1))
     clock.now += 2 * DAY
-    due = store.pruner.due(store.artifacts.retention)
+    due = [*store.pruner.due(store.artifacts.retention)]
     store.artifacts.use("ann", [artifact.id])
     monkeypatch.setattr(store.pruner, "due", lambda _retention: due)
-    assert store.pruner.prune(store.artifacts.retention) == []
+    assert store.pruner.prune(store.artifacts.retention) == (0, 0)
     assert read(store, artifact.id) == noise(1).raw
 
 
@@ -285,7 +321,7 @@ def test_a_pruner_with_an_old_list_spares_what_is_being_stored_again(reopen, clo
     artifact = writer.artifacts.put("ann", noise(1))
     flip_a_byte(writer.files, artifact.raw_file)
     clock.now += 2 * DAY
-    due, write = pruner.pruner.due(pruner.artifacts.retention), writer.files.write
+    due, write = [*pruner.pruner.due(pruner.artifacts.retention)], writer.files.write
     monkeypatch.setattr(pruner.pruner, "due", lambda _retention: due)
     monkeypatch.setattr(writer.files, "write", lambda contents: (write(contents), pruner.sweep()))
     writer.artifacts.put("ann", noise(1))
@@ -297,7 +333,7 @@ def test_forgetting_reaches_every_process(reopen):
     artifact = store.artifacts.put("ann", noise(1))
     store.pins.claim({b"quoting": pin(b"1|text", artifact.id), b"other": pin(b"kept")})
     assert other.pins.digests_of(artifact.id) == [pin(b"1|text", artifact.id)]
-    other.pruner.forget(artifact)
+    other.forgetter.forget(artifact)
     assert store.pins.get([b"quoting", b"other"]) == {b"other": pin(b"kept")}
     assert (store.catalogue.newest(None, 9), store.files.size(artifact.raw_file)) == ([], 0)
 
@@ -368,7 +404,7 @@ def test_the_record_of_calls_reads_back(store, clock):
     ]
     assert history.conversation_sizes(0, None, [50, 99])["tokens"] == {"p50": 20, "p99": 30}
 
-    store.calls.prune(clock.now - DAY)
+    expiry.prune_records(store.ledger, clock.now - DAY)
     assert (callers({}), history.traffic(caller="ann")[0]["calls"]) == (["Bob", "ann"], 1)
     assert store.problems == {}
 
@@ -415,7 +451,7 @@ def test_a_batch_and_its_warm_ups_add_up_whatever_their_order(reopen, clock):
 def test_batches_are_pruned_with_their_days_totals(store, clock):
     store.calls.add([batch_made(clock.now - 1, "old"), batch_made(clock.now + 1, "kept")])
     store.calls.add([warm_up(clock.now - 1, "whose call was lost", "ok")])
-    store.calls.prune(clock.now + 2)
+    expiry.prune_records(store.ledger, clock.now + 2)
     assert store.ledger.query("SELECT id FROM batches") == [("kept",)]
     assert store.reports.traffic()[0]["batches"] == 1
 

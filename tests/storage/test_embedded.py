@@ -1,7 +1,11 @@
 """What only a data folder does. test_contract.py has the rest."""
 
+import contextlib
 import errno
+import fcntl
 import os
+import re
+import sqlite3
 import stat
 from concurrent.futures import ThreadPoolExecutor, wait
 
@@ -13,7 +17,9 @@ from storage.errors import StoreError
 from storage.ledger import base as ledger_module
 from storage.ledger.migrations import MIGRATIONS
 from storage.recent import Recent
+from storage.store import Store
 from storage.tables.records import CallRecord, CallRecords
+from tests.support.proxy import ROOT
 from tests.support.stored import locked_ledger, noise, pin
 
 
@@ -110,7 +116,8 @@ def test_a_failed_write_leaves_nothing_and_the_store_recovers(store, tmp_path, m
 def test_forgetting_leaves_no_trace_on_disk(store, tmp_path):
     artifact = store.artifacts.put("ann", Original(b"hunter2", b"hunter2\n", 1, "terminal", "echo hunter2"))
     store.pins.claim({b"quoting": pin(b"1|hunter2", artifact.id), b"other": pin(b"kept")})
-    store.pruner.forget(artifact)
+    store.forgetter.forget(artifact)
+    assert [*store.forgetter.erase_remains([artifact.id])] == []
     assert store.pins.get([b"quoting", b"other"]) == {b"other": pin(b"kept")}
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
 
@@ -142,3 +149,39 @@ def test_a_locked_ledgers_flood_of_call_records_pushes_no_pin_out(reopen, tmp_pa
     assert (kept[0], 5 < len(kept) < 50, store.ledger.has_gaps) == (99, True, False)
     assert reopen().pins.get([b"key"]) == {b"key": pin(b"value")}
     assert caplog.text.count("call records wait for the ledger") == 1
+
+
+@pytest.mark.parametrize(
+    "column", ["session", "run", "conversation", "lineage_trace", "parent_edge", "trace_id"]
+)
+def test_calls_are_found_by_any_of_their_ids_without_a_scan(store, monkeypatch, column):
+    survey = store.ledger.survey
+    monkeypatch.setattr(
+        store.ledger,
+        "survey",
+        lambda sql, values: plan.extend(survey(f"EXPLAIN QUERY PLAN {sql}", values)) or [],
+    )
+    plan = []
+    store.reports.calls(10, {column: "x"})
+    assert any(f"({column}=?" in step["detail"] for step in plan), plan
+
+
+def test_where_a_sync_stops_at_the_disks_cache_that_is_flushed_too(store, monkeypatch):
+    asked = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda _descriptor, command: asked.append(command))
+    store.artifacts.put("ann", noise(1))
+    assert (set(asked), store.ledger.query("PRAGMA fullfsync")) == ({51}, [(1,)])
+
+
+def test_the_documented_backup_ends_while_calls_are_recorded(store, reopen, tmp_path):
+    [sql] = re.findall(r'sqlite3 DATA/ledger.sqlite "([^"]+)"', (ROOT / "docs/scaling.md").read_text())
+    store.pins.replace({b"%d" % number: pin(bytes(1000)) for number in range(1000)})
+    with contextlib.closing(sqlite3.connect(tmp_path / "data/ledger.sqlite")) as reader:
+        reader.set_progress_handler(
+            lambda: store.calls.add([CallRecords(CallRecord(started=1, caller="ann"))]), 500
+        )
+        reader.execute(sql.replace("BACKUP", str(tmp_path)))
+    with contextlib.closing(Store(tmp_path)) as copy:
+        assert copy.ledger.query("SELECT count(*) FROM pins") == [(1000,)]
+        assert len(store.reports.calls(99, {})) > len(copy.reports.calls(99, {}))

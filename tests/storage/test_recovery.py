@@ -104,7 +104,7 @@ def test_a_removed_ledger_is_made_again_from_memory_less_what_was_forgotten(reop
     store = reopen()
     kept, forgotten = (store.artifacts.put("ann", Original(text, text, 1)) for text in (b"a", b"b"))
     store.pins.replace({b"digest": pin(f"see {kept.id}".encode(), kept.id)})
-    store.pruner.forget(forgotten)
+    store.forgetter.forget(forgotten)
     ledger.unlink()
     store.recover()
     assert (store.problems, reopen().catalogue.newest("ann", 10)) == ({}, [kept])

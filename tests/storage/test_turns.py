@@ -15,10 +15,11 @@ from storage.backends.location import Servers
 from storage.ledger import base as ledger_module
 from storage.ledger.migrations import MIGRATIONS
 from storage.store import Store
+from storage.tables import expiry
 from storage.tables.pins import Receipt, UntrustedMark
 from storage.tables.records import CallRecord, CallRecords
 from storage.tables.upstream_facts import Owner, ToolHint
-from storage.transfer import Transfer
+from storage.transfer import TABLES, Transfer
 from tests.support.chat import WRAPPER, id_of
 from tests.support.samples import notes
 from tests.support.stored import pin
@@ -116,20 +117,28 @@ def test_retention_leaves_no_note_of_what_pruned_rounds_quoted(reopen):
     assert store.ledger.query("SELECT artifact FROM quotes") == []
 
 
-def test_forgetting_an_artifact_removes_the_rounds_that_quote_it_and_no_others(reopen):
-    store, talk = reopen(), Talk()
+def test_forgetting_an_artifact_removes_the_rounds_of_its_conversations_and_no_others(reopen):
+    store, talk, other = reopen(), Talk(), Talk(session="other")
     read_a_log(store, talk, LOGS[0], "about the first")
-    read_a_log(store, talk, LOGS[1], "about the second")
-    reopen().pruner.forget(store.artifacts.find("ann", id_of(LOGS[0])))
+    read_a_log(store, talk, LOGS[1], "it may repeat the first")
+    read_a_log(store, other, LOGS[1], "elsewhere")
+    reopen().forgetter.forget(store.artifacts.find("ann", id_of(LOGS[0])))
     [(kept,)] = store.ledger.query("SELECT entries FROM rounds")
-    assert b"about the second" in kept
+    assert b"elsewhere" in kept
 
     following = talk.say(store, "Go on.")
-    assert following.breaks == ["rounds_lost"]
-    assert ("about the first" in str(following.prompt), "about the second" in str(following.prompt)) == (
-        False,
-        True,
-    )
+    assert (following.breaks, "the first" in str(following.prompt)) == (["rounds_lost"], False)
+    assert_goes_on_unbroken(talk, store)
+    assert_goes_on_unbroken(other, store)
+
+
+def test_a_round_keeps_an_artifact_from_another_conversation_in_use(reopen):
+    store, talk = reopen(), Talk(session="later")
+    read_a_log(store, Talk())
+    talk.say(store, "What did that log say?", reads(LOGS[0], "Hm."), SAYS_DONE)
+    store.ledger.write([("UPDATE artifacts SET last_used = ?", (LONG_AGO,))])
+    talk.say(store, "And then?")
+    store.sweep()
     assert_goes_on_unbroken(talk, store)
 
 
@@ -151,23 +160,54 @@ def test_retention_prunes_the_stubs_of_an_ended_conversation_and_spares_a_live_t
     note_a_call(store, live, RECENT)
     store.sweep()
     assert_goes_on_unbroken(live, reopen())
-    store.calls.prune(NOW + DAY)
+    expiry.prune_records(store.ledger, NOW + DAY)
     assert store.ledger.query("SELECT key FROM revisions UNION SELECT key FROM quotes") == []
 
 
-def test_a_stubs_artifact_that_was_pruned_is_stored_again_from_the_request(reopen):
+def test_a_stubs_artifact_that_was_lost_is_stored_again_from_the_request(reopen):
     store = reopen()
     talk = age_some_notes(store, Talk(window=1300))
-    assert id_of(SECRET_NOTES) in [each.id for each in store.pruner.prune(Retention(seconds=-DAY))]
+    store.files.remove(store.artifacts.find("ann", id_of(SECRET_NOTES)).raw_file)
     talk.say(store, "Go on.", reads(SECRET_NOTES, "Hm."), SAYS_DONE)
     assert talk.exchanges[-1].breaks == []
     assert SECRET_NOTES.split("\n")[19] in results_in(talk.exchanges[-1].seen)[-1]
 
 
+def test_pruning_takes_all_that_quotes_the_artifacts_and_the_conversation_can_still_go_on(reopen):
+    store = reopen()
+    talk = read_a_log(store, age_some_notes(store, Talk(window=1300)))
+    store.pruner.prune(Retention(seconds=-DAY))
+    quoting = "pins WHERE length(value) > 0", "rounds", "revisions", "quotes", "grants WHERE arguments != ''"
+    assert [store.ledger.query(f"SELECT * FROM {rows}") for rows in quoting] == [[]] * 5
+    assert "rounds_lost" in talk.say(store, "Go on.").breaks
+    assert store.artifacts.find("ann", id_of(LOGS[0])).arguments == '{"command": "make"}'
+    assert_goes_on_unbroken(talk, store)
+
+
+def test_retention_leaves_nothing_of_a_conversation_that_has_ended(reopen):
+    store = reopen()
+    note_a_call(store, read_a_log(store, age_some_notes(store, Talk(window=1300))), LONG_AGO)
+    store.ledger.write(
+        [(f"UPDATE {table} = ?", (LONG_AGO,)) for table in ("pins SET created", "artifacts SET last_used")]
+    )
+    store.sweep()
+    left = [table for table in TABLES if store.ledger.query(f"SELECT 1 FROM {table}")]
+    assert left == ["artifacts", "grants", "offers"]
+
+
+def test_handles_go_after_30_days_whatever_the_retention(reopen):
+    store = reopen()
+    store.ledger.write(
+        [("INSERT INTO handles VALUES (?, 'ann', ?)", row) for row in ((b"old", LONG_AGO), (b"new", RECENT))]
+    )
+    store.prune(Retention())
+    assert store.handles.get([b"old", b"new"]).keys() == {b"new"}
+
+
 def test_forgetting_an_artifact_removes_its_stub_and_the_break_is_counted(reopen):
     store = reopen()
     talk = age_some_notes(store, Talk(window=1300))
-    reopen().pruner.forget(store.artifacts.find("ann", id_of(SECRET_NOTES)))
+    reopen().forgetter.forget(store.artifacts.find("ann", id_of(SECRET_NOTES)))
     assert "hunter_2" not in str(store.ledger.query("SELECT entries FROM revisions"))
     assert "artifact_lost" in talk.say(store, "Go on.").breaks
     assert_goes_on_unbroken(talk, store)
@@ -243,7 +283,7 @@ def test_forgetting_an_artifact_removes_rounds_from_before_the_upgrade(upgraded)
     rounds = {b"quoting": b'[{"content":"20|secret"}]', b"other": b'[{"content":"kept"}]'}
     store = upgraded(rounds, [(id_of(LOGS[0]), b"quoting")])
     read_a_log(store, Talk())
-    store.pruner.forget(store.artifacts.find("ann", id_of(LOGS[0])))
+    store.forgetter.forget(store.artifacts.find("ann", id_of(LOGS[0])))
     assert store.released.pins([*rounds]) == {b"other": rounds[b"other"]}
 
 
@@ -252,7 +292,7 @@ def test_what_was_left_of_conversations_by_the_upgrade_goes_once_all_of_it_is_ol
     store.ledger.write([("INSERT INTO released_pins VALUES (?, ?, ?)", (b"oldest", b"[]", LONG_AGO))])
     store.sweep()
     assert store.released.pins([b"oldest", b"newest"]).keys() == {b"oldest", b"newest"}
-    store.released.prune(RECENT + 1)
+    expiry.prune_records(store.ledger, RECENT + 1)
     assert not store.released.exists()
 
 
@@ -278,5 +318,5 @@ def test_a_transfer_carries_conversations_and_every_kind_of_decision(store, serv
         assert {table: getattr(target, table).one(b"key") for table in decisions} == decisions
         assert target.released.pins([b"key"]) == {b"key": b"[]"}
         assert_goes_on_unbroken(talk, target)
-        target.pruner.forget(target.artifacts.find("ann", id_of(LOGS[0])))
+        target.forgetter.forget(target.artifacts.find("ann", id_of(LOGS[0])))
         assert conversations_in(target, "rounds") == set()

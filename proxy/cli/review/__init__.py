@@ -56,6 +56,7 @@ def review(
     from proxy.cli.review.brief import gather
     from proxy.cli.review.masking import PolicyMasker
     from proxy.cli.review.reviewer import MAX_READS, Reviewer
+    from storage.forgetting import REVIEWS
 
     rules = load_file(given["policy"], given["upstream"]).policy
     alias, masker = _reviewing_model(rules, given["model"], given["to"]), PolicyMasker(rules)
@@ -75,7 +76,7 @@ def review(
         elif not (brief.evals or files):
             _say("There is no eval in that period, and no file was named, so nothing was sent.")
         else:
-            _deliver(reviewer, output or data / "reviews" / time.strftime("%Y-%m-%d-%H%M%S.md"))
+            _deliver(reviewer, output or data / REVIEWS / time.strftime("%Y-%m-%d-%H%M%S.md"))
 
 
 def _deliver(reviewer: "Reviewer", output: Path) -> None:

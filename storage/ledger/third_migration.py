@@ -1,10 +1,7 @@
-"""The part of migration 3 that SQL can't do: it sorts the untyped pins of schema 2 into typed tables.
-
-A pin's key is a hash, so only its value shows its kind. Where that is unclear, the pin is copied to each
-table that it might belong in. That is harmless, since no two kinds share a key.
-"""
+"""The steps of migration 3 that SQL can't do."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -15,7 +12,12 @@ _BATCH_ROWS = 150
 
 
 def sort_pins(ledger: Connection) -> None:
-    """A conversation's stay in `released_pins`, since only its dialogue tells what their keys mean."""
+    """Sorts the untyped pins of schema 2 into typed tables.
+
+    A pin's key is a hash, so only its value shows its kind. Where that is unclear, the pin is copied to each
+    table that it might belong in. That is harmless, since no two kinds share a key. A conversation's pins
+    stay in `released_pins`, since only its dialogue tells what their keys mean.
+    """
     sql, after = f"SELECT * FROM released_pins WHERE key > ? ORDER BY key LIMIT {_BATCH_ROWS}", b""
     while pins := ledger.execute(sql, (after,)).fetchall():
         tables, after = defaultdict(list), pins[-1][0]
@@ -27,6 +29,13 @@ def sort_pins(ledger: Connection) -> None:
             ledger.execute(f"INSERT INTO {table} VALUES {slots(len(rows), len(rows[0]))}", values)
             keys = [row[0] for row in rows]
             ledger.execute(f"DELETE FROM released_pins WHERE key IN {slots(1, len(keys))}", keys)
+
+
+def note_artifacts_in_evals(ledger: Connection) -> None:
+    for (name,) in ledger.execute("SELECT id FROM evals").fetchall():
+        [(record,)] = ledger.execute("SELECT record FROM evals WHERE id = ?", (name,)).fetchall()
+        for artifact in set(re.findall(r"art_[0-9a-f]{16,64}", record)):
+            ledger.execute("INSERT INTO appearances VALUES (?, ?)", (artifact, name))
 
 
 def _rows_for(value: bytes) -> Iterator[tuple[str, Row]]:
