@@ -107,7 +107,8 @@ class PinnedResults:
         # What was digested or retrieved over MCP was counted there.
         elif shortened.verdict.shown or is_retrieval_tool(tool) or not named:
             tally.results.append(counted)
-        if is_retrieval_tool(tool) and not tool.startswith("mcp_"):  # the client declared it, and ran it
+        # The client declared our tool, and ran it.
+        if is_retrieval_tool(tool) and not tool.startswith("mcp_") and "[toolweir]" in result.start[:2000]:
             read = next(iter(named), None)
             tally.retrieved_bytes += result.size
             name = READ if tool.endswith(READ) else SEARCH

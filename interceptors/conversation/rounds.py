@@ -12,11 +12,11 @@ from interceptors.conversation.shown import Result, Revision
 from interceptors.dialects.base import Reply, ToolCall
 from interceptors.dialects.request import ModelRequest
 from interceptors.outputs.tally import Interval, PrefixBreak, Retrieval, Tally
-from interceptors.retrieval.tools import REPLY_CHARACTERS, Answer, Retriever
+from interceptors.retrieval.tools import Answer, Retriever
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
 from interceptors.wire.keys import key
-from interceptors.wire.tool_names import READ, SEARCH, is_retrieval_tool
+from interceptors.wire.tool_names import READ, REPLY_CHARACTERS, SEARCH, is_retrieval_tool
 from storage.store import Store
 from storage.tables.turns import KEY_BYTES, Rounds, Turn, quoted_in
 from storage.text import to_bytes
@@ -177,7 +177,7 @@ class NewRounds:
 
     def _answer(self, call: ToolCall, lazy: LazyTools | None) -> str:
         self._calls += 1
-        if lazy and call.name not in (READ, SEARCH):
+        if lazy and not is_retrieval_tool(call.name):
             self._refused = self._refused or self._calls > MAX_CALLS or self.count >= MAX_ROUNDS
             return lazy.answer(call)
         spent = self._calls > MAX_CALLS or self._room < _SMALLEST_REPLY or self._seconds > MAX_SECONDS
@@ -190,8 +190,7 @@ class NewRounds:
         interval = Interval(started, time.time())
         self._seconds += max(interval.ended - started, 0)
         self._room -= len(answer.text)
-        self._tally.retrievals.append(
-            Retrieval(call.name, call.id, answer.outcome, answer.artifact_id, interval)
-        )
+        tool = SEARCH if call.name.endswith(SEARCH) else READ
+        self._tally.retrievals.append(Retrieval(tool, call.id, answer.outcome, answer.artifact_id, interval))
         self._tally.retrieved_bytes += len(to_bytes(call.arguments + answer.text))
         return answer.text

@@ -31,6 +31,8 @@ class Dialect:
     error_event: Callable[[ProxyError], bytes]
     keepalive: bytes = sse.KEEPALIVE
     """What keeps a silent stream open without meaning anything."""
+    streams_json_lines: bool = False
+    """Otherwise its streams are server-sent events."""
 
     @property
     def history_field(self) -> str:
@@ -73,6 +75,7 @@ DIALECTS = (
         errors.ollama_body,
         errors.ollama_line,
         keepalive=b'{"message":{"role":"assistant","content":""},"done":false}\n',
+        streams_json_lines=True,
     ),
 )
 

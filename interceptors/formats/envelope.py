@@ -2,7 +2,8 @@
 
 Stored line numbers depend on what this module calls the text. Each version of its rules is a view, and an
 artifact keeps the view that it was stored with. View 1 opens valid JSON. View 2 adds to it: it sets a
-client's appended rules aside, and decodes escaped text that view 1 leaves on one line.
+client's appended rules aside, decodes escaped text that view 1 leaves on one line, and limits how much can
+pass for the client's own text.
 """
 
 import contextlib
@@ -30,6 +31,8 @@ _MAX_SMALL_FIELDS_BYTES = 2000
 _SHORT_FIELD_BYTES = 100
 _LONGEST_NOTE = 2000
 _MAX_SECTIONS = 8
+# Any output can imitate a client's marks. Hermes's own appended files have up to 8,000 characters each.
+_MAX_CLIENTS_CHARACTERS = 30_000
 _EXIT_CODES = ("exit_code", "exitCode", "returncode")
 _EXIT_CODE_FIELD = re.compile(rf"""["'](?:{"|".join(_EXIT_CODES)})["']: ?(-?\d{{1,10}})[,}}]""")
 # Escaped text is the bulk if no more than this stands around it, in all of its layers.
@@ -112,6 +115,8 @@ def open_envelope(result: str, view: int = LATEST_VIEW) -> Envelope:
         envelope = _with_rules(_open(middle), before, after)
     else:
         envelope = _open(result)
+    if len(envelope.before) + len(envelope.after) > _MAX_CLIENTS_CHARACTERS:
+        envelope = _open_as_text(result)
     for _ in range(_MAX_LAYERS):
         if not (decoded := _decoded(envelope)):
             break
@@ -140,6 +145,15 @@ def _open(result: str) -> Envelope:
         return _open_json(opening, payload, closing, end)
     text = payload[:end]
     return Envelope(opening, payload[end:] + closing, [Section("", text, text)])
+
+
+def _open_as_text(result: str) -> Envelope:
+    opening, payload, closing = wrapper.unwrap(result)
+    if len(closing) > _MAX_CLIENTS_CHARACTERS:
+        payload, closing = payload + closing, ""
+    near = max(len(payload) + len(closing) - _MAX_CLIENTS_CHARACTERS, 0)
+    text = payload[: near + _trailing_text_start(payload[near:])]
+    return Envelope(opening, payload[len(text) :] + closing, [Section("", text, text)], view=LATEST_VIEW)
 
 
 def _with_rules(envelope: Envelope, before: str, after: str) -> Envelope:

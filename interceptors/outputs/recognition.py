@@ -9,9 +9,5 @@ _HEADING = re.compile(rf"\[toolweir\] [^\n]{{0,200}}?({ID_PATTERN.pattern})")
 _HEADING_WITHIN = 4000
 
 
-def is_ours(text: str) -> bool:
-    return bool(_HEADING.match(text))
-
-
 def artifacts_named(result: str) -> list[str]:
     return _HEADING.findall(result, 0, _HEADING_WITHIN)

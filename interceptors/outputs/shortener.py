@@ -5,7 +5,7 @@ It uses storage, so it blocks.
 
 import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from interceptors.outputs.tally import Decision, Interval, NewResult
@@ -58,7 +58,7 @@ class Shortener:
     def shorten(self, output: Output, retrieval: ToolNames | None) -> Shortened:
         """`retrieval` is how the model can read more, if it can."""
         started = time.time()
-        verdict = judge(output, self.settings, retrieval, self._put)
+        verdict = judge(output, self.settings, retrieval, self._put, self._knows)
         return Shortened(verdict, Interval(started, time.time()))
 
     def shorten_for_client(self, output: Output) -> Shortened:
@@ -97,6 +97,9 @@ class Shortener:
     def untrusted_opening(self, artifact_id: str) -> str:
         mark = self.store.untrusted_marks.one(key("untrusted", self.caller, artifact_id))
         return to_text(mark.opening) if mark else ""
+
+    def _knows(self, artifact_ids: Sequence[str]) -> bool:
+        return bool(self.store.catalogue.granted(self.caller, artifact_ids)) or self.store.ledger.has_gaps
 
     def _put(self, original: Original) -> Artifact:
         return self.store.artifacts.put(self.caller, original)

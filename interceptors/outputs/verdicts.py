@@ -2,16 +2,16 @@
 
 import hashlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from interceptors.dialects.base import ToolCall
 from interceptors.formats.envelope import FIRST_VIEW, Envelope, open_envelope
 from interceptors.outputs.calls import is_to_be_obeyed, real_call
-from interceptors.outputs.recognition import artifacts_named, is_ours
+from interceptors.outputs.recognition import artifacts_named
 from interceptors.outputs.tally import Decision
 from interceptors.policy.outputs import Mode, OutputSettings
-from interceptors.wire.tool_names import ToolNames, is_retrieval_tool
+from interceptors.wire.tool_names import REPLY_CHARACTERS, ToolNames
 from storage.artifacts.catalogue import Artifact
 from storage.artifacts.originals import Original, shortest_id
 from storage.errors import StoreError
@@ -57,6 +57,8 @@ class Unstored:
 
 Stored = Artifact | Unstored
 Keep = Callable[[Original], Stored]
+Knows = Callable[[Sequence[str]], bool]
+"""Whether the caller has any of these artifacts."""
 
 
 def original_of(output: Output, envelope: Envelope | None = None) -> Original:
@@ -77,7 +79,9 @@ def original_of_bytes(raw: bytes, call: ToolCall) -> Original:
     return original_of(Output(text, call))
 
 
-def judge(output: Output, settings: OutputSettings, retrieval: ToolNames | None, store: Keep) -> Verdict:
+def judge(
+    output: Output, settings: OutputSettings, retrieval: ToolNames | None, store: Keep, knows: Knows = bool
+) -> Verdict:
     """No digest is made unless `store` has kept the original."""
     if settings.tools:
         settings = settings.for_tool(real_call(output.call)[0])
@@ -87,6 +91,8 @@ def judge(output: Output, settings: OutputSettings, retrieval: ToolNames | None,
     try:
         envelope = open_envelope(output.text)
         original = original_of(output, envelope)
+        if _is_our_own(output, envelope, settings, knows):
+            settings = replace(settings, protected=True)
 
         def trial() -> str | None:
             in_full = replace(settings, mode=Mode.HANDLERS)
@@ -114,7 +120,7 @@ def _shorten(
     if envelope.view > max(stored.view, FIRST_VIEW):
         # An earlier release stored it, and the lines of that release's view count.
         envelope = open_envelope(output.text, FIRST_VIEW)
-    if _is_protected(output, envelope, settings):
+    if _is_protected(output, settings):
         return Verdict(Decision.PROTECTED, stored.id)
     # Compiling the engine's patterns is the largest part of our own start-up, so it waits for a digest.
     from interceptors.outputs.forms import Forms
@@ -130,12 +136,14 @@ def _shorten(
     return Verdict(Decision.LITTLE_SAVED, stored.id)
 
 
-def _is_protected(output: Output, envelope: Envelope, settings: OutputSettings) -> bool:
-    """Whether it must stay whole: because the policy or its tool says so, or because we wrote it."""
-    tool = real_call(output.call)[0]
-    is_protected = is_to_be_obeyed(tool) if settings.protected is None else settings.protected
-    if is_protected or is_retrieval_tool(tool):
-        return True
-    could_be_relayed = len(output.text) <= _RELAYED_GROWTH * settings.room_for_data
-    was_relayed = could_be_relayed and any(artifacts_named(section.text) for section in envelope.sections)
-    return was_relayed or is_ours(envelope.text)
+def _is_protected(output: Output, settings: OutputSettings) -> bool:
+    """Whether it must stay whole, because the policy or its tool says so."""
+    return is_to_be_obeyed(real_call(output.call)[0]) if settings.protected is None else settings.protected
+
+
+def _is_our_own(output: Output, envelope: Envelope, settings: OutputSettings, knows: Knows) -> bool:
+    """A digest or a retrieval's answer. Any output can imitate our heading, and any tool our names."""
+    if len(output.text) > _RELAYED_GROWTH * max(settings.room_for_data, REPLY_CHARACTERS):
+        return False
+    named = [each for section in envelope.sections for each in artifacts_named(section.text)]
+    return bool(named) and knows(named)

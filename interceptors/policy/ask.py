@@ -30,6 +30,7 @@ class Ask:
     endpoint: Endpoint = field(default_factory=lambda: Endpoint(Operation.OTHER))
     models: Sequence[str] = ()
     """Every model that it names, as the caller spelt it. The first is the one asked for."""
+    payload: Payload = field(default_factory=Payload)
     alias: Alias | None = None
     task: str = ""
     resumes: Mapping[str, object] = field(default_factory=dict)
@@ -95,7 +96,7 @@ def read_ask(
     if upstream.kind is Kind.MCP and path == upstream.endpoint_name:
         path = within = ""
     endpoint = endpoint_of(upstream.kind, method, path)
-    ask = Ask(name, method, path, within, endpoint, models, alias, flaw=payload.flaw or flaw)
+    ask = Ask(name, method, path, within, endpoint, models, payload, alias, flaw=payload.flaw or flaw)
     if upstream.kind is Kind.MCP:
         if endpoint.operation is Operation.MCP and (method == "POST" or payload.fields or payload.batch):
             ask.rpcs = read_messages(payload)

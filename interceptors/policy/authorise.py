@@ -4,6 +4,7 @@ import contextlib
 from dataclasses import dataclass
 
 from interceptors.policy.ask import Ask
+from interceptors.policy.further_models import further_models
 from interceptors.policy.model import Caller, Capability, Policy, Route
 from interceptors.policy.operations import Operation
 from interceptors.policy.patterns import Patterns
@@ -125,7 +126,13 @@ class _Check:
         rule = ("routes", upstream.name, "models")
         if upstream.kind is Kind.MODEL and self.ask.starts_work and not self.ask.models:
             raise self.denial("model", f"it names no model, and the route allows {route.models}", *rule)
-        for name in self.ask.models:
+        try:
+            further = further_models(self.ask.payload.fields) if upstream.kind is Kind.MODEL else []
+        except (ValueError, RecursionError):
+            raise self.denial(
+                "unreadable_body", "the body has a part that can't be read", status=400
+            ) from None
+        for name in (*self.ask.models, *further):
             default = upstream.kind is Kind.AGENT and not self.ask.alias and means_default(upstream, name)
             if name not in route.models and not default:
                 raise self.denial("model", f"the model {quoted(name)} is not among {route.models}", *rule)

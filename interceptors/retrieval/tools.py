@@ -11,7 +11,7 @@ from interceptors.formats.envelope import open_envelope
 from interceptors.formats.tables import Table
 from interceptors.retrieval import fields, pages
 from interceptors.wire import exact_json
-from interceptors.wire.tool_names import SEARCH
+from interceptors.wire.tool_names import REPLY_CHARACTERS, SEARCH
 from storage.artifacts.catalogue import Artifact
 from storage.artifacts.originals import Artifacts
 from storage.artifacts.search import Position
@@ -20,7 +20,6 @@ from storage.text import to_text
 
 log = logging.getLogger(__name__)
 
-REPLY_CHARACTERS = 16_000
 _DEFAULT_LINES = 200
 _DEFAULT_CONTEXT = 2
 _TO_THE_END = 2**53

@@ -11,7 +11,7 @@ from interceptors.wire.exact_json import as_list, as_object, as_text
 # Servers differ on which of two equal keys counts, and those written in Go ignore a key's case.
 _DECISIVE_KEYS = {
     "model", "models", "name", "messages", "input", "choice", "id", "session_id", "previous_response_id",
-    "conversation", "method", "params", "uri",
+    "conversation", "method", "params", "uri", "tools", "fallbacks",
 }  # fmt: skip
 _CHARSET = re.compile(r'charset\s*\*?=\s*"?([^";\s]*)', re.IGNORECASE)
 

@@ -11,6 +11,8 @@ KEEPALIVE = b": keepalive\n\n"
 _EVENT_END = re.compile(rb"(?>\r\n|\n|\r){2}")
 _PLAIN_EVENT_END = re.compile(rb"\n\n")  # found ten times as fast
 _PING = re.compile(rb'data: ?(?:\{ ?(?:"type": ?"(?:ping|keepalive)" ?)?\}|ping)?')
+_FIELD = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:data|event|id|retry|error)?:")
+_LONGEST_FIELD = 9
 _LONGEST_PING = 32
 _LONGEST_END = len(b"\r\n\r\n")
 
@@ -50,6 +52,17 @@ def encode(data: bytes) -> bytes:
     return b"data: %b\n\n" % b"\ndata: ".join(data.splitlines())
 
 
+def shows_its_kind(start: bytes) -> bool:
+    """Whether that much of a body is enough for `begins_with_an_event`."""
+    start = start.lstrip()
+    return len(start) >= _LONGEST_FIELD or start.startswith((b"{", b"[")) or begins_with_an_event(start)
+
+
+def begins_with_an_event(start: bytes) -> bool:
+    """A Content-Type is no proof, since gateways get it wrong."""
+    return bool(_FIELD.match(start))
+
+
 class Splitter:
     """Gives the same events wherever the stream is cut, and scans no byte more than a few times."""
 
@@ -57,6 +70,10 @@ class Splitter:
         self._limit = max_event_bytes
         self._buffer = bytearray()
         self._scanned = 0
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._buffer)
 
     def feed(self, data: bytes) -> list[Event]:
         buffer = self._buffer
@@ -89,12 +106,21 @@ class Splitter:
 
 
 class Activity:
-    """Tells a stream's news from its keepalives, wherever its chunks are cut."""
+    """Tells a body's news from its keepalives, wherever its chunks are cut."""
 
     def __init__(self) -> None:
         self._line = b""
+        self._has_events: bool | None = None
 
     def shows_in(self, chunk: bytes) -> bool:
+        if self._has_events is None:
+            chunk, self._line = (self._line + chunk).lstrip(), b""
+            if not shows_its_kind(chunk):
+                self._line = chunk
+                return False
+            self._has_events = begins_with_an_event(chunk)
+        if not self._has_events:
+            return not chunk.isspace()
         *lines, rest = (self._line + chunk).replace(b"\r", b"\n").split(b"\n")
         self._line = rest[: _LONGEST_PING + 1]
         return any(map(_is_news, lines)) or (len(rest) > _LONGEST_PING and _is_news(rest))

@@ -1,11 +1,12 @@
 """The names of the two retrieval tools, and how to tell them behind a client's prefix."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 READ = "artifact_read"
 SEARCH = "artifact_search"
+REPLY_CHARACTERS = 16_000
+"""The most that either answers with."""
 
 _RETRIEVAL_TOOL = re.compile(rf"(?:^|[\W_])(?:{READ}|{SEARCH})$")
 
@@ -20,10 +21,3 @@ class ToolNames:
 
 def is_retrieval_tool(name: str) -> bool:
     return bool(_RETRIEVAL_TOOL.search(name))
-
-
-def declared_names(client_tools: Iterable[str]) -> ToolNames | None:
-    for name in filter(is_retrieval_tool, client_tools):
-        prefix = name.removesuffix(READ).removesuffix(SEARCH)
-        return ToolNames(prefix + READ, prefix + SEARCH)
-    return None

@@ -9,6 +9,7 @@ import click
 from proxy.cli import options, terminal
 from proxy.cli.stored import Location, located, opened_store
 from proxy.core import ranges
+from proxy.core.control_codes import printable
 from proxy.core.units import counted, show_size
 from storage.artifacts.retention import Pruned, Retention
 from storage.errors import CorruptArtifactError, StoreError
@@ -116,7 +117,7 @@ def verify(ids: tuple[str, ...], location: Location) -> None:
     with opened_store(location, with_files=True) as store, terminal.progress_bars() as progress:
         bar = progress.add_task("Verifying", total=None)
         if ledger_damage := None if ids else store.ledger.damage():
-            print(f"The ledger is damaged: {terminal.printable(ledger_damage)}")
+            print(f"The ledger is damaged: {printable(ledger_damage)}")
         chosen = [store.artifacts.find(None, id_) for id_ in ids] or [*store.catalogue.least_used()]
         progress.update(bar, total=sum(artifact.stored_size for artifact in chosen))
         for artifact in chosen:

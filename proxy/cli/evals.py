@@ -10,6 +10,7 @@ import click
 from proxy.cli import options, terminal
 from proxy.cli.stored import Location, located, opened_store
 from proxy.core import units
+from proxy.core.control_codes import printable
 
 _since = click.option("--since", type=options.MOMENT, help="A date, or an age such as 7d.")
 _caller = click.option("--caller", help="Only this caller's.")
@@ -44,7 +45,7 @@ def list_(since: float | None, caller: str | None, as_json: bool, location: Loca
 def show(eval_id: str, as_json: bool, location: Location) -> None:
     """Print one, with its turns."""
     record = _find(location, eval_id)
-    click.echo(json.dumps(record, indent=2) if as_json else terminal.printable("\n".join(_lines(record))))
+    click.echo(json.dumps(record, indent=2) if as_json else printable("\n".join(_lines(record))))
 
 
 @evals.command()
@@ -71,7 +72,7 @@ def _records(location: Location, since: float | None, caller: str | None) -> lis
     from proxy.core.descriptions import with_timestamps
 
     with opened_store(location) as store:
-        records = store.evals.newest(since=since, caller=caller and terminal.printable(caller))
+        records = store.evals.newest(since=since, caller=caller and printable(caller))
     return [*map(with_timestamps, records)]
 
 

@@ -13,8 +13,9 @@ from interceptors.policy.upstreams import is_loopback
 from proxy.cli import options
 from proxy.cli.hermes import display
 from proxy.cli.hermes.home import Home
-from proxy.cli.terminal import printable, say
+from proxy.cli.terminal import say
 from proxy.config.settings import DEFAULT_PORT
+from proxy.core.control_codes import printable
 
 if TYPE_CHECKING:
     from proxy.cli.hermes.plans import Plan

@@ -1,21 +1,16 @@
 """Printing other people's text. On a terminal, control codes in it are shown and not obeyed."""
 
 import codecs
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import click
 
+from proxy.core.control_codes import printable
+
 if TYPE_CHECKING:
     from rich.progress import Progress
-
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda code: code[0].encode("unicode_escape").decode(), text)
 
 
 def say(text: object, *, err: bool = False) -> None:

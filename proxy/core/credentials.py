@@ -1,14 +1,17 @@
 """Keys on their way through: a caller's goes no further than us, and an upstream's never comes back."""
 
 import contextlib
-from urllib.parse import unquote
+import json
+import re
+from collections.abc import Collection, Sequence
+from urllib.parse import quote, unquote
 
 from aiohttp import BasicAuth, hdrs
 from multidict import CIMultiDict, MultiMapping
 
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
-# A shorter key could be part of any header by chance.
-_SHORTEST_TRACED = 8
+_SHORTEST_WORD, _SHORTEST_KEY = 8, 5
+_PLAIN = re.compile(r"[\w.~-]*", re.ASCII)
 
 
 def presented(headers: MultiMapping[str]) -> str:
@@ -49,10 +52,31 @@ def query_without(query: str, own_key: str) -> str:
 def masked(text: str, *keys: str | None) -> str:
     """Of the same length, so that a Content-Length stays true."""
     for key in keys:
-        if key and _holds(text, key):
-            text = text.replace(key, "*" * len(key))
+        for spelling in _spellings(key or ""):
+            text = text.replace(spelling, "*" * len(spelling))
     return text
 
 
+def masked_bytes(data: bytes, keys: Sequence[str]) -> bytes:
+    for spelling in (each.encode(errors="replace") for key in keys for each in _spellings(key)):
+        data = data.replace(spelling, b"*" * len(spelling))
+    return data
+
+
+def _spellings(key: str) -> Collection[str]:
+    """As a server may quote it, in JSON or in a URL."""
+    if not _is_traceable(key):
+        return ()
+    if _PLAIN.fullmatch(key):
+        return (key,)
+    escaped = json.dumps(key)[1:-1]
+    return {key, unquote(key), quote(key, safe="", errors="replace"), escaped, escaped.replace("/", "\\/")}
+
+
+def _is_traceable(key: str) -> bool:
+    """A short word or number, such as the EMPTY that stands in for a key, could be in any text by chance."""
+    return len(key) >= _SHORTEST_WORD or (len(key) >= _SHORTEST_KEY and not (key.isalpha() or key.isdigit()))
+
+
 def _holds(text: str, key: str) -> bool:
-    return len(key) >= _SHORTEST_TRACED and key in text
+    return _is_traceable(key) and key in text

@@ -1,20 +1,26 @@
 """A call from its arrival to its record."""
 
+import asyncio
+import contextlib
 from typing import TypeVar
 
 from aiohttp import web
 
 from interceptors.policy.brakes import Brakes
+from interceptors.wire import rpc
 from interceptors.wire.errors import ProxyError
+from interceptors.wire.payload import read_payload
 from proxy.config.live import LivePolicy
 from proxy.core.account import Account, Ending, Work
-from proxy.core.call import Call, Captured, Head, Routed
+from proxy.core.call import Call, Captured, Head, Identified, Routed
 from proxy.core.trace_context import Sampler, TraceContext
 from proxy.relays.base import Relay
 from proxy.telemetry.recorder import Recorder
 from proxy.transport.downstream import Downstream
 
 Phase = TypeVar("Phase", bound=Call)
+
+_REFUSED_RPC_BYTES, _REFUSED_RPC_SECONDS = 64 * 1024, 1
 
 
 class OpenCall:
@@ -30,6 +36,16 @@ class OpenCall:
     def reach(self, call: Phase) -> Phase:
         self.call = call
         return call
+
+    async def refuse(self, error: ProxyError) -> None:
+        call, length = self.call, self.call.request.content_length or 0
+        if call.is_mcp and type(call) is Identified and length <= _REFUSED_RPC_BYTES:
+            # There was no room for it, so its body is unread. But a reply needs the id of its request.
+            with contextlib.suppress(ProxyError, TimeoutError, EOFError, OSError, web.RequestPayloadError):
+                body = await asyncio.wait_for(call.request.content.readexactly(length), _REFUSED_RPC_SECONDS)
+                payload = read_payload(body)
+                self.downstream.unanswered.expect(rpc.read_messages(payload), is_batch=bool(payload.batch))
+        await self.downstream.fail(error)
 
     def account(self) -> Account:
         call, work = self.call, self.own_work

@@ -37,7 +37,7 @@ class Pipeline:
         try:
             await self._run(current)
         except ProxyError as error:
-            await current.downstream.fail(error)
+            await current.refuse(error)
         except ConnectionError:
             abort(request)  # The client has gone.
         except Exception:

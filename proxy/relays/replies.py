@@ -9,6 +9,7 @@ from aiohttp import hdrs
 from interceptors.dialects import Dialect, reading
 from interceptors.dialects.base import Reply, ReplyOptions, ReplyReader
 from interceptors.dialects.request import ModelRequest
+from interceptors.wire import exact_json, sse
 from interceptors.wire.errors import ProxyError
 from proxy.core.account import Round
 from proxy.core.call import Received
@@ -21,6 +22,7 @@ _LINGER_SECONDS = 1
 _ERROR_BODY_BYTES = 16_384
 # An event of the Responses API may repeat all of the request's instructions and tools.
 _OPENING_EVENT_BYTES = 2**20
+_EVENT_STREAM, _JSON_LINES = "text/event-stream", "application/x-ndjson"
 
 
 def parse_request(call: Received, edits: Mapping[str, bytes]) -> ModelRequest | None:
@@ -53,6 +55,9 @@ class ReplyWriter:
         self._options = options
         self._keepalive_seconds = limits.keepalive_seconds
         self._reader: ReplyReader | None = None
+        self._is_streamed = False
+        self._round: Round | None = None
+        """The last whose start the reader has been checked against."""
         self._unread = self._unsent = b""
         self._has_fed = False
         self._keepalive: asyncio.Task[None] | None = None
@@ -63,11 +68,15 @@ class ReplyWriter:
 
         The client has not had the error. Follow this with `relay_round`, or with `start_over`.
         """
-        if upstream.status != 200 or not self._is_streamed(upstream):
+        if upstream.status != 200:
             return b""
-        reader, has_events = await self._reader_for(upstream), upstream.content_type == "text/event-stream"
+        reader = await self._reader_for(upstream)
+        has_events, start, self._unread = sse.begins_with_an_event(self._unread), self._unread, b""
+        if not self._is_streamed:
+            self._unread = start
+            return b""
         while not (reader.round_has_output or reader.done) and len(self._unread) < _OPENING_EVENT_BYTES:
-            chunk = await anext(upstream.chunks, b"")
+            chunk, start = start or await anext(upstream.chunks, b""), b""
             self._unread += chunk
             end, error = reading.first_error(self._unread, has_events=has_events, is_all=not chunk)
             before, self._unread = self._unread[:end], self._unread[end:]
@@ -136,20 +145,49 @@ class ReplyWriter:
         elif data:
             await self._write(relayed)
 
-    def _is_streamed(self, upstream: UpstreamResponse) -> bool:
-        is_json = upstream.content_type == "application/json"
-        return upstream.content_type == "text/event-stream" or (self._asked_for_a_stream and not is_json)
-
     async def _reader_for(self, upstream: UpstreamResponse) -> ReplyReader:
-        streamed = self._is_streamed(upstream)
+        """It goes by how the body begins, and leaves that in `_unread`."""
+        if self._reader and upstream.round is self._round:
+            return self._reader
+        if upstream.status != 200:
+            raise await _failed_round(upstream, b"")
+        self._round, downstream = upstream.round, self._downstream
+        if not (self._reader or downstream.framed) and upstream.content_type in (_EVENT_STREAM, _JSON_LINES):
+            await self._begin(upstream)  # The body may be minutes away, and clients wait less for headers.
+        self._unread = start = await self._start_of(upstream)
+        has_events = sse.begins_with_an_event(start)
+        if not start.strip():
+            is_streamed = downstream.framed
+        elif self._dialect.streams_json_lines:
+            is_streamed = self._asked_for_a_stream and start.lstrip().startswith(b'{"')
+        else:
+            is_streamed = has_events
         if self._reader is None:
-            self._reader = self._dialect.reply_reader(self._options, streamed=streamed)
-            if streamed:
-                upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
-                await self._downstream.begin(upstream, framed=True)
-        elif upstream.status != 200 or streamed != self._downstream.framed:
-            raise await _failed_round(upstream)
+            self._reader = self._dialect.reply_reader(self._options, streamed=is_streamed)
+            self._is_streamed = is_streamed
+            if is_streamed and not downstream.framed:
+                upstream.headers[hdrs.CONTENT_TYPE] = _EVENT_STREAM if has_events else _JSON_LINES
+                await self._begin(upstream)
+        elif is_streamed != self._is_streamed:
+            raise await _failed_round(upstream, start)
         return self._reader
+
+    async def _start_of(self, upstream: UpstreamResponse) -> bytes:
+        start = b""
+        while not (sse.shows_its_kind(start) and start.lstrip() != b"{"):
+            if not (chunk := await anext(upstream.chunks, b"")):
+                break
+            start += chunk
+            if start.isspace() and self._downstream.framed:  # a keepalive
+                await self._downstream.write(start)
+                start = b""
+            elif len(start) > self._options.max_bytes:
+                raise reading.reply_too_large(self._options.max_bytes)
+        return start
+
+    async def _begin(self, upstream: UpstreamResponse) -> None:
+        upstream.headers.popall(hdrs.CONTENT_LENGTH, None)
+        await self._downstream.begin(upstream, framed=True)
 
     async def _write(self, data: bytes, *, last: bool = False) -> None:
         downstream, reader = self._downstream, self._reader
@@ -175,14 +213,16 @@ class ReplyWriter:
                     await self._write(self._dialect.keepalive)
 
 
-async def _failed_round(upstream: UpstreamResponse) -> ProxyError:
+async def _failed_round(upstream: UpstreamResponse, body: bytes) -> ProxyError:
     """The upstream's own words go on, so that a client still recognises an overflow."""
-    body = b""
     async for chunk in upstream.chunks:
         body += chunk
         if len(body) > _ERROR_BODY_BYTES:
             break
-    said = reading.error_message(body) if upstream.status != 200 else "its reply changed in kind."
+    # A reply of the other kind may hold a call to our tools, which the client must not see.
+    could_be_a_reply = sse.begins_with_an_event(body) or body.lstrip().startswith(b"{")
+    is_a_reply = upstream.status == 200 and could_be_a_reply and not exact_json.load_object(body).get("error")
+    said = "its reply changed in kind." if is_a_reply else reading.error_message(body)
     return ProxyError(
         502,
         "hidden_round_failed",

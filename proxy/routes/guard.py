@@ -61,7 +61,7 @@ class Guard:
         except LedgerError as error:
             await current.downstream.fail(ProxyError(503, "storage_failed", f"Storage failed: {error}"))
         except ProxyError as error:
-            await current.downstream.fail(error)
+            await current.refuse(error)
         finally:
             is_rpc = current.call.is_mcp and request.method == "POST"
             if is_rpc or isinstance(current.downstream.ending.error, DenialError):

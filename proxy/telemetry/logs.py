@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from aiohttp.http import HttpProcessingError
 
 from proxy.core.account import Account, Outcome
+from proxy.core.control_codes import printable
 from proxy.core.units import counted
 from storage.tables.records import CallRecord, CallRecords
 
@@ -18,8 +19,8 @@ _NOT_LOGGED = ("started", "task")
 
 
 def configure(level: str, *, as_json: bool) -> None:
-    handler, plain = logging.StreamHandler(), logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%X")
-    handler.setFormatter(_Json() if as_json else plain)
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Json() if as_json else _Plain("%(asctime)s %(levelname)s %(message)s", "%X"))
     logging.basicConfig(level=level.upper(), handlers=[handler])
     # aiohttp logs a malformed request by quoting it, headers and keys included.
     logging.getLogger("aiohttp.server").addFilter(_without_request_text)
@@ -47,8 +48,7 @@ def log_call(account: Account, records: CallRecords) -> None:
     request = "warm-up" if record.is_warm_up else f"{record.method} {record.path[:200]}"
     line = f"{request} {record.status} in {record.seconds:.2f} s"
     line = ", ".join([line, *notes, f"trace {record.trace_id}"]) + f": {record.error}" * record.denied
-    harmless = line.encode("ascii", "backslashreplace").decode().replace("\n", " ")
-    log.log(level, "%s", harmless, extra={"call": record})
+    log.log(level, "%s", printable(line.replace("\n", " ")), extra={"call": record})
 
 
 def _ageing_notes(records: CallRecords) -> list[str]:
@@ -60,6 +60,12 @@ def _ageing_notes(records: CallRecords) -> list[str]:
     if records.call.is_warm_up:
         notes += [f"for batch {name}" for name in records.warmed] or ["for a promotion"]
     return notes + ([counted(records.call.rereads, "re-read")] if records.call.rereads else [])
+
+
+class _Plain(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """Any message may quote a caller. Its later lines are indented, so that none passes for ours."""
+        return printable(super().format(record)).replace("\n", "\n  ")
 
 
 class _Json(logging.Formatter):

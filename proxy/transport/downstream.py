@@ -19,6 +19,8 @@ from proxy.core.call import Call, Routed
 from proxy.transport.upstream import UpstreamResponse
 
 _JSON = "application/json"
+# The specification has a client act on these: mend its request, get a token, or open a new session.
+_STATUSES_OF_MCP = (400, 401, 404)
 
 
 class Downstream:
@@ -113,6 +115,9 @@ class Downstream:
                 headers["x-should-retry"] = "false"  # read by the OpenAI and Anthropic SDKs
             body = self._errors.error_body(error)
             self.use(web.Response(status=error.status, body=body, content_type=_JSON, headers=headers))
+            if self.unanswered.requests and error.status not in _STATUSES_OF_MCP:
+                # MCP's clients read no body under another status, and some then wait for a reply for minutes.
+                self.response.set_status(200)
         elif self.framed:
             with contextlib.suppress(ConnectionError):
                 await self.write(self._errors.error_event(error))

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass, replace
 
 import aiohttp
@@ -22,6 +22,7 @@ from proxy.core.account import Round
 from proxy.core.call import COMPACTION, Authorised
 from proxy.core.limits import Limits
 from proxy.transport import headers as header_rules
+from proxy.transport.masked_errors import ErrorMasker
 
 # Many model servers close an idle connection after 5 s. A POST that met that close could not be retried.
 _IDLE_CONNECTION_SECONDS = 4
@@ -103,19 +104,24 @@ class UpstreamClient:
         body = call.body.sent if edited is None else edited
         stall = None if call.ask.is_endless else self._stall_seconds(upstream)
         this.sent_bytes = len(body)
+        # The socket's own timer starts only once the request is sent, and a frozen server never takes it all.
+        patience = asyncio.timeout(stall)
         try:
-            response = await self._session.request(
-                call.request.method,
-                _url_for(call),
-                headers=_headers_for(call, this, is_edited=edited is not None, reads_reply=reads_reply),
-                data=body or None,
-                allow_redirects=False,
-                auto_decompress=reads_reply,
-                timeout=aiohttp.ClientTimeout(connect=self._limits.connect_seconds or None, sock_read=stall),
-            )
+            async with patience:
+                response = await self._session.request(
+                    call.request.method,
+                    _url_for(call),
+                    headers=_headers_for(call, this, is_edited=edited is not None, reads_reply=reads_reply),
+                    data=body or None,
+                    allow_redirects=False,
+                    auto_decompress=reads_reply,
+                    timeout=aiohttp.ClientTimeout(
+                        connect=self._limits.connect_seconds or None, sock_read=stall
+                    ),
+                )
         except _FAILURES as error:
             this.reached = not isinstance(error, _NOT_CONNECTED)
-            raise self._failure(upstream, error) from error
+            raise self._stalled(upstream) if patience.expired() else self._failure(upstream, error) from error
         this.status = response.status
 
         async with response, contextlib.aclosing(self._chunks(call, this, response, stall)) as chunks:
@@ -124,12 +130,20 @@ class UpstreamClient:
             inflated = reads_reply and hdrs.CONTENT_ENCODING in response.headers
             stale = header_rules.OF_THE_EXACT_BYTES if inflated else ()
             headers = header_rules.end_to_end(response.headers, *stale)
+            reason, masker = response.reason, ErrorMasker(secrets, self._limits.max_body)
             relayed: AsyncIterator[bytes] = chunks
             if secrets and response.status >= 400:  # servers quote the key that they refuse
-                relayed = only(_masked(await read_whole(chunks, self._limits.max_body), secrets))
+                error_body = await read_whole(chunks, self._limits.max_body)
+                relayed = only(credentials.masked_bytes(error_body, secrets))
                 headers = CIMultiDict((k, credentials.masked(v, *secrets)) for k, v in headers.items())
-            status, reason, kind = response.status, response.reason, response.content_type
-            is_read = response.content.at_eof
+                reason = reason and credentials.masked(reason, *secrets)
+            elif secrets:
+                relayed = masker.masked(chunks)
+
+            def is_read() -> bool:
+                return response.content.at_eof() and not masker.is_holding
+
+            status, kind = response.status, response.content_type
             yield UpstreamResponse(upstream.name, this, status, reason, headers, kind, relayed, is_read)
 
     @contextlib.asynccontextmanager
@@ -209,9 +223,8 @@ class UpstreamClient:
     async def _chunks(
         self, call: Authorised, this: Round, response: aiohttp.ClientResponse, stall: float | None
     ) -> AsyncGenerator[bytes]:
-        """The socket's timer sees silence. Here we time a stream that has only keepalives to send."""
-        activity = sse.Activity() if stall and response.content_type == "text/event-stream" else None
-        quiet, upstream, secrets = 0.0, call.grant.upstream, call.grant.secrets
+        """The socket's timer sees silence. Here we time a body that has only keepalives to send."""
+        activity, quiet, upstream = sse.Activity() if stall else None, 0.0, call.grant.upstream
         try:
             while True:
                 began = time.monotonic()  # a slow client's delays are not the upstream's
@@ -223,7 +236,7 @@ class UpstreamClient:
                     return
                 quiet = quiet + time.monotonic() - began if activity and not activity.shows_in(chunk) else 0
                 this.reply_bytes += len(chunk)
-                yield _masked(chunk, secrets) if secrets and b'"error"' in chunk else chunk
+                yield chunk
         except TimeoutError as error:
             raise self._stalled(upstream) from error
         except _FAILURES as error:
@@ -263,10 +276,6 @@ def _fault(upstream: Upstream, code: str, what: str, status: int = 502) -> Proxy
 def _url_for(call: Authorised) -> URL:
     query = credentials.query_without(call.request.rel_url.raw_query_string, call.key)
     return URL(call.grant.upstream.url_for(call.ask.raw_path, query), encoded=True)
-
-
-def _masked(data: bytes, secrets: Sequence[str]) -> bytes:
-    return credentials.masked(data.decode("latin-1"), *secrets).encode("latin-1")
 
 
 def _headers_for(call: Authorised, this: Round, *, is_edited: bool, reads_reply: bool) -> CIMultiDict[str]:

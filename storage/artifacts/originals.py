@@ -86,7 +86,7 @@ class Artifacts:
         artifact = Artifact(
             id=artifact_id,
             sha256=sha256,
-            view=0 if original.text == original.raw else original.view,
+            view=0 if original.text == original.raw and not original.in_earlier_view else original.view,
             raw_size=len(original.raw),
             text_size=len(original.text),
             lines=seekable.count_lines(original.text),

@@ -198,6 +198,7 @@ async def test_anthropics_markers_images_and_token_counts(network):
 
 async def test_where_the_server_holds_the_history_results_go_whole(network):
     api = Responses(network.model)
+    del network.document["callers"]["otto"]  # Or a response id that nobody has received is refused.
     await network.start()
     output = {"type": "function_call_output", "call_id": "c", "output": BIG}
     body = json.dumps(api.body([output]) | {"previous_response_id": "resp_1"}).encode()
@@ -230,6 +231,7 @@ async def test_an_empty_last_round_is_not_sent_back_to_anthropic(network):
 
 async def test_a_command_keeps_a_chain_of_response_ids_whole(network):
     api = Responses(network.model)
+    del network.document["callers"]["otto"]
     await network.start()
     for earlier in ("resp_1", "resp_1", "resp_2"):
         body = api.body(";;eval wrong") | {"previous_response_id": earlier}

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from interceptors.retrieval.definitions import DEFINITIONS
 from tests.support.chat import (
     TERMINAL,
     assert_each_extends_the_last,
@@ -106,9 +107,14 @@ async def test_a_model_that_never_stops_loading_is_ended(lazy, model):
 
 
 async def test_it_works_beside_a_clients_own_retrieval_tools_and_adds_nothing_needless(lazy, model):
-    await lazy.proxy.send(chat(tools=[*TOOLS, tool("artifact_read")]))
-    assert tool_names(model.chats[0])[-2:] == ["artifact_read", "load_tools"]
-    assert model.chats[0]["tools"][-2] == tool("artifact_read")
+    own = [{"type": "function", "function": definition.fields} for definition in DEFINITIONS]
+    await lazy.proxy.send(chat(tools=[*TOOLS, *own]))
+    assert tool_names(model.chats[0])[-4:] == [
+        tool_names({"tools": TOOLS})[-1],
+        *tool_names({"tools": own}),
+        "load_tools",
+    ]
+    assert model.chats[0]["tools"][-3:-1] == own
     await lazy.proxy.send(chat(user("Hm."), tools=TOOLS[:2]))
     assert "load_tools" not in tool_names(model.chats[1])
 

@@ -135,7 +135,7 @@ async def test_images_and_small_parts_pass_untouched(proxy, model):
 
 
 async def test_a_result_goes_whole_where_little_would_be_saved(proxy, model):
-    result = envelope(BIG[:3000]) + "\n\n[Subdirectory context discovered: AGENTS.md]\n" + BIG
+    result = envelope(BIG[:3000]) + "\n\n[Subdirectory context discovered: AGENTS.md]\n" + BIG[:25_000]
     await proxy.send(chat(*tool_turn(result)))
     assert results_in(model.chats[0]) == [result]
 

@@ -15,6 +15,7 @@ from tests.support.chat import (
     envelope,
     id_in,
     id_of,
+    read_call,
     results_in,
     tool_names,
     tool_turn,
@@ -79,8 +80,11 @@ async def test_file_reads_are_untouched(proxy, model, tool, arguments, pack):
 
 @pytest.mark.parametrize("name", ["artifact_read", "mcp__toolweir__artifact_read"])
 async def test_retrieved_text_is_never_shortened_again(proxy, model, name):
-    await proxy.send(chat(*tool_turn(BIG, name, id="art_0")))
-    assert results_in(model.chats[0]) == [BIG]
+    model.will(calls(read_call(BIG, 1, 1000)))
+    await proxy.send(chat(*tool_turn(BIG)))
+    page = results_in(model.chats[-1])[-1]
+    await proxy.send(chat(*tool_turn(page, name, id=id_of(BIG))))
+    assert (len(page) > 15_000, results_in(model.chats[-1])) == (True, [page])
 
 
 async def test_a_mid_sized_result_is_stored_only_if_it_is_trimmed(proxy, model):

@@ -12,8 +12,8 @@ from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
 from proxy.cli.doctor.checks import Check
 from proxy.cli.hermes.home import Home
-from proxy.cli.terminal import printable
 from proxy.config.settings import PolicyOptions
+from proxy.core.control_codes import printable
 from storage.backends.location import Servers
 
 _COLOURS = {"PASS": "green", "FAIL": "red", "SKIP": "yellow"}

@@ -23,7 +23,7 @@ JSON = st.recursive(
         "",
         STEER,
         "\n\n[Tool loop warning: repeated; count=2; stop.]" + STEER,
-        "\n\n[Subdirectory context discovered: AGENTS.md]\n" + "Use tabs.\n" * 9000,
+        "\n\n[Subdirectory context discovered: AGENTS.md]\n" + "Use tabs.\n" * 2900,
         "\n\n[Hint: Use offset=50.]",
     ],
     ids=len,

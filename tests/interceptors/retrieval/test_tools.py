@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from interceptors.dialects.base import ToolCall
 from interceptors.outputs.verdicts import Output, original_of
 from interceptors.retrieval import pages
-from interceptors.retrieval.tools import REPLY_CHARACTERS, Retriever
+from interceptors.retrieval.tools import Retriever
+from interceptors.wire.tool_names import REPLY_CHARACTERS
 from storage.artifacts.search import Position
 from storage.text import to_bytes
 from tests.support.chat import BIG, ERROR_LINE, WRAPPER, envelope

@@ -294,6 +294,7 @@ async def test_a_result_and_the_pointer_to_it_age_together_and_are_not_pointed_a
 )
 async def test_nothing_is_aged_without_retrieval_or_when_turned_off(session, fields, policy):
     session.network.document |= policy
+    del session.network.document["callers"]["otto"]  # Or a response id that nobody has received is refused.
     await session.start()
     session.fields = fields
     session.fill(1.1)

@@ -143,7 +143,8 @@ async def test_read_only_goes_by_the_latest_list_even_after_a_restart(network, r
         return responding(200, result(tools=[{"name": "get_page", "annotations": {"readOnlyHint": hint}}]))
 
     async def status():
-        return (await network.call("emily", "/to/ego", tool_call("get_page"))).status
+        reply = (await network.call("emily", "/to/ego", tool_call("get_page"))).value
+        return reply["error"]["code"] if "error" in reply else 200
 
     await relaying(listing(True), read_only=True)
     assert await status() == 403
@@ -178,7 +179,15 @@ async def test_a_relay_that_dies_in_mid_reply_gives_an_error_for_the_request(net
 async def test_an_unreachable_relay_is_named_in_a_json_rpc_error(network):
     await start_with_relay(network, "http://127.0.0.1:1/mcp")
     response = await network.call("emily", "/to/ego", request("initialize", 7))
-    assert (*error_of(response), response.value["id"]) == (502, -32603, 7)
+    assert (*error_of(response), response.value["id"]) == (200, -32603, 7)
+
+
+async def test_a_call_that_finds_the_proxy_full_still_gets_a_reply_to_its_request(network, relaying):
+    await relaying(responding(200, result()))
+    network.proxy.server.admission.draining = True
+    response = await network.call("emily", "/to/ego", tool_call("get_page", "r"))
+    assert (*error_of(response), response.value["id"]) == (200, -32603, "r")
+    assert (await network.calls())[0]["status"] == 503
 
 
 async def test_the_deprecated_transport_is_refused_by_name(network, relaying):
@@ -191,7 +200,7 @@ async def test_the_deprecated_transport_is_refused_by_name(network, relaying):
 async def test_other_methods_need_their_own_grant(network, relaying):
     await relaying(responding(200, result()), methods=["tasks/get"])
     assert (await network.call("emily", "/to/ego", request("tasks/get"))).status == 200
-    assert error_of(await network.call("emily", "/to/ego", request("tasks/list"))) == (403, 403)
+    assert error_of(await network.call("emily", "/to/ego", request("tasks/list"))) == (200, 403)
     assert error_of(await network.call("emily", "/to/ego/admin", request("ping"))) == (403, 403)
     assert len(network.model.seen) == 1
 

@@ -317,3 +317,23 @@ async def test_outputs_are_set_by_tool_and_an_option_beats_the_file(network, spa
     page, source = results_in(network.model.chats[0])
     assert page == BIG
     assert len(source) <= 1200
+
+
+@pytest.mark.parametrize(
+    "further",
+    [
+        '"fallbacks": [{"model": "%s"}]',
+        '"fallbacks": ["%s"]',
+        '"context_window_fallbacks": [{"cheap": ["%s"]}]',
+        '"tools": [{"type": "advisor_20260301", "name": "advisor", "model": "%s"}]',
+        '"tools": [{"type": "advisor", "parameters": {"mod\\u0065l": "%s", "model": "cheap"}}]',
+        '"plugins": [{"id": "fusion", "analysis_models": ["%s"]}]',
+    ],
+)
+async def test_a_routes_models_bind_every_model_that_a_request_names(network, further):
+    network.route("emily", "local")["models"] = ["cheap"]
+    await network.start()
+    schema = '"output_config": {"schema": {"const": {"model": "T"}}}, "metadata": {"model": "T"}'
+    body = f'{{"model": "cheap", "messages": [], {schema}, {further}}}'
+    assert "'dear'" in await network.denied("model", "emily", "/v1/chat/completions", body % "dear")
+    assert (await network.call("emily", "/v1/chat/completions", body % "cheap")).status == 200
