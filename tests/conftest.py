@@ -24,7 +24,9 @@ def pytest_collection_finish():
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_the_shell(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("TOOLWEIR_", "OTEL_"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("TOOLWEIR_", "OTEL_")) or name.endswith("_API_KEY")
+    ]:
         monkeypatch.delenv(name)
     # Images often set this, and then each of some hundreds of commands would compile Toolweir again.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)

@@ -36,6 +36,8 @@ _REMEMBERED_SESSIONS = 256
 # These keep the header under the 8 KiB that servers commonly allow.
 _MAX_DURATIONS, _LONGEST_CALL_ID = 48, 128
 _HEAD_SHARE = 0.4
+# Hermes holds this much in memory for a command. With JSON's escapes it still fits in --max-body.
+_OUTPUT_LIMIT = 20_000_000
 
 _ID = {"type": "string", "description": "The art_ id in the shortened output."}
 _OFFSET = {"type": "integer", "description": "Only to continue a very long line."}
@@ -262,7 +264,7 @@ class Plugin:
 
 
 def _cut(result: str, limit: int, pointer: str) -> str | None:
-    """The cut that Hermes would have made, had setup not raised its limit.
+    """The cut that Hermes would have made, had we not raised its limit.
 
     Without it, Hermes's general cap would leave the model 1,500 characters, with no tail or exit code.
     """
@@ -326,3 +328,5 @@ def register(ctx: Any) -> None:
     for tool in TOOLS:
         handler = partial(plugin.retrieve, tool["name"])
         ctx.register_tool(name=tool["name"], toolset="toolweir", schema=tool, handler=handler)
+    # Setup has tool_output.max_bytes name this variable, so the limit is raised only while we run.
+    os.environ["TOOLWEIR_OUTPUT_LIMIT"] = str(_OUTPUT_LIMIT)

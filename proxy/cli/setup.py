@@ -13,6 +13,7 @@ from interceptors.policy.upstreams import is_loopback
 from proxy.cli import options
 from proxy.cli.hermes import display
 from proxy.cli.hermes.home import Home
+from proxy.cli.policy import load_file
 from proxy.cli.terminal import say
 from proxy.config.settings import DEFAULT_PORT
 from proxy.core.control_codes import printable
@@ -42,11 +43,21 @@ def setup() -> None:
     type=options.Parsed("name", _variable_name),
     help="The variable with Hermes's key as a caller, if the policy has callers.",
 )
-@click.option("--yes", "-y", is_flag=True, help="Don't ask. Nor is a script asked, which has no terminal.")
+@options.policy("The policy whose upstreams are to serve Hermes's fallbacks, side tasks and subagents.")
+@click.option("--allow-bypass", is_flag=True, help="Go on even if some of those can't go through Toolweir.")
+@click.option("--yes", "-y", is_flag=True, help="Don't ask. Without a terminal, it is required.")
 @click.option("--dry-run", is_flag=True, help="Show the change, and write nothing.")
 @click.option("--undo", is_flag=True, help="Take the change back, and keep your later edits.")
 def hermes(
-    home: Path, url: str | None, port: int | None, key_env: str | None, yes: bool, dry_run: bool, undo: bool
+    home: Path,
+    url: str | None,
+    port: int | None,
+    key_env: str | None,
+    policy: Path | None,
+    allow_bypass: bool,
+    yes: bool,
+    dry_run: bool,
+    undo: bool,
 ) -> None:
     """Send Hermes's model calls through Toolweir, and install the plugin and its context engine."""
     from proxy.cli.hermes import plans
@@ -58,24 +69,41 @@ def hermes(
     url = options.address_from(url, port, files.plugin_settings.get("url"))
     try:
         config = Config(files.config)
-        plan = plans.undoing(files, config) if undo else plans.setting_up(files, config, url, key_env)
+        if undo:
+            plan = plans.undoing(files, config)
+        else:
+            rules = load_file(policy, None, needs_secrets=False).policy if policy else None
+            plan = plans.setting_up(files, config, url, key_env, rules, allow_bypass=allow_bypass)
         _show(plan)
         if not (plan.changes_config or plan.changes_plugin):
             click.echo("There is nothing to undo." if undo else "Hermes is already set up.")
         elif dry_run:
             click.echo("This was a dry run, so nothing is changed.")
-        elif yes or not sys.stdin.isatty() or click.confirm("Apply this?"):
+        elif yes or _is_confirmed():
             if backup := plan.carry_out():
                 say(f"The config as it was is in {backup}")
             click.echo("Done. Restart Hermes if it is running.")
         else:
             raise click.ClickException("nothing is changed")
+    except plans.BypassError as error:
+        why = "A call that Toolweir refuses would go there instead, so nothing is changed"
+        raise click.ClickException(
+            f"{'. '.join(error.args)}. {why}. To accept that, add --allow-bypass"
+        ) from error
     except ConfigError as error:
         raise click.ClickException(f"{error}. Nothing is changed; mend it and run this again") from error
     except OSError as error:
         raise click.ClickException(f"can't write in {home}: {error.strerror}. The config is whole") from error
     if not undo:
-        say(_next_steps(url, plan.record.upstream))
+        say(_next_steps(url, plan.record.upstream, policy))
+
+
+def _is_confirmed() -> bool:
+    if not sys.stdin.isatty():
+        raise click.ClickException(
+            "there is no terminal to ask, so nothing is changed; add --yes to apply this"
+        )
+    return click.confirm("Apply this?")
 
 
 def _show(plan: "Plan") -> None:
@@ -89,10 +117,11 @@ def _show(plan: "Plan") -> None:
         say(f"Note: {note}")
 
 
-def _next_steps(url: str, upstream: str) -> str:
+def _next_steps(url: str, upstream: str, policy: Path | None) -> str:
     address = urlsplit(url)
     if not is_loopback(address.hostname or ""):
         return f"Hermes needs Toolweir at {url}. Check with:\n  toolweir doctor"
     port = "" if address.port in (None, DEFAULT_PORT) else f" --port {address.port}"
     server = shlex.quote(display.masked(upstream)) if upstream else "YOUR_MODEL_SERVER_URL"
-    return f"Start the proxy, then check it:\n  toolweir serve --upstream {server}{port}\n  toolweir doctor"
+    source = f"--policy {shlex.quote(str(policy))}" if policy else f"--upstream {server}"
+    return f"Start the proxy, then check it:\n  toolweir serve {source}{port}\n  toolweir doctor"

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import re
 
@@ -6,6 +7,7 @@ import pytest
 from tests.support.chat import assert_each_extends_the_last, call, calls, id_in, results_in, tool_names
 from tests.support.hermes import Hermes
 from tests.support.model import responding
+from tests.support.policy import key_of
 from tests.support.proxy import free_port
 
 pytestmark = pytest.mark.hermes
@@ -104,3 +106,49 @@ async def test_a_script_gets_the_output_and_not_a_digest(spawn, model, hermes_in
     model.will(calls(call("execute_code", code=code)), "Done.")
     await hermes.ask("Count them.")
     assert json.loads(results_in(model.chats[-1])[0])["output"].strip() == "5000"
+
+
+async def test_with_the_plugin_disabled_hermes_shows_what_stock_hermes_does(spawn, model, hermes_in):
+    model.otherwise = lambda body: "Done." if results_in(body) else BUILD
+    proxy, hermes = await spawn("--mode", "telemetry"), hermes_in("disabled")
+    hermes.set_up(proxy.url)
+    await hermes.run("plugins", "disable", "toolweir")
+    await hermes.ask("Build it.")
+    result = json.loads(results_in(model.chats[-1])[0])
+    assert "artifact_read" not in tool_names(model.chats[-1])
+    assert (49_000 < len(result["output"]) < 51_000, result["exit_code"]) == (True, 2)
+    assert "${TOOLWEIR_OUTPUT_LIMIT}" in (hermes.home / "config.yaml").read_text()
+
+
+_SIDE_TASK = """
+from hermes_cli.env_loader import load_hermes_dotenv
+load_hermes_dotenv()
+from agent.auxiliary_client import call_llm
+try:
+    reply = call_llm(task="compression", messages=[{"role": "user", "content": "Hi."}])
+    found = reply.choices[0].message.content
+except Exception as error:
+    found = str(error)
+"""
+
+
+async def test_a_refused_call_does_not_go_around_the_policy(network, tmp_path):
+    network.route("emily", "local")["models"] = ["another"]
+    await network.start()
+    fallback = {"provider": "custom", "model": "big", "base_url": network.frontier.url, "api_key": "its-own"}
+    hermes = Hermes(tmp_path / "ours", network.model.url, key_of("emily"), fallback_providers=[fallback])
+    await asyncio.to_thread(hermes.set_up, network.proxy.url, "--policy", network.file)
+    await (await hermes.start("-z", "Hello.")).communicate()
+    refusals = {(call["upstream"], call["model"]) for call in await network.calls("denied=true")}
+    assert refusals >= {("local", "gpt-4o"), ("frontier", "big")}
+    assert network.frontier.seen == []
+
+
+async def test_a_side_task_that_fails_does_not_go_to_a_provider_whose_key_hermes_has(network, tmp_path):
+    await network.start()
+    hermes = Hermes(tmp_path / "ours", network.model.url, key_of("emily"))
+    (hermes.home / ".env").write_text(f"DEEPSEEK_API_KEY=found\nDEEPSEEK_BASE_URL={network.frontier.url}\n")
+    await asyncio.to_thread(hermes.set_up, network.proxy.url)
+    assert await hermes.evaluate(_SIDE_TASK) == "ok"
+    await network.proxy.stop()
+    assert ("onnection" in await hermes.evaluate(_SIDE_TASK), network.frontier.seen) == (True, [])

@@ -7,7 +7,7 @@ from proxy.cli.doctor.checks import Check, failed, passed, skipped
 from proxy.cli.hermes import engines, providers
 from proxy.cli.hermes.config import ENGINE, Config, ConfigError
 from proxy.cli.hermes.home import PLUGIN, Home
-from proxy.cli.hermes.plans import LIMIT, STOCK_LIMIT
+from proxy.cli.hermes.plans import LIMIT, RAISED_LIMIT, STOCK_LIMIT
 
 _SET_UP = "run toolweir setup hermes"
 
@@ -42,11 +42,11 @@ def check_hermes(home: Home, url: str, *, proxy_ages: bool) -> Iterator[Check]:
 
     bypasses = [each for each in providers.other_targets(home, config) if not each.goes_through(url)]
     for target in bypasses:
-        mend = (
-            "remove it, or add that server to the policy and set "
-            f"provider: custom and base_url: {url}/to/NAME/v1 there"
-        )
-        yield failed("bypass", f"{target.setting} bypasses Toolweir for {target.label}", mend)
+        if not target.is_automatic:
+            mend = f"remove it, or add that server to the policy and {_SET_UP} --policy FILE"
+            yield failed("bypass", f"{target.setting} bypasses Toolweir for {target.label}", mend)
+    if automatic := next((target for target in bypasses if target.is_automatic), None):
+        yield failed("bypass", f"auxiliary tasks on auto bypass Toolweir for {automatic.label}", _SET_UP)
     if not bypasses:
         yield passed("bypass", "no fallback, auxiliary or delegation model goes around Toolweir")
 
@@ -65,8 +65,8 @@ def _check_plugin(home: Home, config: Config, url: str, key: str) -> Check:
         return failed("plugin", f"it does not call {url}", f"{_SET_UP} --url {url}")
     if home.expand(settings.get("key")) != home.expand(key):
         return failed("plugin", "its key is no longer the one in model.api_key", _SET_UP)
-    if not raised:
-        return failed("plugin", f"Hermes cuts output at {LIMIT} before the plugin sees it", _SET_UP)
+    if limit != RAISED_LIMIT:
+        return failed("plugin", f"{LIMIT} is not the one that the plugin raises", _SET_UP)
     return passed("plugin", "installed, enabled and current")
 
 

@@ -14,7 +14,10 @@ from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 from ruamel.yaml.util import load_yaml_guess_indent
 
 Edits = Mapping[str, Any]
-"""New values by dotted key. None removes a key, and its section if nothing else is in it."""
+"""New values by dotted key, in which a number is a place in a list.
+
+None removes a key, and its section if nothing else is in it.
+"""
 
 ENABLED, DISABLED = "plugins.enabled", "plugins.disabled"
 ENGINE, BUILT_IN_ENGINE = "context.engine", "compressor"
@@ -22,6 +25,7 @@ _SHAPES: dict[str, Any] = {
     "tool_output": dict,
     "plugins": dict,
     "context": dict,
+    "auxiliary": dict,
     "model": (dict, str),
     ENABLED: list,
     DISABLED: list,
@@ -63,6 +67,8 @@ class Config:
     def get(self, key: str) -> Any:
         value: Any = self.values
         for part in key.split("."):
+            if isinstance(value, list):
+                value = {str(index): item for index, item in enumerate(value)}
             value = value.get(part) if isinstance(value, dict) else None
         return value
 
@@ -94,23 +100,27 @@ def _place(error: Exception) -> str:
 
 def _apply(document: dict[str, Any], edits: Edits) -> None:
     for key, value in edits.items():
-        name, _, field = key.partition(".")
-        if not field:
-            document[name] = value
-            continue
-        if not isinstance(document.get(name), dict):
-            document[name] = {}
-        section = document[name]
-        if value is None:
-            section.pop(field, None)
-            if not section:
-                del document[name]
-        elif isinstance(value, list) and isinstance(section.get(field), list):
-            _become(section[field], value)
-        elif field not in section and isinstance(section, CommentedMap):
-            section.insert(0, field, value)  # at the end it would land under the next section's heading
-        else:
-            section[field] = value
+        _set(document, key.split("."), value)
+
+
+def _set(holder: Any, path: list[str], value: Any, *, is_top: bool = True) -> None:
+    name, *rest = path
+    if isinstance(holder, list):
+        _set(holder[int(name)], rest, value, is_top=False)
+    elif rest:
+        if not isinstance(holder.get(name), dict | list):
+            holder[name] = {}
+        _set(holder[name], rest, value, is_top=False)
+        if not holder[name]:
+            del holder[name]
+    elif value is None:
+        holder.pop(name, None)
+    elif isinstance(value, list) and isinstance(holder.get(name), list):
+        _become(holder[name], value)
+    elif name not in holder and isinstance(holder, CommentedMap) and not is_top:
+        holder.insert(0, name, value)  # at the end it would land under the next section's heading
+    else:
+        holder[name] = value
 
 
 def _become(items: list[Any], wanted: list[Any]) -> None:

@@ -1,17 +1,26 @@
 """What setup and its undoing would change. Nothing is written until a plan is carried out."""
 
 import hashlib
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+from urllib.parse import urlsplit
 
+from interceptors.policy.model import Policy
 from proxy.cli.hermes import engines, providers
 from proxy.cli.hermes.config import DISABLED, ENABLED, ENGINE, Config, ConfigError
 from proxy.cli.hermes.home import PLUGIN, Home, read_json, write, write_json
+from proxy.cli.hermes.rerouting import Rerouting
 
-# Hermes holds this much in memory for a command. With JSON's escapes it still fits in --max-body.
-RAISED_LIMIT = 20_000_000
-STOCK_LIMIT = 50_000
 LIMIT = "tool_output.max_bytes"
+# The plugin sets this variable. Without the plugin the value is no number, so Hermes takes its default.
+RAISED_LIMIT = "${TOOLWEIR_OUTPUT_LIMIT}"
+STOCK_LIMIT = 50_000
+# What the plugin raises it to. A limit as high as that is of no use without the plugin.
+_HIGHEST_LIMIT = 20_000_000
+
+
+class BypassError(Exception):
+    """Its arguments say, for each setting that leads past Toolweir, why setup can't change that."""
 
 
 @dataclass(slots=True)
@@ -54,7 +63,7 @@ class Plan:
         return not self.home.plugin_is_current or self.home.plugin_settings != self.plugin_settings
 
     def carry_out(self) -> str | None:
-        """Returns the backup's path. The order ensures that the limit is never raised without the plugin."""
+        """Returns the backup's path. The plugin is in place before the config names it."""
         home, config, record = self.home, self.config, self.record
         if Config(config.path).text != config.text:
             raise ConfigError(f"{config.path} changed while the question was open")
@@ -74,9 +83,27 @@ class Plan:
         return str(backup) if backup else None
 
 
-def setting_up(home: Home, config: Config, url: str, key_variable: str | None) -> Plan:
+def setting_up(
+    home: Home,
+    config: Config,
+    url: str,
+    key_variable: str | None,
+    policy: Policy | None,
+    *,
+    allow_bypass: bool,
+) -> Plan:
+    """Raises BypassError."""
     record, main = Record.of(home), providers.main_target(home, config)
+    if not any(main.goes_through(ours) for ours in (url, home.plugin_settings.get("url") or url)):
+        record.upstream = main.url
     wanted = _model_settings(config, main, url, key_variable) | _plugin_settings(config)
+    main = replace(
+        main, url=wanted.get("model.base_url", main.url), key=wanted.get("model.api_key", main.key)
+    )
+    others = _others_rerouted(home, config, Rerouting(url, main, record.upstream, policy))
+    if others.obstacles and not allow_bypass:
+        raise BypassError(*others.obstacles)
+    wanted |= others.edits
     edits = {key: value for key, value in wanted.items() if value != config.get(key)}
     for key, value in edits.items():
         users, ours = record.changes.get(key, (None, None))
@@ -84,12 +111,10 @@ def setting_up(home: Home, config: Config, url: str, key_variable: str | None) -
         record.changes[key] = [users if still_ours else config.get(key), value]
     if isinstance(config.get("model"), str):
         record.changes["model"] = [config.get("model"), None]
-    if not any(main.goes_through(ours) for ours in (url, home.plugin_settings.get("url") or url)):
-        record.upstream = main.url
 
     users_limit = record.changes.get(LIMIT, [config.get(LIMIT)])[0]
-    terminal_limit = users_limit if _is_limit(users_limit) and users_limit != RAISED_LIMIT else STOCK_LIMIT
-    settings = {"url": url, "key": wanted.get("model.api_key", main.key), "terminal_limit": terminal_limit}
+    terminal_limit = users_limit if _is_limit(users_limit) else STOCK_LIMIT
+    settings = {"url": url, "key": main.key, "terminal_limit": terminal_limit}
     plan = Plan(home, config, config.edited(edits), settings, record)
     if "model.provider" in edits and main.provider not in ("", "auto"):
         plan.notes.append(
@@ -103,13 +128,28 @@ def setting_up(home: Home, config: Config, url: str, key_variable: str | None) -
         plan.notes.append(
             f"The plugin {rival} offers a context engine, which shuts out ours until it is disabled."
         )
-    bypasses = [providers.override_of(home), *providers.other_targets(home, config)]
-    plan.notes += [
-        f"{target.setting} goes straight to {target.label}, past Toolweir."
-        for target in bypasses
-        if target and not target.goes_through(url)
-    ]
+    plan.notes += [f"{obstacle}." for obstacle in others.obstacles]
     return plan
+
+
+def _others_rerouted(home: Home, config: Config, rerouting: Rerouting) -> Rerouting:
+    url, settings = rerouting.url, home.plugin_settings
+    if (override := providers.override_of(home)) and not override.goes_through(url):
+        mend = "Remove it from the shell and from Hermes's .env"
+        rerouting.obstacles.append(
+            f"{override.setting} sends every call straight to {override.label}. {mend}"
+        )
+    earlier_url = str(settings.get("url") or url)
+    for target in providers.other_targets(home, config):
+        if target.goes_through(earlier_url):  # Toolweir's address, or Hermes's key there, may have changed.
+            if not target.goes_through(url):
+                path = urlsplit(target.url).path.removeprefix(urlsplit(earlier_url).path)
+                rerouting.edits[f"{target.path}.base_url"] = url + path
+            if target.key and target.key == settings.get("key"):
+                rerouting.edits[f"{target.path}.api_key"] = rerouting.main.key or None
+        elif not target.goes_through(url):
+            rerouting.add(target)
+    return rerouting
 
 
 def undoing(home: Home, config: Config) -> Plan:
@@ -133,10 +173,12 @@ def undoing(home: Home, config: Config) -> Plan:
             edits["model"] = config.get("model.default")
     if PLUGIN in config.enabled_plugins and ENABLED not in edits:
         edits[ENABLED] = [name for name in config.enabled_plugins if name != PLUGIN]
+    if config.get(LIMIT) == RAISED_LIMIT:
+        edits.setdefault(LIMIT, None)
     if config.engine == PLUGIN:  # The user may have selected it, but it goes with the plugin.
         edits.setdefault(ENGINE, None)
     if home.plugin.exists() and not record.changes:
-        plan.notes.append(f"No record of setup is left. Check model.base_url and {LIMIT} yourself.")
+        plan.notes.append("No record of setup is left. Check model.base_url yourself.")
     plan.text = config.edited(edits)
     return plan
 
@@ -154,9 +196,9 @@ def _model_settings(
 
 
 def _plugin_settings(config: Config) -> dict[str, Any]:
-    enabled, disabled, limit = config.enabled_plugins, config.disabled_plugins, config.get(LIMIT)
+    enabled, disabled = config.enabled_plugins, config.disabled_plugins
     wanted = {
-        LIMIT: max(limit, RAISED_LIMIT) if _is_limit(limit) else RAISED_LIMIT,
+        LIMIT: RAISED_LIMIT,
         ENABLED: enabled if PLUGIN in enabled else [PLUGIN, *enabled],
     }
     if not engines.is_another_vendors(config):
@@ -165,7 +207,7 @@ def _plugin_settings(config: Config) -> dict[str, Any]:
 
 
 def _is_limit(value: object) -> bool:
-    return type(value) is int and value > 0
+    return type(value) is int and 0 < value < _HIGHEST_LIMIT
 
 
 def _hash(text: str) -> str:

@@ -10,6 +10,13 @@ from proxy.cli.hermes.config import Config
 from proxy.cli.hermes.home import Home
 
 _FOLLOW_THE_MAIN_MODEL = ("", "auto", "main", "custom")
+_SIDE_TASKS = (
+    "compression", "vision", "web_extract", "approval", "title_generation", "mcp", "memory_query_rewrite",
+    "goal_judge", "monitor", "skills_hub", "tts_audio_tags", "triage_specifier", "kanban_decomposer",
+    "profile_describer",
+)  # fmt: skip
+# Hermes sends OpenAI's only to the main model's address.
+_PROVIDERS_KEY = re.compile(r"(?!TOOLWEIR_|OPENAI_)\w+_API_KEY")
 _WELL_KNOWN = {
     "openrouter": "https://openrouter.ai/api/v1",
     "deepseek": "https://api.deepseek.com/v1",
@@ -26,6 +33,15 @@ class Target:
     """Empty where only Hermes knows the provider's address."""
     key: str = ""
     """As the config writes it, so perhaps as ${NAME}."""
+    model: str = ""
+    api_mode: str = ""
+    is_automatic: bool = False
+    """It uses the main model until that fails, and then any provider that Hermes has a key for."""
+
+    @property
+    def path(self) -> str:
+        """Its setting, as `Config` names it."""
+        return re.sub(r"\[(\d+)\]", r".\1", self.setting)
 
     def goes_through(self, proxy: str) -> bool:
         return f"{_comparable(self.url)}/".startswith(f"{_comparable(proxy)}/")
@@ -33,14 +49,15 @@ class Target:
     @property
     def label(self) -> str:
         """Without a URL's user, path and query, any of which can hold a key."""
+        if self.is_automatic:
+            return "any provider that Hermes has a key for, once a call has failed"
         host = re.match(r"\w+://(?:[^/]*@)?([^/?#]*)", self.url)
         return host[1] if host else f"the provider {self.provider or 'that Hermes picks'}"
 
 
 def main_target(home: Home, config: Config) -> Target:
     model = config.get("model")
-    target = _target(home, config, "model", model if isinstance(model, dict) else {})
-    return replace(target, key=target.key or _key_variable(home, target))
+    return _target(home, config, "model", model if isinstance(model, dict) else {})
 
 
 def override_of(home: Home) -> Target | None:
@@ -64,6 +81,13 @@ def other_targets(home: Home, config: Config) -> Iterator[Target]:
                 target = _target(home, config, setting, entry)
                 if target.url or target.provider not in _FOLLOW_THE_MAIN_MODEL:
                     yield target
+    has_keys = any(value and _PROVIDERS_KEY.fullmatch(name) for name, value in home.variables.items())
+    for name in _SIDE_TASKS if has_keys or (home.folder / "auth.json").exists() else ():
+        provider, url, enabled = (
+            config.get(f"auxiliary.{name}.{key}") for key in ("provider", "base_url", "enabled")
+        )
+        if provider in (None, "", "auto") and not url and enabled is not False:
+            yield Target(f"auxiliary.{name}", "auto", "", is_automatic=True)
 
 
 def _target(home: Home, config: Config, setting: str, entry: dict[str, Any]) -> Target:
@@ -74,9 +98,12 @@ def _target(home: Home, config: Config, setting: str, entry: dict[str, Any]) -> 
     url = home.expand(listed or own if setting == "model" else own or listed)
     if (setting, provider) == ("model", "openrouter"):  # Hermes passes over base_url for this one
         url = home.variables.get("OPENROUTER_BASE_URL", "")
-    variable = named.get("key_env") or entry.get("key_env")
+    variable = named.get("key_env") or entry.get("key_env") or entry.get("api_key_env")
     key = named.get("api_key") or entry.get("api_key") or (f"${{{variable}}}" if variable else "")
-    return Target(setting, provider, url or _WELL_KNOWN.get(provider, ""), str(key))
+    mode = str(entry.get("api_mode") or entry.get("transport") or named.get("api_mode") or "")
+    model, url = str(entry.get("model") or ""), url or _WELL_KNOWN.get(provider, "")
+    target = Target(setting, provider, url, str(key), model, mode)
+    return replace(target, key=target.key or _key_variable(home, target))
 
 
 def _named_provider(config: Config, name: str) -> dict[str, Any]:

@@ -42,7 +42,7 @@ def doctor(home, tmp_path):
 
 def set_up(home, url):
     (home / "config.yaml").write_text(yaml.safe_dump({"model": {"default": "m", "api_key": KEY}}))
-    plans.setting_up(Home(home), Config(home / "config.yaml"), url, None).carry_out()
+    plans.setting_up(Home(home), Config(home / "config.yaml"), url, None, None, allow_bypass=True).carry_out()
 
 
 def edit(home, **sections):
@@ -155,7 +155,7 @@ async def test_every_way_around_the_proxy_is_named(doctor, home, proxy):
         (lambda home: edit(home, plugins={}), "not enabled"),
         (lambda home: edit(home, context={"engine": "compressor"}), "summarises early"),
         (lambda home: (home / "plugins/toolweir/engine.py").unlink(), "version"),
-        (lambda home: edit(home, tool_output={}), "before the plugin sees it"),
+        (lambda home: edit(home, tool_output={}), "that the plugin raises"),
         (lambda home: (home / "plugins/toolweir").rename(home / "gone"), "not installed"),
         (lambda home: (home / "plugins/toolweir/__init__.py").write_text(""), "version"),
         (lambda home: edit(home, model={"base_url": "http://127.0.0.1:9/v1", "api_key": KEY}), "bypasses"),
@@ -166,7 +166,7 @@ async def test_setup_mends_what_doctor_says_it_will(doctor, home, proxy, damage,
     damage(home)
     (failure,) = (await doctor(proxy.url)).failures
     assert words in failure
-    toolweir("setup", "hermes", "--hermes-home", home, "--url", proxy.url)
+    toolweir("setup", "hermes", "--hermes-home", home, "--url", proxy.url, "--yes")
     assert not (await doctor(proxy.url)).failures
 
 

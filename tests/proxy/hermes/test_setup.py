@@ -37,7 +37,8 @@ def config(tmp_path):
     return tmp_path / "config.yaml"
 
 
-def set_up(config, *flags, url=URL):
+def set_up(config, *flags, url=URL, yes=True):
+    flags += ("--yes",) * yes
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
     done = toolweir("setup", "hermes", "--url", url, *flags, env=environment | {"HERMES_HOME": config.parent})
     assert KEY not in done.out + done.err
@@ -61,7 +62,7 @@ def test_it_changes_a_few_lines_and_can_be_repeated_and_undone(config):
     assert [line.split()[0] for line in CONFIG.splitlines() if line not in lines] == ["base_url:"]
     assert "# old token" in config.read_text()
     values = yaml.safe_load(config.read_text())
-    assert values["tool_output"] == {"max_bytes": 20_000_000}
+    assert values["tool_output"] == {"max_bytes": "${TOOLWEIR_OUTPUT_LIMIT}"}
     assert values["plugins"]["enabled"] == ["toolweir", "notes"]
     assert values["context"] == {"engine": "toolweir"}
     assert settings_of(config) == {"url": URL, "key": KEY, "terminal_limit": 50_000}
@@ -147,7 +148,9 @@ def test_a_home_from_before_the_engine_is_upgraded_and_can_still_be_undone(confi
     with monkeypatch.context() as earlier:
         earlier.setattr(engines, "is_another_vendors", lambda _config: True)
         earlier.setattr(home, "PLUGIN_FILES", ("plugin.yaml", "__init__.py"))
-        plans.setting_up(home.Home(config.parent), Config(config), URL, None).carry_out()
+        plans.setting_up(
+            home.Home(config.parent), Config(config), URL, None, None, allow_bypass=False
+        ).carry_out()
     assert "+  engine: toolweir" in set_up(config).out
     assert home.Home(config.parent).plugin_is_current
     set_up(config, "--undo")
@@ -157,11 +160,76 @@ def test_a_home_from_before_the_engine_is_upgraded_and_can_still_be_undone(confi
 def test_a_named_provider_keeps_its_key(config):
     config.write_text("model: {provider: deepseek, default: d}\nfallback_model: {provider: nous, model: m}\n")
     (config.parent / ".env").write_text(f"export DEEPSEEK_API_KEY='{KEY}'\n")
-    done = set_up(config)
+    done = set_up(config, "--allow-bypass")
     assert "--upstream https://api.deepseek.com/v1" in done.out
     assert "fallback_model goes straight to the provider nous" in done.out
     model = yaml.safe_load(config.read_text())["model"]
     assert (model["provider"], model["api_key"]) == ("custom", "${DEEPSEEK_API_KEY}")
+
+
+OTHERS = f"""\
+fallback_providers:
+  - provider: openrouter  # when the box is off
+    model: big
+  - {{provider: custom, model: small, base_url: "http://localhost:8080/v1"}}
+delegation: {{model: m, base_url: "http://10.0.0.2:1/v1", api_key: own-{KEY}}}
+auxiliary:
+  vision:
+    provider: auto
+    fallback_chain:
+      - {{provider: openrouter, model: eyes}}
+"""
+POLICY = {
+    "version": 1,
+    "upstreams": {
+        "cloud": {"kind": "model", "url": "https://openrouter.ai/api/v1", "api_key": "${UNSET}"},
+        "shed": {"kind": "model", "url": "http://10.0.0.2:1"},
+    },
+}
+
+
+def test_fallbacks_side_tasks_and_subagents_go_through_toolweir_too(config):
+    def routes(url):
+        values = yaml.safe_load(config.read_text())
+        vision = values["auxiliary"]["vision"]
+        assert vision["provider"] == values["auxiliary"]["compression"]["provider"] == "main"
+        entries = [*values["fallback_providers"], values["delegation"], *vision["fallback_chain"]]
+        assert {entry["provider"] for entry in entries} == {"custom"}
+        return [(entry["base_url"].removeprefix(url), entry["api_key"]) for entry in entries]
+
+    config.write_text(CONFIG + OTHERS)
+    (config.parent / ".env").write_text("OPENROUTER_API_KEY=abc\n")
+    (policy := config.with_name("policy.json")).write_text(json.dumps(POLICY))
+    assert f"toolweir serve --policy {policy}" in set_up(config, "--policy", policy).out
+    expected = [("/to/cloud/v1", KEY), ("/v1", KEY), ("/to/shed/v1", f"own-{KEY}"), ("/to/cloud/v1", KEY)]
+    assert routes(URL) == expected
+    assert "# when the box is off" in config.read_text()
+
+    set_up(config, "--key-env", "NEW", url="http://127.0.0.1:9")
+    assert routes("http://127.0.0.1:9") == [(path, "${NEW}" if key == KEY else key) for path, key in expected]
+    config.write_text(config.read_text() + "# So that undo goes key by key.\n")
+    set_up(config, "--undo")
+    assert yaml.safe_load(config.read_text()) == yaml.safe_load(CONFIG + OTHERS)
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        (OTHERS, "fallback_providers[0] goes straight to openrouter.ai, and Toolweir needs an upstream"),
+        ("fallback_model: {provider: nous, model: m}", "only Hermes knows that provider's address"),
+        ("delegation: {base_url: 'http://localhost:8080', api_mode: anthropic_messages}", "Chat Completions"),
+    ],
+    ids=["no upstream", "no address", "another API"],
+)
+def test_it_stops_and_says_why_where_one_cannot_go_through(config, text, why):
+    config.write_text(CONFIG + text)
+    assert_one_clear_line(set_up(config), why)
+    assert files_beside(config) == {config: (CONFIG + text).encode()}
+
+
+def test_without_a_terminal_nothing_changes_unasked(config):
+    assert_one_clear_line(set_up(config, yes=False), "add --yes")
+    assert files_beside(config) == {config: CONFIG.encode()}
 
 
 def test_a_callers_key_and_a_chosen_upstream(config):
