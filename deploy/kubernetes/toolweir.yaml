@@ -76,7 +76,7 @@ spec:
                 command: [sleep, "5"]  # until the Service has stopped sending new calls here
           resources:
             requests: {cpu: 500m, memory: 256Mi}
-            limits: {memory: 2Gi}  # for --max-buffered's 512 MiB of requests
+            limits: {memory: 2Gi}  # three times --max-buffered, and room for one flood's digest
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

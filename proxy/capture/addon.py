@@ -7,7 +7,7 @@ into a refusal, and `server_connect` stops any connection that no hook asked for
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mitmproxy import connection, http, tls
@@ -19,6 +19,7 @@ from interceptors.policy.model import Policy
 from interceptors.policy.upstreams import is_loopback
 from interceptors.wire.errors import DenialError, ProxyError, quoted
 from proxy.capture import identity, other_hosts
+from proxy.capture.sockets import Sockets
 from proxy.capture.targets import Address, pipeline_target, upstreams_at
 from proxy.config.live import LivePolicy
 from proxy.core.call import Head
@@ -48,14 +49,14 @@ class Handover:
         entrance: Entrance,
         server: Address,
         max_body: int,
-        cut: Callable[[connection.Client], None],
+        sockets: Sockets,
     ) -> None:
         self.draining = False
         self._policy = policy
         self._entrance = entrance
         self._server = server
         self._max_body = max_body
-        self._cut = cut
+        self._sockets = sockets
         self._visits: dict[str, _Visit] = {}
         self.awaiting_replies: set[str] = set()
 
@@ -71,6 +72,7 @@ class Handover:
             visit, place = self._admit(flow)
             if not upstreams_at(self._policy.current, place):
                 await self._tunnel(flow, visit, place)
+                self._sockets.pass_on(visit.client)
             visit.connected = True
 
     def next_layer(self, choice: layer.NextLayer) -> None:
@@ -118,7 +120,7 @@ class Handover:
         for visit in list(self._visits.values()):
             if visit.other and not other_hosts.may_tunnel(policy, visit.key, visit.other):
                 visit.dials = None
-                self._cut(visit.client)
+                self._sockets.cut(visit.client)
 
     def _admit(self, flow: http.HTTPFlow) -> tuple[_Visit, Address]:
         visit, request = self._visits[flow.client_conn.id], flow.request

@@ -38,8 +38,8 @@ class Capture:
         self._policy = policy
         self._host = _OWN_ADDRESS.get(settings.host, settings.host)
         self._server = Address(self._host, Address.of(server_url).port)
-        self._sockets = Sockets()
-        self._handover = Handover(policy, entrance, self._server, settings.limits.max_body, self._sockets.cut)
+        self._sockets = Sockets(settings.limits.head_seconds)
+        self._handover = Handover(policy, entrance, self._server, settings.limits.max_body, self._sockets)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Capture"]:

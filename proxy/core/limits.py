@@ -9,6 +9,9 @@ class Limits:
     max_body: int = 64 * 2**20
     # Five hundred calls at once, each with a megabyte of history.
     max_buffered: int = 512 * 2**20
+    room_seconds: float = 120
+    # The SDKs close an idle connection long before this.
+    head_seconds: float = 60
     # The largest body, at under 2 Mbit/s.
     upload_seconds: float = 300
     download_seconds: float = 300

@@ -8,6 +8,8 @@ from typing import TypeVar, TypeVarTuple
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
+_FLOOD_BYTES = 2 * 2**20
+
 
 class ThreadPool:
     """Work that has begun runs to its end even if its caller is cancelled, so no write is left half done."""
@@ -23,13 +25,18 @@ class ThreadPool:
 
 
 class Pools:
-    """Three, so that slow searches hold up neither model calls nor housekeeping."""
+    """Apart, so that neither slow searches nor floods hold up other model calls or housekeeping."""
 
     def __init__(self) -> None:
         self.calls = ThreadPool("calls", 8)
         self.retrieval = ThreadPool("retrieval", 4)
         self.upkeep = ThreadPool("upkeep", 3)
+        self._floods = ThreadPool("floods", 1)
+
+    def for_reading(self, new_bytes: int) -> ThreadPool:
+        """Floods go one by one. Side by side they would be no quicker, and each would need its own memory."""
+        return self._floods if new_bytes > _FLOOD_BYTES else self.calls
 
     async def close(self) -> None:
-        for threads in (self.calls, self.retrieval, self.upkeep):
+        for threads in (self._floods, self.calls, self.retrieval, self.upkeep):
             await threads.close()

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from aiohttp import web
 
 from interceptors.wire.errors import ProxyError
+from proxy.core.call import Identified
+from proxy.core.shares import Shares
 from proxy.pipeline.open_call import OpenCall
 
 
@@ -14,7 +16,7 @@ class Admission:
     def __init__(self, max_calls: int) -> None:
         self.open_calls: set[OpenCall] = set()
         self.draining = False
-        self._max_calls = max_calls
+        self._places = Shares(max_calls)
         self._one_left = asyncio.Event()
 
     @property
@@ -22,17 +24,21 @@ class Admission:
         return len(self.open_calls)
 
     @contextlib.contextmanager
-    def place(self, call: OpenCall) -> Iterator[None]:
+    def place(self, call: OpenCall, identified: Identified) -> Iterator[None]:
         if self.draining:
             raise ProxyError(503, "shutting_down", "Toolweir is shutting down. Try again when it is back.")
-        if self.in_flight >= self._max_calls:
-            message = f"Toolweir has {self._max_calls} calls open. Try again shortly, or raise --max-calls."
+        if not self._places.has_room(identified, 1):
+            message = (
+                "Toolweir has too many calls open to take this one. Try again shortly, or raise --max-calls."
+            )
             raise ProxyError(503, "too_many_calls", message)
         self.open_calls.add(call)
+        self._places.add(identified, 1)
         try:
             yield
         finally:
             self.open_calls.discard(call)
+            self._places.add(identified, -1)
             self._one_left.set()
 
     async def drain(self) -> None:

@@ -54,7 +54,7 @@ class Pipeline:
             downstream.answer(cors.preflight_response(request))
             return
         identified = current.reach(identify(current.call))
-        with self._admission.place(current):
+        with self._admission.place(current, identified):
             received = current.reach(await self._router.receive(identified))
             if described := await self._relays.discovery.answer(received):
                 downstream.answer(json_response(described))

@@ -12,7 +12,7 @@ from interceptors.wire.errors import ProxyError
 from interceptors.wire.payload import read_payload
 from proxy.config.live import LivePolicy
 from proxy.core.call import Authorised, Identified, Received, Routed, opens_a_socket
-from proxy.core.threads import ThreadPool
+from proxy.core.threads import Pools
 from proxy.pipeline.identity import caller_of
 from proxy.transport.bodies import Bodies
 
@@ -21,16 +21,14 @@ _SPLIT_IN_PLACE_BYTES = 256 * 1024
 
 
 class Router:
-    def __init__(
-        self, policy: LivePolicy, bodies: Bodies, histories: ResentHistories, pool: ThreadPool
-    ) -> None:
+    def __init__(self, policy: LivePolicy, bodies: Bodies, histories: ResentHistories, pools: Pools) -> None:
         self._policy = policy
         self._bodies = bodies
         self._histories = histories
-        self._pool = pool
+        self._pools = pools
 
     async def receive(self, call: Identified) -> Received:
-        body = await self._bodies.read(call.request, self._pool)
+        body = await self._bodies.read(call, self._pools.calls)
         received = await self._with_payload(Received(**vars(call), body=body, received=call.elapsed))
         if received.payload.too_deep:
             message = "The request's JSON is nested too deeply to be read. Keep it under 900 levels."
@@ -57,7 +55,8 @@ class Router:
             return replace(call, payload=payload, recognised=found, history=history)
 
         unknown_bytes = found.unknown_bytes if found else len(plain or b"")
-        return await self._pool.run(read) if unknown_bytes > _SPLIT_IN_PLACE_BYTES else read()
+        pool = self._pools.for_reading(unknown_bytes)
+        return await pool.run(read) if unknown_bytes > _SPLIT_IN_PLACE_BYTES else read()
 
 
 def route(call: Received) -> Routed:

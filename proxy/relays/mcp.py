@@ -102,7 +102,7 @@ class McpRelay(Relay):
         if not (data := await self._session.for_the_client(data)):
             return data
         if self._replies.may_block(data):
-            return await self._pools.calls.run(self._replies.edit, data)
+            return await self._pools.for_reading(len(data)).run(self._replies.edit, data)
         return self._replies.edit(data)
 
     async def _relay_whole(self, upstream: UpstreamResponse, ours: list[bytes]) -> None:

@@ -74,7 +74,7 @@ class ArtifactRoutes:
         return await offset_listing(call.request, newest, describe_artifact)
 
     async def _ingest(self, call: Identified) -> web.Response:
-        raw = (await self._bodies.read(call.request, self._threads)).plain
+        raw = (await self._bodies.read(call, self._threads)).plain
         if raw is None:
             raise ProxyError(415, "unknown_encoding", "Send the body plain, or as gzip, deflate or zstd.")
         made = ToolCall("", call.request.query.get("tool", ""), "")

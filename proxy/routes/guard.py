@@ -56,7 +56,7 @@ class Guard:
                 return cors.preflight_response(request)
             call, handler = _allowed(access, current), _handler_for(request, by_method)
             brings_work = access is Access.CALLER and request.method == "POST"
-            with self._admission.place(current) if brings_work else contextlib.nullcontext():
+            with self._admission.place(current, call) if brings_work else contextlib.nullcontext():
                 current.downstream.answer(await handler(call, current))
         except LedgerError as error:
             await current.downstream.fail(ProxyError(503, "storage_failed", f"Storage failed: {error}"))

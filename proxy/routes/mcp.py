@@ -42,7 +42,7 @@ class McpRoutes:
 
     async def _route(self, call: Identified) -> Routed:
         request = call.request
-        body = await self._bodies.read(request, self._threads)
+        body = await self._bodies.read(call, self._threads)
         payload = await self._threads.run(read_payload, body.plain, request.headers.get("Content-Type", ""))
         rpcs = rpc.read_messages(payload)
         ask = Ask("", request.method, request.path, endpoint=Endpoint(Operation.MCP), rpcs=rpcs)

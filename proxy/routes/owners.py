@@ -34,7 +34,7 @@ class OwnerRoutes:
         return guard.routes(Access.ADMIN, post=handlers)
 
     async def _give(self, call: Identified) -> web.Response:
-        given = exact_json.load_object((await self._bodies.read(call.request, self._threads)).plain or b"")
+        given = exact_json.load_object((await self._bodies.read(call, self._threads)).plain or b"")
         caller, upstream = str(given.pop("caller", "")), str(given.pop("upstream", ""))
         if caller not in call.policy.callers or upstream not in call.policy.callers[caller].routes:
             raise ProxyError(400, "bad_parameter", "Name a caller, and an upstream that it has a route to.")

@@ -59,7 +59,9 @@ class PluginRoutes:
 
     async def _take(self, call: Identified) -> web.Response:
         output = _output(await self._read(call))
-        handled = await self._pools.calls.run(handover.hand_over, output, self._shortener(call))
+        handled = await self._pools.for_reading(len(output.text)).run(
+            handover.hand_over, output, self._shortener(call)
+        )
         return json_response(asdict(handled))
 
     async def _index(self, call: Identified) -> web.Response:
@@ -82,7 +84,7 @@ class PluginRoutes:
         return Shortener(self._store, call.caller.name, call.policy.outputs)
 
     async def _read(self, call: Identified) -> dict[str, Any]:
-        body = await self._bodies.read(call.request, self._pools.calls)
+        body = await self._bodies.read(call, self._pools.calls)
         return await self._pools.calls.run(exact_json.load_object, body.plain or b"")
 
 

@@ -113,6 +113,7 @@ class Server:
                 access_log=None,
                 auto_decompress=False,
                 handler_cancellation=True,
+                keepalive_timeout=self._settings.limits.head_seconds,
                 max_line_size=MAX_HEADER_BYTES,
                 max_field_size=MAX_HEADER_BYTES,
                 shutdown_timeout=0.25,
@@ -162,7 +163,7 @@ class Server:
         histories, revocations = ResentHistories(), Revocations()
         self.policy.on_change.append(revocations.enforce)
         self.store.forgetter.on_forgotten.append(lambda _id: histories.clear())
-        router = Router(self.policy, self.bodies, histories, self._pools.calls)
+        router = Router(self.policy, self.bodies, histories, self._pools)
         store, flush = self.store, self._recorder.flush
         relays = Relays(outbound, store, histories, EvalSaver(store, flush), Standing(store.reports, flush))
         return Pipeline(entrance, self.admission, router, relays, revocations)

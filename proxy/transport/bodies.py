@@ -1,6 +1,7 @@
 """Reads requests' bodies, and undoes their compression, within limits on size and time."""
 
 import asyncio
+import contextlib
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,46 +11,72 @@ import zstandard
 from aiohttp import hdrs, web
 
 from interceptors.wire.errors import ProxyError
-from proxy.core.call import Body
+from proxy.core.call import Body, Identified
 from proxy.core.limits import Limits
+from proxy.core.shares import Shares
 from proxy.core.threads import ThreadPool
 from proxy.core.units import show_size
 
 # Each step of input yields about 8 MiB at most: one byte can grow to 32 KiB in zstd, and to 1 KiB in zlib.
 _ZSTD_STEP, _ZLIB_STEP = 256, 8192
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
+_LARGE_BYTES = 4 * 2**20
 
 
 class Bodies:
     def __init__(self, limits: Limits) -> None:
-        self.buffered = 0
-        """The bytes in the bodies of all open requests."""
+        self._room = Shares(limits.max_buffered)
         self._limits = limits
+        self._freed = asyncio.Event()
 
-    async def read(self, request: web.BaseRequest, threads: ThreadPool) -> Body:
+    @property
+    def buffered(self) -> int:
+        """What the bodies of all open requests count for."""
+        return self._room.total
+
+    async def read(self, call: Identified, threads: ThreadPool) -> Body:
         """The body counts as buffered until the request's handler ends."""
-        limit, held = self._limits.max_body, 0
+        request, limit, size, held = call.request, self._limits.max_body, 0, 0
 
-        def hold(size: int) -> None:
+        def hold(total: int) -> None:
             nonlocal held
-            self._check_room(size, held)
-            self.buffered, held = self.buffered + size, held + size
+            if (more := _weight(total) - held) > 0:
+                self._check_room(call, more, held)
+                self._room.add(call, more)
+                held += more
+
+        def take(piece: int) -> None:
+            nonlocal size
+            hold(size := size + piece)
 
         def release(_handler: object) -> None:
-            self.buffered -= held
+            self._room.add(call, -held)
+            self._freed.set()
 
-        if (request.content_length or 0) > limit:
+        if (declared := request.content_length or 0) > limit:
             raise _too_large(limit)
-        self._check_room(request.content_length or 0, held)
         if handler := asyncio.current_task():
             handler.add_done_callback(release)
-        sent = await self._receive(request, hold)
+        if declared > _LARGE_BYTES:
+            await self._wait_for_room(call, _weight(declared))
+            hold(declared)
+        elif declared:
+            self._check_room(call, declared, 0)
+        sent = await self._receive(request, take)
         coding = request.headers.get(hdrs.CONTENT_ENCODING, "").strip().lower()
         if not sent or coding in ("", "identity"):
             return Body(sent, sent)
         plain = await threads.run(decompress, sent, coding, limit)
-        hold(len(plain or b""))
+        take(len(plain or b""))
         return Body(sent, plain)
+
+    async def _wait_for_room(self, call: Identified, weight: int) -> None:
+        """An unread body takes no memory, so floods that come together can take turns."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._limits.room_seconds):
+                while not self._room.has_room(call, weight):
+                    self._freed.clear()
+                    await self._freed.wait()
 
     async def _receive(self, request: web.BaseRequest, hold: Callable[[int], None]) -> bytes:
         pieces, size, limits = [], 0, self._limits
@@ -72,15 +99,19 @@ class Bodies:
             raise ProxyError(408, "upload_timeout", message, retryable=True) from error
         return b"".join(pieces)
 
-    def _check_room(self, size: int, own: int) -> None:
-        """A request that is alone always has room, or it could never pass."""
-        if size and self.buffered > own and self.buffered + size > self._limits.max_buffered:
+    def _check_room(self, call: Identified, weight: int, own: int) -> None:
+        if not self._room.has_room(call, weight, own=own):
             raise ProxyError(
                 503,
                 "too_many_bytes",
-                f"Toolweir's open calls hold {show_size(self.buffered)} of requests, and it has no room for "
-                "this one. Try again shortly, or raise --max-buffered.",
+                "Toolweir's open calls leave no room in memory for this one. Try again shortly, or raise "
+                "--max-buffered.",
             )
+
+
+def _weight(size: int) -> int:
+    """A resent history takes three times its size in memory. A flood takes nine while it is digested."""
+    return size + 2 * max(size - _LARGE_BYTES, 0)
 
 
 def decompress(data: bytes, coding: str, limit: int) -> bytes | None:

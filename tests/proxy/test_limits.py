@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import io
 import json
 
 import pytest
@@ -77,3 +78,53 @@ async def test_json_100000_levels_deep_is_refused(proxy, model, shape):
     response = await proxy.send(shape % (b"[" * 100_000 + b"]" * 100_000))
     assert (response.status, json.loads(response.data)["error"]["code"]) == (400, "nested_too_deeply")
     assert not model.seen
+
+
+def held_until(release):
+    async def reply(_request):
+        await release.wait()
+        return web.json_response({})
+
+    return reply
+
+
+@pytest.mark.parametrize(
+    ("limit", "code"), [({"max_calls": 8}, "too_many_calls"), ({"max_buffered": 82_000}, "too_many_bytes")]
+)
+async def test_one_caller_can_take_only_three_quarters_of_a_limit(network, model, limit, code):
+    await network.start(**limit)
+    release, path = asyncio.Event(), "/v1/chat/completions"
+    model.will(*[held_until(release)] * 6)
+    held = asyncio.gather(*(network.call("emily", path, padded(9900)) for _ in range(6)))
+    await until(lambda: len(model.chats) == 6)
+    await network.denied(code, "emily", path, padded(9900), status=503)
+    assert (await network.call("otto", path, padded(9900))).status == 200
+    release.set()
+    assert {response.status for response in await held} == {200}
+
+
+async def test_a_flood_counts_for_more_than_its_size_and_waits_unread_for_its_turn(start, model):
+    proxy, release, flood = await start(max_buffered=13 * 2**20), asyncio.Event(), padded(5 * 2**20)
+    model.will(held_until(release))
+    floods = asyncio.gather(*(proxy.send(io.BytesIO(flood)) for _ in range(2)))
+    await until(lambda: model.seen and proxy.server.admission.in_flight == 2)
+    assert (await proxy.send(chat())).status == 200
+    assert (len(model.seen), proxy.server.bodies.buffered // 2**20) == (2, 7)
+    release.set()
+    assert [response.status for response in await floods] == [200, 200]
+
+
+@pytest.mark.parametrize(
+    "sent", [b"", b"GET /healthz HTTP/1.1\r\nHo", b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"]
+)
+async def test_a_connection_that_sends_no_whole_head_is_closed_but_a_silent_call_is_not(start, model, sent):
+    proxy, release = await start(head_seconds=0.2), asyncio.Event()
+    model.will(held_until(release))
+    silent = asyncio.create_task(proxy.send(chat()))
+    await until(lambda: model.seen)
+    reader, writer = await asyncio.open_connection(*proxy.url.removeprefix("http://").split(":"))
+    writer.write(sent)
+    assert (b" 200 " in await asyncio.wait_for(reader.read(), 30)) == sent.endswith(b"\n")
+    writer.close()
+    release.set()
+    assert (await silent).status == 200

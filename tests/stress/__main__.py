@@ -17,6 +17,7 @@ from tests.stress.rig import Rig
 SCENARIOS = {
     "streams": crowds.slow_streams,
     "limits": crowds.limits,
+    "floods": crowds.floods,
     "kills": crashes.kills,
     "corruptions": crashes.corruptions,
     "neighbour": neighbour.large_results,

@@ -4,8 +4,11 @@ import asyncio
 import json
 import time
 
+from aiohttp import web
+
+from tests.stress import outputs
 from tests.stress.rig import MIB
-from tests.support.chat import chat
+from tests.support.chat import chat, envelope, tool_turn
 from tests.support.model import DONE, chunk, open_stream
 from tests.support.proxy import until
 
@@ -49,6 +52,25 @@ async def slow_streams(rig):
     rig.under("peak memory", proxy.peak_memory(), 300, "MiB")
 
 
+async def floods(rig):
+    """Eight new results of 53 MB at once, under the default limits. Half have text that is not ASCII."""
+    text, shown = outputs.log(52_000_000, 0), []
+
+    async def answer(_request, body):
+        shown.append(len(body))
+        await asyncio.sleep(5)
+        return web.json_response({})
+
+    rig.answer_with(answer)
+    proxy = await rig.serve()
+    results = (envelope(f"{'🌊' * (number // 4)} {number}\n{text}") for number in range(8))
+    bodies = [json.dumps(chat(*tool_turn(result))).encode() for result in results]
+    replies = await asyncio.gather(*map(proxy.send, bodies))
+    rig.equal("they get", {reply.status for reply in replies}, {200})
+    rig.under("the largest request that the model got", max(shown), 20_000, "bytes")
+    rig.under("peak memory, against the Kubernetes manifest's limit", proxy.peak_memory(), 2048, "MiB")
+
+
 async def limits(rig):
     """Past --max-calls or --max-buffered a call gets a quick 503, and the open calls go on."""
     await _past_a_limit(rig, ("--max-calls", 100), 100, "Hello.", "too_many_calls")
@@ -76,6 +98,8 @@ async def _past_a_limit(rig, flags, fitting, task, code):
     rig.under("  the slowest of them", max(seconds) * 1000, 250, "ms")
     rig.under("  memory that they added", proxy.memory() - before, 20, "MiB")
     release.set()
-    statuses = {response.status for response in (*await calls, await proxy.send(body))}
+    ended = await calls
+    await proxy.wait_for_metric("toolweir_calls_in_flight", 0)  # A call is open until its turn is stored.
+    statuses = {response.status for response in (*ended, await proxy.send(body))}
     rig.equal("  the open calls, and one after them, get", statuses, {200})
     await proxy.kill()

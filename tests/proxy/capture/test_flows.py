@@ -72,6 +72,23 @@ async def allow_tunnels(network, value="tunnel"):
     await network.reload()
 
 
+async def test_a_connection_that_brings_no_request_is_closed_but_a_silent_call_is_not(
+    network, capturing, http
+):
+    await network.start(capture_port=0, head_seconds=0.2)
+    capture, release = await capturing(network.proxy), asyncio.Event()
+    network.model.will(streaming(chunk({"content": "a"}, "stop"), lambda _request: release.wait(), DONE))
+    proxy = f"http://any:{key_of('emily')}@{capture.place}"
+    async with http.post(
+        f"{network.model.url}/chat/completions", json=chat(stream=True), proxy=proxy
+    ) as silent:
+        reader, writer = await asyncio.open_connection("127.0.0.1", capture.place.port)
+        assert await asyncio.wait_for(reader.read(), 30) == b""
+        writer.close()
+        release.set()
+        assert (await silent.read()).endswith(DONE)
+
+
 async def test_only_proxy_credentials_name_the_caller(network, via, http):
     url = f"{network.model.url}/chat/completions"
     for name in ("", "stranger"):
