@@ -121,6 +121,9 @@ async def test_with_the_plugin_disabled_hermes_shows_what_stock_hermes_does(spaw
 
 
 _SIDE_TASK = """
+import hermes_constants
+hermes_constants.OPENROUTER_BASE_URL = %r  # It has no setting.
+hermes_constants.OPENROUTER_MODELS_URL = hermes_constants.OPENROUTER_BASE_URL + "/models"
 from hermes_cli.env_loader import load_hermes_dotenv
 load_hermes_dotenv()
 from agent.auxiliary_client import call_llm
@@ -147,8 +150,9 @@ async def test_a_refused_call_does_not_go_around_the_policy(network, tmp_path):
 async def test_a_side_task_that_fails_does_not_go_to_a_provider_whose_key_hermes_has(network, tmp_path):
     await network.start()
     hermes = Hermes(tmp_path / "ours", network.model.url, key_of("emily"))
-    (hermes.home / ".env").write_text(f"DEEPSEEK_API_KEY=found\nDEEPSEEK_BASE_URL={network.frontier.url}\n")
+    (hermes.home / ".env").write_text("OPENROUTER_API_KEY=found\n")
+    side_task = _SIDE_TASK % network.frontier.url
     await asyncio.to_thread(hermes.set_up, network.proxy.url)
-    assert await hermes.evaluate(_SIDE_TASK) == "ok"
+    assert await hermes.evaluate(side_task) == "ok"
     await network.proxy.stop()
-    assert ("onnection" in await hermes.evaluate(_SIDE_TASK), network.frontier.seen) == (True, [])
+    assert ("onnection" in await hermes.evaluate(side_task), network.frontier.chats) == (True, [])
