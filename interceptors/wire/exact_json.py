@@ -133,7 +133,9 @@ def load_object(raw: bytes) -> dict[str, Any]:
 
 def dump(value: Any) -> bytes:
     try:
-        return orjson.dumps(value)
+        # orjson's result stays in its working buffer, of 4 KiB or ten times its length. A cache that kept it
+        # would hold far more than it counts.
+        return memoryview(orjson.dumps(value)).tobytes()
     except TypeError:
         # A lone surrogate's backslash form is also its JSON escape.
         text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))

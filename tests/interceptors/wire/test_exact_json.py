@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given
@@ -47,3 +48,15 @@ def test_malformed_objects_are_refused(raw):
 def test_endless_nesting_is_refused():
     with pytest.raises(ValueError, match="deeply"):
         exact_json.items(b"[" * 100_000 + b"]" * 100_000)
+
+
+@pytest.mark.parametrize("length", [500, 20_000])
+def test_dumped_json_takes_about_its_length_in_memory(length):
+    value = {"content": "x" * length}
+    tracemalloc.start()
+    try:
+        kept = [exact_json.dump(value) for _ in range(200)]
+        taken, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert taken < 2 * sum(map(len, kept))
