@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence, Set
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from storage.artifacts.originals import ID_PATTERN
@@ -185,7 +186,7 @@ class Turns:
 
     def _find(self, sql: str, values: Sequence[Any], remembered: Sequence[Turn] | None) -> list[Turn]:
         rows, use_memory = self._ledger.recall(lambda: self._ledger.query(_SELECT.format(sql), values))
-        found = [*map(Turn._make, rows)]
+        found = [turn._replace(offer=_shared(turn.offer)) for turn in map(Turn._make, rows)]
         self._remember(found)
         return _distinct([*found, *(remembered or ())]) if use_memory else found
 
@@ -199,6 +200,12 @@ class Turns:
 
     def _remember_move(self, turn: Turn) -> None:
         self._last_moves.update((turn.session, turn.alias), lambda kept: _newest([turn, *(kept or ())], 1))
+
+
+@lru_cache(64)
+def _shared(offer: bytes | None) -> bytes | None:
+    """The first copy that was seen. Each row comes with its own, which would be half of a turn's memory."""
+    return offer
 
 
 def _distinct(turns: Sequence[Turn]) -> list[Turn]:

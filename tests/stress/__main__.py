@@ -54,7 +54,7 @@ def main(names, soaks, soak_time, seed):
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     chosen = {name: (SCENARIOS[name], SCENARIO_SECONDS) for name in names or (() if soaks else SCENARIOS)}
     if soaks:
-        chosen["soak"] = soak.lasting(soak_time), soak_time + SCENARIO_SECONDS
+        chosen["soak"] = soak.lasting(soak_time), soak.MOST_FILLING_SECONDS + soak_time + SCENARIO_SECONDS
     failed = [name for name, (each, limit) in chosen.items() if not uvloop.run(run(name, each, seed, limit))]
     print(f"\nFailed: {', '.join(failed)}" if failed else "\nEvery bound was kept.")
     sys.exit(bool(failed))

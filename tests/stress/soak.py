@@ -1,4 +1,4 @@
-"""A long run. Its first half fills the caches, and the second must add nothing."""
+"""A long run. Once the caches are full, it must add nothing."""
 
 import asyncio
 import json
@@ -11,7 +11,10 @@ from tests.stress.agent import Conversation, read_then_answer
 from tests.support.chat import chat, envelope, id_of
 from tests.support.model import chunk, open_stream
 
-AGENTS, READINGS_IN_A_HALF = 8, 5
+AGENTS, SECONDS_BETWEEN_READINGS = 8, 60
+# The last cache to fill, that of revisions, takes about 35,000 of these calls.
+FILLING_CALLS = 40_000
+MOST_FILLING_SECONDS = 1800
 # Long enough for the proxy to close its idle connections to the upstream.
 REST_SECONDS = 9
 
@@ -56,9 +59,10 @@ def lasting(seconds):
             while time.monotonic() < end:
                 await _converse(proxy, rig.chance, log)
 
-        async def half():
-            for _ in range(READINGS_IN_A_HALF):
-                end = time.monotonic() + seconds / 2 / READINGS_IN_A_HALF
+        async def work_until(is_enough):
+            calls = 0
+            while not is_enough(calls):
+                end = time.monotonic() + SECONDS_BETWEEN_READINGS
                 await asyncio.gather(*(work(end) for _ in range(AGENTS)))
                 calls = await proxy.metric("toolweir_requests_total")
                 rig.note(f"memory after {calls:,.0f} calls", proxy.memory(), "MiB")
@@ -69,8 +73,10 @@ def lasting(seconds):
 
         rig.answer_with(_answer)
         proxy = await rig.serve()
-        (memory, descriptors, tasks), at_the_end = await half(), await half()
-        rig.under(f"growth in the second half, from {memory:.0f} MiB", at_the_end[0] - memory, 10, "MiB")
+        memory, descriptors, tasks = await work_until(lambda calls: calls >= FILLING_CALLS)
+        deadline = time.monotonic() + seconds
+        at_the_end = await work_until(lambda _: time.monotonic() >= deadline)
+        rig.under(f"growth with full caches, from {memory:.0f} MiB", at_the_end[0] - memory, 10, "MiB")
         # The client's own pool may have a connection more for each agent, and a connection has a task.
         rig.under(f"  from {descriptors} descriptors", at_the_end[1] - descriptors, AGENTS + 1)
         rig.under(f"  from {tasks} tasks", at_the_end[2] - tasks, AGENTS + 1)
