@@ -55,10 +55,13 @@ class Folder(Files):
         (self.folder / name).unlink(missing_ok=True)
 
     def remove_unfinished(self, before: float) -> None:
-        for path in self.folder.glob(f"{_UNFINISHED}*"):
-            with contextlib.suppress(FileNotFoundError):
-                if path.stat().st_mtime < before:
-                    path.unlink()
+        if not self.folder.is_dir():
+            return
+        with os.scandir(self.folder) as entries:  # `glob` would hold every name of a large store in memory.
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    if entry.name.startswith(_UNFINISHED) and entry.stat().st_mtime < before:
+                        self.remove(entry.name)
 
     def probe(self) -> None:
         self.write({PROBE: b"\0"})

@@ -7,12 +7,14 @@ import os
 import re
 import sqlite3
 import stat
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import pytest
 
 from storage.artifacts.originals import Original
 from storage.backends import sqlite
+from storage.backends.folder import Folder
 from storage.errors import StoreError
 from storage.ledger import base as ledger_module
 from storage.ledger.migrations import MIGRATIONS
@@ -185,3 +187,19 @@ def test_the_documented_backup_ends_while_calls_are_recorded(store, reopen, tmp_
     with contextlib.closing(Store(tmp_path)) as copy:
         assert copy.ledger.query("SELECT count(*) FROM pins") == [(1000,)]
         assert len(store.reports.calls(99, {})) > len(copy.reports.calls(99, {}))
+
+
+def test_clearing_away_old_unfinished_files_does_not_hold_the_other_names_in_memory(tmp_path):
+    for name in (*(f"{number}.zst" for number in range(3000)), ".unfinished-new", ".unfinished-old"):
+        (tmp_path / name).touch()
+    for name in ("0.zst", ".unfinished-old"):
+        os.utime(tmp_path / name, (1, 1))
+    tracemalloc.start()
+    try:
+        Folder(tmp_path).remove_unfinished(before=2)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 100_000
+    assert [path.name for path in tmp_path.glob(".*")] == [".unfinished-new"]
+    assert (tmp_path / "0.zst").exists()
