@@ -92,10 +92,11 @@ async def test_the_summary_is_only_the_backstop_and_ids_outlive_it(spawn, model,
         read = call("artifact_read", id=id_of(results_in(model.chats[2])[1]), start_line=7, end_line=7)
         return await having_read(0.3, calls(read))(request)
 
-    follow(model, [*steps, OVERFLOW, read_back, "Done."])
+    # The proxy answers the first overflow itself, with a batch. Only the second reaches Hermes.
+    follow(model, [*steps, OVERFLOW, OVERFLOW, read_back, "Done."])
     assert "Done." in await hermes.ask("Build it, and read every part.")
 
-    assert summaries(model) == [14, 18]
+    assert summaries(model) == [14, 19]
     digest, first_read = results_in(model.chats[2])
     for body in (model.chats[15], model.chats[-1]):
         (summary,) = (m["content"] for m in body["messages"] if "- art_" in (m["content"] or ""))

@@ -75,6 +75,7 @@ async def prometheus(http, tmp_path):
 
 async def test_every_panel_has_data_under_traffic(network, spawn, prometheus):
     network.document["upstreams"]["tutor"]["remote"] = True
+    network.document["callers"]["otto"]["metrics"] = True  # Prometheus scrapes with this key.
     network.file.write_text(with_a_window(network, warm=True).text())
     collector = Collector()
     async with collector.running() as variables:
