@@ -11,7 +11,7 @@ from storage.backends.location import Servers
 from storage.ledger.base import TOTALS_LOCK
 from storage.store import Store
 from storage.tables.records import CallRecord, CallRecords
-from tests.support.chat import BIG, chat, tool_turn
+from tests.support.chat import BIG, big_log, chat, tool_turn
 from tests.support.cli import assert_one_clear_line, toolweir
 from tests.support.proxy import free_port
 from tests.support.servers import ACCESS_KEY, PASSWORD, SECRET_KEY
@@ -46,12 +46,13 @@ async def test_a_range_read_fetches_only_the_index_and_its_frames(start, servers
     assert not Path(proxy.data).exists()
 
 
-async def test_a_replayed_history_asks_nothing_of_s3(start, servers):
-    proxy, body = await start(servers=servers), chat(*tool_turn(BIG))
+async def test_a_replayed_history_asks_s3_for_only_four_of_its_artifacts(start, servers):
+    proxy = await start(servers=servers)
+    body = chat(*(message for seed in range(7) for message in tool_turn(big_log(seed))))
     await proxy.send(body)
     sent = requests_of(proxy)
     assert (await proxy.send(body)).status == 200
-    assert sent == []
+    assert [(name, span) for name, span, _ in sent] == [("GetObject", "bytes=-4096")] * 4
 
 
 def test_a_write_that_the_server_refuses_holds_up_no_other(servers, tmp_path):

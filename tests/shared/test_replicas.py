@@ -197,6 +197,8 @@ async def test_without_postgres_hidden_rounds_that_are_out_of_reach_count_as_a_b
     model.will(calls(read_call()), "Found it.")
     history += [await other.reply(chat(*history)), user("Go on.")]
     with postgres.stopped():
-        for proxy, breaks in ((other, 0), (one, 1)):
+        for proxy, has_the_round in ((other, True), (one, False)):
             assert (await proxy.send(chat(*history))).status == 200
-            assert await proxy.metric("toolweir_prefix_breaks_total", reason="ledger_failed") == breaks
+            assert len(results_in(model.chats[-1])) == 1 + has_the_round
+            # Neither can tell whether another replica has a later turn, so both count a possible break.
+            assert await proxy.metric("toolweir_prefix_breaks_total", reason="ledger_failed") == 1
