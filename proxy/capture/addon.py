@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from mitmproxy import connection, http, tls
 from mitmproxy.proxy import layer, layers, server_hooks
-from yarl import URL
 
 from interceptors import dialects
 from interceptors.policy.model import Policy
@@ -192,5 +191,5 @@ class Handover:
             flow.kill()
 
         target = f"{request.host}:{request.port}" if request.method == "CONNECT" else request.path
-        path = URL.build(path=target.partition("?")[0], encoded=True)
-        self._entrance.record_refusal(Head(request.method, request.scheme, path), visit.key, error)
+        head = Head(request.method, request.scheme, target.partition("?")[0])
+        self._entrance.record_refusal(head, visit.key, error)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 
 from aiohttp import hdrs, web
 from multidict import CIMultiDict, CIMultiDictProxy
-from yarl import URL
 
 from interceptors import dialects
 from interceptors.dialects import Dialect
@@ -42,7 +41,8 @@ class Head:
 
     method: str
     scheme: str
-    rel_url: URL
+    path: str
+    """As it was sent, or the host and port of a CONNECT."""
     headers: CIMultiDictProxy[str] = field(default_factory=lambda: CIMultiDictProxy(CIMultiDict()))
 
 
@@ -56,6 +56,11 @@ class Arrival:
     presented_key: str = field(repr=False)
     dialect: Dialect | None
     started: float = field(default_factory=time.time)
+
+    @property
+    def raw_path(self) -> str:
+        """Without the query, where some APIs put a key."""
+        return self.request.path if isinstance(self.request, Head) else self.request.rel_url.raw_path
 
     @property
     def key(self) -> str:

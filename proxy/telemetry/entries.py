@@ -22,7 +22,7 @@ def record_of(account: Account) -> CallRecord:
         caller=account.caller,
         upstream=account.upstream_name,
         method=call.request.method,
-        path=keyless(call.request.rel_url.raw_path),  # never the query, where some APIs put a key
+        path=keyless(call.raw_path),
         operation=WARM_UP if work.warm_up else ask.endpoint.operation,
         model=keyless(ask.model),
         resolved_model=keyless(work.resolved_model),
