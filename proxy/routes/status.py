@@ -113,7 +113,7 @@ def _describe_open(account: Account) -> dict[str, object]:
         "caller": account.caller,
         "upstream": account.upstream_name,
         "method": call.request.method,
-        "path": call.keyless(call.request.rel_url.raw_path),
+        "path": call.keyless(call.raw_path),
         "model": call.keyless(account.ask.model),
         "rounds": len(account.work.rounds),
         "first_chunk_seconds": account.ending.first_chunk_seconds,

@@ -130,9 +130,10 @@ async def abandoned_calls(rig):
         for _, writer in connections:
             writer.close()
         rig.under(f"upstream calls freed, {stage}", await upstream.seconds_until_free() * 1000, 1000, "ms")
-    await _nothing_is_left(rig, proxy)
+    await _nothing_is_left(rig, proxy, idle_tasks)
 
     proxy = await rig.serve("--idle-timeout", TIMEOUT_SECONDS, "--upload-timeout", TIMEOUT_SECONDS)
+    idle_tasks = await proxy.metric("toolweir_tasks")
     # A connection that is kept open has a task, which is no leak.
     waiting = (proxy.refusal(chat(), headers={"Connection": "close"}) for _ in range(CALLS))
     answers, seconds = zip(*await asyncio.gather(*waiting), strict=True)
@@ -143,7 +144,7 @@ async def abandoned_calls(rig):
     statuses, seconds = zip(*await asyncio.gather(*(_dawdle(proxy) for _ in range(CALLS))), strict=True)
     rig.equal(f"a byte every 0.3 s, with --upload-timeout {TIMEOUT_SECONDS}", set(statuses), {408})
     rig.under("  refused after", max(seconds), 4, "s")
-    await _nothing_is_left(rig, proxy)
+    await _nothing_is_left(rig, proxy, idle_tasks)
 
 
 async def _dawdle(proxy):
@@ -156,7 +157,7 @@ async def _dawdle(proxy):
     return int(status.result().split()[1]), time.monotonic() - started
 
 
-async def _nothing_is_left(rig, proxy):
+async def _nothing_is_left(rig, proxy, idle_tasks):
     await asyncio.sleep(0.5)
     rig.equal("calls still open in the proxy", int(await proxy.metric("toolweir_calls_in_flight")), 0)
-    rig.under("tasks still on its loop", int(await proxy.metric("toolweir_tasks")), 10)
+    rig.under("tasks left on its loop", int(await proxy.metric("toolweir_tasks") - idle_tasks), 3)
