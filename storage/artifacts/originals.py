@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import logging
+import math
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -32,6 +33,8 @@ _ID_DIGITS = (16, 32, 64)
 _USE_RESOLUTION_SECONDS = 60
 # Asking a server for each of a long conversation's files on every call would cost too much.
 _LOOKED_FOR_AT_ONCE, _REMEMBERED_LOOKS = 4, 16_384
+# One look takes as long as a whole call, so a busy process rations them.
+_SECONDS_PER_LOOK, _SAVED_LOOKS = 0.5, 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +72,7 @@ class Artifacts:
         self._clock = clock
         self._refused_size = 0
         self._looked_for: Recent[str, float] = Recent(_REMEMBERED_LOOKS)
+        self._next_look = -math.inf
 
     @property
     def problem(self) -> str | None:
@@ -172,13 +176,21 @@ class Artifacts:
         missing: set[str] = set()
         in_turn = sorted(artifacts, key=lambda artifact: self._looked_for.get(artifact.id) or 0)
         for number, artifact in enumerate(in_turn):
-            if number >= _LOOKED_FOR_AT_ONCE and not missing:
+            if not missing and (number >= _LOOKED_FOR_AT_ONCE or not self._take_look()):
                 break
             self._looked_for.put(artifact.id, time.monotonic())
             if any(map(self._files.lacks, artifact.files)):
                 self._catalogue.mark_corrupt(artifact)
                 missing.add(artifact.id)
         return missing
+
+    def _take_look(self) -> bool:
+        """A token bucket. It needs no lock, since a race only allows a look more."""
+        now = time.monotonic()
+        if self._next_look > now:
+            return False
+        self._next_look = max(self._next_look, now - _SAVED_LOOKS * _SECONDS_PER_LOOK) + _SECONDS_PER_LOOK
+        return True
 
     def _identify(self, sha256: str) -> tuple[str, Artifact | None]:
         """The shortest id that no other content has, and what is stored under it."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from storage.artifacts import originals
 from storage.backends.location import Servers
 from storage.ledger.base import TOTALS_LOCK
 from storage.store import Store
@@ -53,6 +54,16 @@ async def test_a_replayed_history_asks_s3_for_only_four_of_its_artifacts(start, 
     sent = requests_of(proxy)
     assert (await proxy.send(body)).status == 200
     assert [(name, span) for name, span, _ in sent] == [("GetObject", "bytes=-4096")] * 4
+
+
+async def test_many_replays_ask_s3_no_more_than_their_ration(start, servers, monkeypatch):
+    monkeypatch.setattr(originals, "_SECONDS_PER_LOOK", 3600)
+    proxy, body = await start(servers=servers), chat(*tool_turn(BIG))
+    await proxy.send(body)
+    sent = requests_of(proxy)
+    for _ in range(50):
+        assert (await proxy.send(body)).status == 200
+    assert 30 < len(sent) < 35
 
 
 def test_a_write_that_the_server_refuses_holds_up_no_other(servers, tmp_path):

@@ -117,6 +117,7 @@ async def abandoned_calls(rig):
         return await asyncio.Future()
 
     upstream, proxy = Upstream(rig, fall_silent), await rig.serve()
+    idle_tasks = await proxy.metric("toolweir_tasks")
     stages = {
         "before a whole reply": chat(stream=False),
         "before a stream's first byte": chat(stream=True),
