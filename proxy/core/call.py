@@ -148,6 +148,11 @@ class Received(Identified):
     history: History | None = None
     """The payload's, where an earlier request held some of it."""
 
+    @property
+    def unknown_bytes(self) -> int:
+        """How much of the body no earlier request held."""
+        return self.recognised.unknown_bytes if self.recognised else len(self.body.plain or b"")
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Routed(Received):

@@ -29,7 +29,11 @@ class Router:
 
     async def receive(self, call: Identified) -> Received:
         body = await self._bodies.read(call, self._pools.calls)
-        received = await self._with_payload(Received(**vars(call), body=body, received=call.elapsed))
+        elapsed, found = call.elapsed, None
+        if call.dialect and body.plain:
+            found = self._histories.recognise(call.caller.name, call.dialect, body.plain)
+        received = Received(**vars(call), body=body, received=elapsed, recognised=found)
+        received = await self._with_payload(received)
         if received.payload.too_deep:
             message = "The request's JSON is nested too deeply to be read. Keep it under 900 levels."
             raise ProxyError(400, "nested_too_deeply", message)
@@ -42,21 +46,16 @@ class Router:
 
     async def _with_payload(self, call: Received) -> Received:
         plain, content_type = call.body.plain, ", ".join(call.request.headers.getall(hdrs.CONTENT_TYPE, ()))
-        found = (
-            self._histories.recognise(call.caller.name, call.dialect, plain)
-            if call.dialect and plain
-            else None
-        )
+        found = call.recognised
 
         def read() -> Received:
             payload, history = (
                 found.read(content_type) if found else (read_payload(plain, content_type), None)
             )
-            return replace(call, payload=payload, recognised=found, history=history)
+            return replace(call, payload=payload, history=history)
 
-        unknown_bytes = found.unknown_bytes if found else len(plain or b"")
-        pool = self._pools.for_reading(unknown_bytes)
-        return await pool.run(read) if unknown_bytes > _SPLIT_IN_PLACE_BYTES else read()
+        pool = self._pools.for_reading(call.unknown_bytes)
+        return await pool.run(read) if call.unknown_bytes > _SPLIT_IN_PLACE_BYTES else read()
 
 
 def route(call: Received) -> Routed:

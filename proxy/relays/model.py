@@ -88,9 +88,7 @@ class ModelRelay(Relay):
             prepared = self._prepare(request)
         else:
             await self._services.commits.finished()
-            known = self.call.recognised
-            new_bytes = known.unknown_bytes if known else len(self.call.body.plain or b"")
-            prepared = await self._pools.for_reading(new_bytes).run(self._prepare, request)
+            prepared = await self._pools.for_reading(self.call.unknown_bytes).run(self._prepare, request)
 
         if isinstance(prepared, OwnReply):
             self._downstream.answer_as_a_model(prepared)

@@ -36,7 +36,7 @@ class Bodies:
 
     async def read(self, call: Identified, threads: ThreadPool) -> Body:
         """The body counts as buffered until the request's handler ends."""
-        request, limit, size, held = call.request, self._limits.max_body, 0, 0
+        request, limit, held = call.request, self._limits.max_body, 0
 
         def hold(total: int) -> None:
             nonlocal held
@@ -44,10 +44,6 @@ class Bodies:
                 self._check_room(call, more, held)
                 self._room.add(call, more)
                 held += more
-
-        def take(piece: int) -> None:
-            nonlocal size
-            hold(size := size + piece)
 
         def release(_handler: object) -> None:
             self._room.add(call, -held)
@@ -62,12 +58,12 @@ class Bodies:
             hold(declared)
         elif declared:
             self._check_room(call, declared, 0)
-        sent = await self._receive(request, take)
+        sent = await self._receive(request, hold)
         coding = request.headers.get(hdrs.CONTENT_ENCODING, "").strip().lower()
         if not sent or coding in ("", "identity"):
             return Body(sent, sent)
         plain = await threads.run(decompress, sent, coding, limit)
-        take(len(plain or b""))
+        hold(len(sent) + len(plain or b""))
         return Body(sent, plain)
 
     async def _wait_for_room(self, call: Identified, weight: int) -> None:
@@ -88,7 +84,7 @@ class Bodies:
                     size += len(piece)
                     if size > limits.max_body:
                         raise _too_large(limits.max_body)
-                    hold(len(piece))
+                    hold(size)
         except web.RequestPayloadError as error:
             raise ProxyError(400, "bad_body", "The request body is cut short or badly framed.") from error
         except TimeoutError as error:
