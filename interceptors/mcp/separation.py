@@ -52,6 +52,7 @@ class Separation:
         self._handles.receive(Handle.EVENT, [event.id])
         if not self._is_resumable:
             self._handles.receive(Handle.RESUMABLE, [self._session])
+            self._is_resumable = True
         return True
 
     def concerns(self, data: bytes) -> bool:
