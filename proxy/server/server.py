@@ -98,9 +98,8 @@ class Server:
             stack.push_async_callback(self._close_storage)
             client = UpstreamClient(self._settings.limits)
             stack.push_async_callback(client.close)
-            entrance = self.entrance
             warm_ups = WarmUps(
-                client, self._route_counts, self.store.warming, self._pools.calls, entrance.record
+                client, self._route_counts, self.store.warming, self._pools.calls, self.entrance.record
             )
             stack.push_async_callback(warm_ups.close)
             self.policy.on_change.append(warm_ups.end_all)
@@ -109,7 +108,7 @@ class Server:
             if self.is_successor:
                 await self.policy.reload_if_changed()
             runner = web.AppRunner(
-                self._application(entrance, outbound),
+                self._application(outbound),
                 access_log=None,
                 auto_decompress=False,
                 handler_cancellation=True,
@@ -142,9 +141,9 @@ class Server:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self.admission.drain(), self._settings.limits.drain_seconds)
 
-    def _application(self, entrance: Entrance, outbound: Outbound) -> web.Application:
+    def _application(self, outbound: Outbound) -> web.Application:
         store, bodies, pools, workers = self.store, self.bodies, self._pools, self._workers
-        app, guard = web.Application(), Guard(entrance, self.admission)
+        app, guard = web.Application(), Guard(self.entrance, self.admission)
         for routes in (
             OperationRoutes(store, self.metrics, workers, pools.upkeep),
             ArtifactRoutes(store, bodies, pools.retrieval),
@@ -155,18 +154,18 @@ class Server:
         ):
             app.add_routes(routes.table(guard))
         app.add_routes(console.table(guard))
-        app.router.add_route("*", "/{path:(?s:.*)}", self._pipeline(entrance, outbound).handle)
+        app.router.add_route("*", "/{path:(?s:.*)}", self._pipeline(outbound).handle)
         app.on_response_prepare.append(self._add_cors_headers)
         return app
 
-    def _pipeline(self, entrance: Entrance, outbound: Outbound) -> Pipeline:
+    def _pipeline(self, outbound: Outbound) -> Pipeline:
         histories, revocations = ResentHistories(), Revocations()
         self.policy.on_change.append(revocations.enforce)
         self.store.forgetter.on_forgotten.append(lambda _id: histories.clear())
         router = Router(self.policy, self.bodies, histories, self._pools)
         store, flush = self.store, self._recorder.flush
         relays = Relays(outbound, store, histories, EvalSaver(store, flush), Standing(store.reports, flush))
-        return Pipeline(entrance, self.admission, router, relays, revocations)
+        return Pipeline(self.entrance, self.admission, router, relays, revocations)
 
     async def _add_cors_headers(self, request: web.Request, response: web.StreamResponse) -> None:
         cors.add_headers(self.policy.current, request, response)

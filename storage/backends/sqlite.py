@@ -193,9 +193,8 @@ class _ConnectionHolder:
             try:
                 _switch_to_wal(connection)
                 connection.execute("PRAGMA secure_delete = ON")  # What is pruned must not stay in free pages.
-                connection.execute(
-                    "PRAGMA fullfsync = ON"
-                )  # On macOS, a plain sync stops at the disk's cache.
+                # On macOS, a plain sync stops at the disk's cache.
+                connection.execute("PRAGMA fullfsync = ON")
                 _migrate(connection, self._path)
             except BaseException:
                 connection.close()
