@@ -16,6 +16,14 @@ def padded(size):
     return json.dumps(chat(task="x" * size)).encode()
 
 
+def held_until(release):
+    async def reply(_request):
+        await release.wait()
+        return web.json_response({})
+
+    return reply
+
+
 async def raw_post(proxy, body, length=None):
     reader, writer = await asyncio.open_connection(*proxy.url.removeprefix("http://").split(":"))
     writer.write(b"POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n")
@@ -26,12 +34,7 @@ async def raw_post(proxy, body, length=None):
 @pytest.mark.parametrize("coding", ["identity", "gzip"])
 async def test_past_the_buffered_bytes_a_call_is_refused_until_others_end(start, model, coding):
     proxy, release = await start(max_buffered=100_000), asyncio.Event()
-
-    async def slowly(_request):
-        await release.wait()
-        return web.json_response({})
-
-    model.will(slowly)
+    model.will(held_until(release))
     first = asyncio.create_task(proxy.send(padded(70_000)))
     await until(lambda: model.chats)
     body = gzip.compress(padded(70_000)) if coding == "gzip" else padded(70_000)
@@ -78,14 +81,6 @@ async def test_json_100000_levels_deep_is_refused(proxy, model, shape):
     response = await proxy.send(shape % (b"[" * 100_000 + b"]" * 100_000))
     assert (response.status, json.loads(response.data)["error"]["code"]) == (400, "nested_too_deeply")
     assert not model.seen
-
-
-def held_until(release):
-    async def reply(_request):
-        await release.wait()
-        return web.json_response({})
-
-    return reply
 
 
 @pytest.mark.parametrize(

@@ -39,8 +39,7 @@ def config(tmp_path):
 
 def set_up(config, *flags, url=URL, yes=True):
     flags += ("--yes",) * yes
-    environment = {name: value for name, value in os.environ.items() if not name.endswith("_API_KEY")}
-    done = toolweir("setup", "hermes", "--url", url, *flags, env=environment | {"HERMES_HOME": config.parent})
+    done = toolweir("setup", "hermes", "--url", url, *flags, env=os.environ | {"HERMES_HOME": config.parent})
     assert KEY not in done.out + done.err
     return done
 
