@@ -5,7 +5,7 @@ request, and a hidden tool must not slip through then.
 """
 
 import logging
-from collections.abc import Callable
+from typing import Protocol
 
 from interceptors.dialects.base import ToolCall
 from interceptors.mcp import listing
@@ -22,6 +22,14 @@ log = logging.getLogger(__name__)
 _RESULT_KEYS = frozenset(["content", "contents", "structuredContent"])
 
 
+class EarlierCalls(Protocol):
+    """Those of this session, each under its request's id or its task's."""
+
+    def note(self, name: str, made: ToolCall) -> None: ...
+
+    def recall(self, name: str) -> ToolCall | None: ...
+
+
 class Replies:
     def __init__(
         self,
@@ -29,9 +37,9 @@ class Replies:
         shortener: Shortener,
         tally: Tally,
         unanswered: Unanswered,
-        earlier: Callable[[str], ToolCall | None],
+        earlier: EarlierCalls,
     ) -> None:
-        """`earlier` finds a request of this session that another call carried, by its id."""
+        self._hints = listing.ToolHints(shortener.store, shortener.caller, grant.upstream.name)
         self._grant = grant
         self._shortener = shortener
         self._untouched = min(each.largest_untouched for each in shortener.settings.for_each_tool)
@@ -59,17 +67,21 @@ class Replies:
     def _edit(self, raw: bytes) -> bytes:
         message = exact_json.members(raw)
         if "result" not in message and "error" not in message:
-            return raw
+            return self._notification(raw, message)
         request_id = rpc.id_key(message.get("id", b"null"))
         request = self._unanswered.requests.get(request_id)
         result = {} if message.get("result", b"null") == b"null" else exact_json.members(message["result"])
         edited = result
         if "tools" in result:
-            shortener = self._shortener
-            hints = listing.ReadOnlyHints(shortener.store, shortener.caller, self._grant.upstream.name)
-            edited = listing.edit_list(result, self._grant, hints, digesting=shortener.settings.mode.digests)
+            digesting = self._shortener.settings.mode.digests
+            edited = listing.edit_list(result, self._grant, self._hints, digesting=digesting)
+        elif ("taskId" in result or "task" in result) and _RESULT_KEYS.isdisjoint(result):
+            edited = self._task(result, request)
         elif len(raw) > self._untouched and not _RESULT_KEYS.isdisjoint(result):
-            edited = self._shortened(result, call_of(request) if request else self._earlier(request_id))
+            of_task = request and self._earlier.recall(_task_name(request.params.get("taskId")))
+            edited = self._shortened(
+                result, of_task or (call_of(request) if request else self._earlier.recall(request_id))
+            )
         self._unanswered.requests.pop(request_id, None)
         self._note_failure(message, result)
         # Written afresh, a list has no second "tools" key that only the client would read.
@@ -78,10 +90,37 @@ class Replies:
             return raw
         return exact_json.join_members(message | {"result": exact_json.join_members(edited)})
 
+    def _notification(self, raw: bytes, message: dict[str, bytes]) -> bytes:
+        """News of a task may bring its result."""
+        method = exact_json.as_text(exact_json.peek(message.get("method", b"null")))
+        if not method.startswith("notifications/tasks"):
+            return raw
+        edited = self._task(task := exact_json.members(message.get("params", b"{}")), None)
+        return (
+            raw
+            if edited is task
+            else exact_json.join_members(message | {"params": exact_json.join_members(edited)})
+        )
+
+    def _task(self, task: dict[str, bytes], request: Rpc | None) -> dict[str, bytes]:
+        """A call's result may come later, inside its task, and the policy for its tool still applies."""
+        named = exact_json.load_object(task.get("task", b"{}")).get("taskId")
+        name = _task_name(named or exact_json.peek(task.get("taskId", b"null")))
+        if request and request.tool is not None:
+            self._earlier.note(name, call_of(request))
+        if len(raw := task.get("result", b"")) <= self._untouched or not raw.startswith(b"{"):
+            return task
+        shortened = self._shortened(result := exact_json.members(raw), self._earlier.recall(name))
+        if shortened is result:
+            return task
+        return rpc.made_private(task | {"result": exact_json.join_members(shortened)})
+
     def _shortened(self, result: dict[str, bytes], call: ToolCall | None) -> dict[str, bytes]:
         if result.get("resultType", b'"complete"') != b'"complete"':
             return result
         call = call or ToolCall("", self._grant.upstream.name, "")
+        if self._hints.has(call.name, listing.Hint.APP):
+            return result
         try:
             shortened = RelayedResult(call, self._shortener, self._tally).shorten(result)
         except Exception as error:
@@ -102,6 +141,10 @@ def call_of(request: Rpc) -> ToolCall:
     if request.tool is not None:
         return ToolCall("", request.tool, request.arguments)
     return ToolCall("", request.method.replace("/", "_"), exact_json.dump_text({"uri": request.name}))
+
+
+def _task_name(task_id: object) -> str:
+    return f"task {task_id!r}"
 
 
 def unreadable(grant: Grant) -> ProxyError:

@@ -32,7 +32,13 @@ class _Block:
         fields = exact_json.members(raw)
         holder = exact_json.members(fields["resource"]) if "resource" in fields else fields
         text = exact_json.load(holder["text"]) if holder.get("text", b"").startswith(b'"') else None
-        return cls(fields, text, exact_json.as_text(exact_json.peek(holder.get("uri", b"null"))))
+        uri, kind = (
+            exact_json.as_text(exact_json.peek(holder.get(name, b"null"))) for name in ("uri", "mimeType")
+        )
+        audience = exact_json.load_object(fields.get("annotations", b"{}")).get("audience")
+        # An app's page, or a text for the user alone, is rendered by the host. No model reads it.
+        is_for_the_host = uri.startswith("ui://") or "mcp-app" in kind or audience == ["user"]
+        return cls(fields, None if is_for_the_host else text, uri)
 
     def saying(self, text: str) -> bytes:
         said = {"text": exact_json.dump(text)}

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Sequence
 from aiohttp import hdrs
 
 from interceptors.mcp import own_tools, replies
-from interceptors.mcp.listing import ReadOnlyHints
+from interceptors.mcp.listing import Hint, ToolHints
 from interceptors.outputs.shortener import Shortener
 from interceptors.wire import exact_json, rpc, sse
 from interceptors.wire.errors import DenialError, ProxyError, quoted
@@ -34,9 +34,7 @@ class McpRelay(Relay):
         self._store = store
         self._session = CallSession(call, store, self._pools.calls, sessions)
         shortener = Shortener(store, call.caller.name, call.policy.outputs)
-        self._replies = replies.Replies(
-            call.grant, shortener, self._tally, self._unanswered, self._session.recall
-        )
+        self._replies = replies.Replies(call.grant, shortener, self._tally, self._unanswered, self._session)
 
     async def _relay(self) -> None:
         call, downstream = self.call, self._downstream
@@ -63,10 +61,10 @@ class McpRelay(Relay):
 
     async def _check_read_only(self) -> None:
         caller, upstream = self.call.caller.name, self._ask.upstream
-        hints = ReadOnlyHints(self._store, caller, upstream)
+        hints = ToolHints(self._store, caller, upstream)
         called = (each.tool for each in self._ask.rpcs if each.tool is not None and not each.is_retrieval)
         for tool in called if self._grant.route.read_only else ():
-            if not await self._pools.calls.run(hints.allows, tool):
+            if not await self._pools.calls.run(hints.has, tool, Hint.READ_ONLY):
                 rule = ("callers", caller, "routes", upstream, "read_only")
                 raise DenialError(
                     "not_read_only",

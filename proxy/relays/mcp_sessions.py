@@ -87,12 +87,14 @@ class CallSession:
         """A result can come on a resumed stream, which says nothing of its request."""
         for request_id, request in requests.items():
             if request.name and self._named is not None:
-                made = replies.call_of(request)
-                arguments = made.arguments if len(made.arguments) <= _REMEMBERED_ARGUMENTS else ""
-                self._sessions.requests.put(self._key(request_id), ToolCall("", made.name[:200], arguments))
+                self.note(request_id, replies.call_of(request))
 
-    def recall(self, request_id: str) -> ToolCall | None:
-        return self._sessions.requests.get(self._key(request_id))
+    def note(self, name: str, made: ToolCall) -> None:
+        arguments = made.arguments if len(made.arguments) <= _REMEMBERED_ARGUMENTS else ""
+        self._sessions.requests.put(self._key(name), ToolCall("", made.name[:200], arguments))
+
+    def recall(self, name: str) -> ToolCall | None:
+        return self._sessions.requests.get(self._key(name))
 
     def _separation_of(self, session: str) -> Separation | None:
         """The one trusted user has nobody to be kept from."""

@@ -13,3 +13,4 @@ class ToolHint(NamedTuple):
     """What an MCP server's list said of one tool."""
 
     read_only: bool
+    """Or whatever else the row's key asks about."""

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from interceptors.mcp.listing import ReadOnlyHints
+from interceptors.mcp.listing import Hint, ToolHints
 from interceptors.outputs.shortener import Shortener
 from interceptors.policy.outputs import OutputSettings
 from interceptors.policy.ownership import Ownership, Resource
@@ -267,7 +267,8 @@ def test_the_upgrade_carries_owners_and_tool_hints(upgraded, caller):
     own, other = (Ownership(store, POLICY, name, "tutor") for name in (caller, "bob"))
     assert (own.owns(Resource.RUN, "run_1"), other.claim(Resource.RUN, "run_1")) == (True, False)
     assert [own.first_report_of_usage(run) for run in ("run_1", "run_2")] == [False, True]
-    assert [*map(ReadOnlyHints(store, caller, "files").allows, ("read", "write"))] == [True, False]
+    hints = ToolHints(store, caller, "files")
+    assert [hints.has(tool, Hint.READ_ONLY) for tool in ("read", "write")] == [True, False]
 
 
 def test_the_upgrade_sorts_any_number_of_pins_and_gets_past_a_damaged_one(upgraded):

@@ -302,3 +302,49 @@ async def test_a_client_that_leaves_a_silent_stream_at_once_is_no_failure(networ
     listening.cancel()
     await until(network.calls)
     assert [row["outcome"] for row in await network.calls()] == ["cancelled"]
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        {"type": "resource", "resource": {"uri": "ui://chart/main", "text": page(50_000)}},
+        {
+            "type": "resource",
+            "resource": {"uri": "a:b", "mimeType": "text/html;profile=mcp-app", "text": page(50_000)},
+        },
+        {"type": "text", "text": page(50_000), "annotations": {"audience": ["user"]}},
+    ],
+    ids=["ui", "app", "audience"],
+)
+async def test_what_the_host_renders_passes_whole_beside_a_digest(network, relaying, block):
+    await relaying(responding(200, result(content=[block, {"type": "text", "text": page(90_000)}])))
+    whole, shortened = (await network.call("emily", "/to/ego", tool_call("chart"))).value["result"]["content"]
+    assert whole == block
+    assert id_in(shortened["text"])
+
+
+async def test_the_result_of_an_apps_tool_passes_whole(network, relaying):
+    await relaying(
+        responding(200, result(tools=[{"name": "chart", "_meta": {"ui": {"resourceUri": "ui://a"}}}]))
+    )
+    await network.call("emily", "/to/ego", request("tools/list"))
+    drawn = result(content=[], structuredContent={"points": list(range(20_000))})
+    network.model.routes["/mcp"] = responding(200, drawn)
+    assert (await network.call("emily", "/to/ego", tool_call("chart"))).value == drawn
+    assert (await network.call("emily", "/to/ego", tool_call("other"))).value != drawn
+
+
+@pytest.mark.parametrize("tool", ["get_page", "get_rules"])
+@pytest.mark.parametrize("pushed", [False, True])
+async def test_a_result_inside_a_task_is_treated_as_its_tools(network, relaying, tool, pushed):
+    network.document["outputs"] = {"tools": {"get_rules": {"protected": True}}}
+    task = {"taskId": "t1", "status": "working"}
+    await relaying(responding(200, result(resultType="task", **task)), methods=["tasks/*"])
+    await network.call("emily", "/to/ego", tool_call(tool))
+    task |= {"status": "completed", "result": {"content": [{"type": "text", "text": page(90_000)}]}}
+    news = {"jsonrpc": "2.0", "method": "notifications/tasks", "params": task}
+    network.model.routes["/mcp"] = streaming(event(news) if pushed else b"", event(result(**task)))
+    first = events_in((await network.call("emily", "/to/ego", request("tasks/get", taskId="t1"))).data)[0]
+    got = first["params" if pushed else "result"]
+    assert got.keys() == task.keys()
+    assert (got == task) == (tool == "get_rules")
