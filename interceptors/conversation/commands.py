@@ -7,7 +7,6 @@ import enum
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 
 from interceptors.dialects.base import Message, Role
 from interceptors.dialects.request import ModelRequest
@@ -17,6 +16,10 @@ ANSWER_MARK = "[toolweir] "
 _COMMAND = re.compile(
     r"\s*;;(?:(eval)(?:[:\s](.*))?|(reason)(?: +(on|off))?\s*|(tier|long|help)\s*)", re.DOTALL
 )
+# Such as <system-reminder>. A tag of several words tells it from the HTML that a user might type.
+_TAG = r"([a-z]{1,30}(?:[-_][a-z]{1,30}){1,5})>"
+_OPENING, _CLOSING = re.compile(rf"\s*<{_TAG}"), re.compile(rf"</{_TAG}\s*\Z")
+_CLOSING_WITHIN = 250
 
 
 class Verb(enum.StrEnum):
@@ -51,35 +54,61 @@ def failure_of(command: Command) -> str:
 
 
 def command_in(message: Message) -> Command | None:
-    match = _COMMAND.fullmatch(message.text) if message.role is Role.USER and not message.results else None
-    if match is None:
+    if message.role is not Role.USER or message.results or ";;" not in message.text:
+        return None
+    if (match := _COMMAND.fullmatch(_split(message.text)[0])) is None:
         return None
     verb, *argument = filter(None, match.groups())
     return Command(Verb(verb), "".join(argument).strip())
 
 
 def last_command(messages: Sequence[Message]) -> Command | None:
-    """Some clients put a system message after the user's."""
-    spoken = (message for message in reversed(messages) if message.role is not Role.SYSTEM)
-    last = next(spoken, None)
+    last = next(filter(_is_spoken, reversed(messages)), None)
     return command_in(last) if last else None
 
 
 def hide_past_exchanges(request: ModelRequest) -> list[Message]:
     """Takes them out of the request, and returns its messages as they were."""
     sent = list(request.messages)
-    request.drop_messages(past_exchanges(sent))
+    hidden = past_exchanges(sent)
+    request.drop_messages(hidden)
+    # A client sends its blocks once, with whatever the user says next. They may hold the project's rules.
+    for index in sorted(hidden, reverse=True):
+        blocks = _split(sent[index].text)[1] if sent[index].role is Role.USER else ""
+        later = (n for n in range(index, len(sent)) if n not in hidden and sent[n].role is Role.USER)
+        if blocks and (heir := next(later, None)):
+            request.put_text_before(heir, blocks)
     return sent
 
 
 def past_exchanges(messages: Sequence[Message]) -> set[int]:
     """The indices of earlier commands and our answers. One that a model answered stays: it has seen it."""
-    spoken = [(index, message) for index, message in enumerate(messages) if message.role is not Role.SYSTEM]
     found = set()
-    for (index, message), (next_index, following) in pairwise(spoken):
-        if message.role is Role.USER and command_in(message):
-            if following.role is Role.USER:  # the client lost our answer
-                found.add(index)
-            elif following.text.startswith(ANSWER_MARK) and not following.calls:
-                found |= {index, next_index}
+    for index in (index for index, message in enumerate(messages) if command_in(message)):
+        next_index = next((n for n in range(index + 1, len(messages)) if _is_spoken(messages[n])), None)
+        if next_index is None:
+            break
+        if (following := messages[next_index]).role is Role.USER:  # the client lost our answer
+            found.add(index)
+        elif following.text.startswith(ANSWER_MARK) and not following.calls:
+            found |= {index, next_index}
     return found
+
+
+def _is_spoken(message: Message) -> bool:
+    """Some clients put a system message after the user's, or a message of their own blocks."""
+    if message.role is Role.USER and message.text.lstrip().startswith("<") and not message.attachments:
+        return bool(_split(message.text)[0])
+    return message.role is not Role.SYSTEM
+
+
+def _split(text: str) -> tuple[str, str]:
+    """The user's words, and the blocks that the client has put before and after them."""
+    start, end = 0, len(text)
+    while (tag := _OPENING.match(text, start)) and (at := text.find(f"</{tag[1]}>", start)) >= 0:
+        start = text.index(">", at) + 1
+    while tag := _CLOSING.search(text, max(end - _CLOSING_WITHIN, start), end):
+        if (at := text.rfind(f"<{tag[1]}>", start, end)) < 0:
+            break
+        end = at
+    return text[start:end].strip(), (text[:start] + text[end:]).strip()

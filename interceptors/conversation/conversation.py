@@ -8,7 +8,7 @@ import time
 from dataclasses import replace
 from itertools import takewhile
 
-from interceptors.conversation import commands
+from interceptors.conversation import chains, commands
 from interceptors.conversation.ancestry import Ancestry, find_ancestry
 from interceptors.conversation.dialogue import Dialogue, Origin, reply_hashes
 from interceptors.conversation.fitting import Destination, Fitter
@@ -29,14 +29,15 @@ from storage.tables.turns import Turn, quoted_in
 
 
 def has_past(request: ModelRequest) -> bool:
-    return any(each.role is Role.ASSISTANT or each.results for each in request.messages)
+    in_history = (each.role is Role.ASSISTANT or each.results for each in request.messages)
+    return bool(request.earlier_reply) or any(in_history)
 
 
 class Conversation:
     def __init__(
         self, request: ModelRequest, origin: Origin, destination: Destination, policy: Policy, memory: Memory
     ) -> None:
-        self._began = time.time()
+        self._began, self._caller = time.time(), origin.caller
         self.request = request
         self.sent = commands.hide_past_exchanges(request)
         """The messages as they came, with the earlier commands and our answers, which no model sees."""
@@ -114,6 +115,7 @@ class Conversation:
         if offer is None and request.tool_names:
             offer = new_offer(request, self._policy, tally)
         self._offered = add_tools(request, offer, tally)
+        chains.go_on(request, self._store, self._caller)
         is_unchanged = self._prompt.build(ancestry, self._offered, self._draft.dialect, self._memory)
         self._prompt.count_rereads(tally.retrievals)
         rounds = self._prompt.past_rounds
@@ -162,7 +164,16 @@ class Conversation:
     def reply_options(self, max_bytes: int) -> ReplyOptions:
         lazy = self._offered.lazy
         client_tools = lazy.usable if lazy else frozenset(self.request.tool_names or ())
-        return ReplyOptions(max_bytes, self._offered.hidden, client_tools, hide_others=bool(lazy))
+        # Holding a stream back has a price, which is paid only where a hidden round is to be expected.
+        is_at_risk = self._offered.hidden and self.request.wants_structure
+        return ReplyOptions(
+            max_bytes,
+            self._offered.hidden,
+            client_tools,
+            hide_others=bool(lazy and lazy.knows_every_tool),
+            outlined_tools=lazy.whole.keys() if lazy else (),
+            last_round_only=bool(is_at_risk and (lazy or self._prompt.names_an_artifact)),
+        )
 
     def take_round(self, reply: Reply) -> bool:
         """Answers the reply's hidden calls. True if the request now holds another round to send."""
@@ -214,6 +225,7 @@ class Conversation:
             exact, outline = reply_hashes(Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
             own = self._new_rounds.stored(turn, len(self._dialogue.replies), self._offered.lazy)
             turn, rounds = turn._replace(reply=exact, outline=outline, own_rounds=b"".join(own)), rounds | own
+            rounds |= chains.link(self.request, reply, own, self._caller)
         revisions = self._prompt.revisions.stored_outside(self.id)
         artifact_ids = self._prompt.artifact_ids.union(
             *map(quoted_in, rounds.values()), *map(quoted_in, revisions.values())
@@ -241,11 +253,9 @@ class Conversation:
         if self.is_opening and not self._destination.ladder:
             return Ancestry()
         found = find_ancestry(self._store, self._dialogue, self._draft)
-        if found.parent or not self._store.released.exists():
+        if found.parent or not (self._store.released.exists() or self.request.lists_tools_in_history):
             return found
-        released = released_ancestry(
-            self._store.released, origin, self.sent, self.request.messages, self._draft
-        )
+        released = released_ancestry(self._store.released, origin, self.sent, self.request, self._draft)
         if not released.nearest or (found.nearest and found.reach >= released.reach):
             return found
         # An earlier attempt has taken the rounds up already, or has had to go without them.

@@ -31,10 +31,12 @@ _SUMMARY_CHARACTERS = 100
 # A smaller saving doesn't pay for the round that loads the tool.
 _LEAST_SAVED_BYTES = 100
 _SENTENCE_END = re.compile(r"(?<=[a-z0-9)]{2}[.!?])\s|\n|(?<=。)")
+_TOOL_SEARCH = re.compile(r"(?i)(?<![a-z])(?:tool_?search|search_?tools?)(?![a-z])")
 
 
 class LazyTools:
-    def __init__(self, request: ModelRequest, keep: Patterns) -> None:
+    def __init__(self, request: ModelRequest, keep: Patterns, *, spares_special_tools: bool) -> None:
+        """Special are a client's own tool search, and the tools whose schemas the server itself relies on."""
         self.whole: dict[str, ToolDefinition] = {}
         """The tools of which the model has only an outline."""
         self.outlines: dict[str, ToolDefinition] = {}
@@ -42,7 +44,11 @@ class LazyTools:
         self.newly_loaded: set[str] = set()
         self._names = list(request.tool_names or ())
         self._tools = {tool.name: tool for tool in request.tools}
-        for tool in self._tools.values():
+        self.knows_every_tool = request.names_every_tool and not any(map(_TOOL_SEARCH.search, self._names))
+        """Otherwise a call to a tool that is not listed may be one that the client can run."""
+        for tool in () if request.lists_tools_in_history else self._tools.values():
+            if spares_special_tools and (tool.strict or tool.for_programs or _TOOL_SEARCH.search(tool.name)):
+                continue
             brief = outline(tool)
             saved = len(_written(tool)) - len(_written(brief))
             if saved >= _LEAST_SAVED_BYTES and tool.name not in keep and not is_retrieval_tool(tool.name):

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from itertools import chain
 
 from interceptors.conversation.ancestry import Ancestry
 from interceptors.conversation.dialogue import Dialogue
@@ -20,6 +21,7 @@ from interceptors.outputs.recognition import artifacts_named
 from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.tally import Batch, Interval, PrefixBreak, Retrieval, Tally
 from interceptors.policy.outputs import Mode
+from storage.artifacts.originals import ID_PATTERN
 
 
 class ShownPrompt:
@@ -37,6 +39,13 @@ class ShownPrompt:
     def has_old_results(self) -> bool:
         """Whether a batch could have anything to take."""
         return bool(self._reviser) and len(self.results.all) + len(self.past_rounds.keys) > NEWEST
+
+    @property
+    def names_an_artifact(self) -> bool:
+        """Whether the model has anything to retrieve."""
+        results = (each.shown for each in self.results.all)
+        said = (each.text for each in self._request.messages)
+        return any(map(ID_PATTERN.search, chain(results, said)))
 
     def build(self, ancestry: Ancestry, offered: OfferedTools, dialect: str, memory: Memory) -> bool:
         """Gives every result its form. Returns whether the model's last prompt had the same ones."""

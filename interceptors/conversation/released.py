@@ -7,7 +7,9 @@ from collections.abc import Sequence
 
 from interceptors.conversation.ancestry import Ancestry
 from interceptors.conversation.dialogue import Origin
+from interceptors.conversation.offer import NO_OFFER
 from interceptors.dialects.base import Message, Role
+from interceptors.dialects.request import ModelRequest
 from interceptors.wire import exact_json
 from interceptors.wire.keys import key
 from storage.tables.released import Released
@@ -34,10 +36,10 @@ class _Keys:
 
 
 def released_ancestry(
-    released: Released, origin: Origin, sent: Sequence[Message], shown: Sequence[Message], now: Turn
+    released: Released, origin: Origin, sent: Sequence[Message], request: ModelRequest, now: Turn
 ) -> Ancestry:
-    """`sent` has the user's commands, and `shown` has not. `now` has the upstream, dialect and alias."""
-    keys, with_commands = _Keys(origin.caller, shown), _Keys(origin.caller, sent)
+    """`sent` has the user's commands, and `request` has not. `now` has the upstream, dialect and alias."""
+    keys, with_commands = _Keys(origin.caller, request.messages), _Keys(origin.caller, sent)
     replies = keys.replies
     places = keys.prompts | dict([*replies.items()][:1]) if replies else {}
     offers = _found(released, {reach: key("tools", place) for reach, place in places.items()})
@@ -47,10 +49,12 @@ def released_ancestry(
     for named in {origin.session, ""} if now.alias else ():  # Only Hermes's sessions were known then.
         prompts = with_commands.prompts.items()
         tiers |= _found(released, {reach: key("tier", now.alias, named, chain) for reach, chain in prompts})
+    parent = released.last_turn(replies[max(replies)][:KEY_BYTES]) if replies else None
+    if parent and request.lists_tools_in_history:  # That release did not see such tools, and added none.
+        offers[max(replies)] = NO_OFFER
     if not (offers or rounds or tiers):
         return Ancestry()
 
-    parent = released.last_turn(replies[max(replies)][:KEY_BYTES]) if replies else None
     turn = (parent or Turn())._replace(offer=offers[max(offers)] if offers else None)
     if tiers:
         turn = turn._replace(alias=now.alias, **exact_json.load(tiers[max(tiers)]))

@@ -84,7 +84,11 @@ class PinnedResults:
             return {}
         if self._store.ledger.has_gaps and any(result.answered for result in new.values()):
             self._tally.note_break(PrefixBreak.LEDGER_FAILED)
-        made = {name: self._shortener.shorten(each.output, retrieval) for name, each in new.items()}
+        # A program parses its call's result, and has no way to read a digest or what that leaves out.
+        made = {
+            name: self._shortener.shorten(each.output, None if each.call.by_program else retrieval)
+            for name, each in new.items()
+        }
         pins = {name: shortened.pin for name, shortened in made.items()}
         earlier = self._store.pins.claim(pins, were_missing=True)
         # Arguments can be large and results many, so each call is read once.

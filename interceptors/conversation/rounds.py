@@ -157,6 +157,7 @@ class NewRounds:
             self.count += 1
         if another_round:
             self._request.continue_with(self._entries)
+            self._request.follow(reply)
             if lazy:
                 lazy.admit(lazy.newly_loaded)
         return another_round

@@ -115,7 +115,10 @@ class Result:
     def may_age(self) -> bool:
         """Whether it may ever give way to pointers or to a stub, if the policy allows."""
         return not (
-            self.is_aside or self.subject.is_lasting or notices.has_only_the_clients_words(self.start)
+            self.is_aside
+            or self.call.by_program
+            or self.subject.is_lasting
+            or notices.has_only_the_clients_words(self.start)
         )
 
     @property

@@ -9,6 +9,7 @@ from interceptors.dialects.base import ReplyOptions, ReplyReader
 from interceptors.dialects.chat import stream as chat_stream
 from interceptors.dialects.chat import whole as chat_whole
 from interceptors.dialects.chat.request import ChatRequest
+from interceptors.dialects.last_round import LastRoundReader
 from interceptors.dialects.messages import readers as messages_readers
 from interceptors.dialects.messages.request import MessagesRequest
 from interceptors.dialects.ollama import readers as ollama_readers
@@ -39,7 +40,8 @@ class Dialect:
         return self.parse_request.history_field
 
     def reply_reader(self, options: ReplyOptions, *, streamed: bool) -> ReplyReader:
-        return self.readers[streamed](options)
+        new_reader = self.readers[streamed]
+        return LastRoundReader(new_reader, options) if options.last_round_only else new_reader(options)
 
 
 DIALECTS = (

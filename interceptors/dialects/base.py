@@ -32,10 +32,15 @@ class ToolDefinition:
     name: str
     description: str
     parameters: Mapping[str, Any]
+    strict: bool = False
+    """The server holds the model's calls to the schema."""
+    for_programs: bool = False
+    """Code that the server runs may call it."""
 
     @property
     def fields(self) -> dict[str, Any]:
-        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+        fields = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return fields | {"strict": True} if self.strict else fields
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class ToolCall:
     name: str
     arguments: str
     """JSON text, as the model wrote it. It may be malformed."""
+    by_program: bool = False
+    """Code that the server runs made it, and will parse its result."""
 
     @cached_property
     def key(self) -> bytes:
@@ -179,6 +186,10 @@ class Reply:
     id: str = ""
     model: str = ""
     finish_reason: str = ""
+    container: str = ""
+    """The id of the one in which the server has been running code."""
+    delivered_id: str = ""
+    """Where the client knows the reply by an earlier round's id."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -189,10 +200,17 @@ class ReplyOptions:
     client_tools: Collection[str] = frozenset()
     hide_others: bool = False
     """A call to anything but `client_tools` is ours to answer, under the name that it has."""
+    outlined_tools: Collection[str] = frozenset()
+    """A call to one of these is ours to answer, until it is among `client_tools`."""
+    last_round_only: bool = False
+    unseen_rounds: Usage | None = None
+    """The usage of earlier rounds, of which this reader and the client get nothing."""
 
     def hidden_tool(self, name: str) -> str | None:
         """The hidden tool that a call means. Models add prefixes, capitals and stray control tokens."""
         if name not in self.client_tools:
+            if name in self.outlined_tools:
+                return name
             plain = "_" + _NOT_IN_A_NAME.sub("_", name.partition("<|")[0].lower()).strip("_")
             otherwise = (name or "?") if self.hide_others else None
             return next((tool for tool in self.hidden_tools if plain.endswith(f"_{tool}")), otherwise)

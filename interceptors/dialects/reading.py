@@ -30,7 +30,7 @@ class Buffering:
     def __init__(self, options: ReplyOptions) -> None:
         self._options = options
         self._body = bytearray()
-        self._first_round = True
+        self._first_round = options.unseen_rounds is None
 
     def feed(self, data: bytes) -> bytes:
         self._body += data
@@ -68,12 +68,13 @@ def sort_parts(
     options: ReplyOptions,
     *,
     cut_off: bool,
+    may_be_ours: Callable[[Part], bool] = bool,
 ) -> Parts:
     """With `cut_off`, our calls are dropped, as the model never finished asking."""
     found = Parts()
     for part in parts:
         call = read_call(part)
-        tool = options.hidden_tool(call.name) if call else None
+        tool = options.hidden_tool(call.name) if call and may_be_ours(part) else None
         if call is None or tool is None:
             found.replayed.append(part)
             found.visible.append(part)
@@ -82,6 +83,10 @@ def sort_parts(
             found.replayed.append(part)
             found.hidden_calls.append(replace(call, name=tool))
     return found
+
+
+def is_by_program(call: Part) -> bool:
+    return exact_json.as_object(call.get("caller")).get("type") not in (None, "direct")
 
 
 def add_output(reply: Part, earlier: Usage, name: str) -> None:

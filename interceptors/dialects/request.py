@@ -26,6 +26,13 @@ class ModelRequest(abc.ABC):
 
     history_field = "messages"
     allows_hidden_rounds = True
+    most_tools: int | None = None
+    """The longest list that the API's own servers take. Others take more."""
+    mixes_strict_tools = False
+    """Whether every server takes strict and plain tools in one list."""
+    lists_tools_in_history = False
+    text_part = "text"
+    """The type of a part of a user's message."""
     max_tokens: int | None
     window: int | None = None
     """Where the request itself chooses one."""
@@ -42,6 +49,7 @@ class ModelRequest(abc.ABC):
         self._replacements = dict(history.replacements)
         self._entries = list(self._sent_entries)
         self._restored: dict[int, Sequence[bytes]] = {}
+        self._opening: Sequence[bytes] = ()
         self._continuation: Sequence[bytes] = ()
         self._edited = False
 
@@ -49,13 +57,32 @@ class ModelRequest(abc.ABC):
         """As the client sent them. Edits don't show here."""
         self.model = as_text(self._field("model"))
         self.streamed = self._field("stream") is True
-        self._sent_tools = listed = [as_object(tool) for tool in as_list(self._field("tools"))]
+        self._sent_tools = listed = self._listed_tools()
         self.tool_names = [self._name_of(tool) for tool in listed] or None
         self.tool_sizes = [len(exact_json.dump(tool)) for tool in listed]
 
     @property
     def tools(self) -> list[ToolDefinition]:
         return [definition for tool in self._sent_tools if (definition := self._read_tool(tool))]
+
+    @property
+    def names_every_tool(self) -> bool:
+        """False where the model may rightly call a tool that is not in `tool_names`."""
+        return len(self.tools) == len(self._sent_tools)
+
+    @property
+    @abc.abstractmethod
+    def wants_structure(self) -> bool:
+        """Whether the reply's text must be one document, such as JSON of a schema."""
+
+    @property
+    def earlier_reply(self) -> str:
+        """The id of the reply after which the server is to go on."""
+        return ""
+
+    @property
+    def may_be_continued_by_id(self) -> bool:
+        return False
 
     @property
     def history(self) -> History:
@@ -114,7 +141,10 @@ class ModelRequest(abc.ABC):
 
     def add_tools(self, tools: Sequence[ToolDefinition]) -> None:
         added = [exact_json.dump(self._write_tool(tool)) for tool in tools]
-        self.set_fields({"tools": exact_json.join_items(exact_json.items(self._fields["tools"]) + added)})
+        self._list_tools(added)
+        if (path := self._allowed_tools_path()) is not None:
+            named = [exact_json.dump(self._refer_to(tool.name)) for tool in tools]
+            self.set_fields({"tool_choice": extended(self._fields["tool_choice"], path, named)})
 
     def replace_tools(self, tools: Mapping[str, ToolDefinition]) -> None:
         listed = exact_json.items(self._fields["tools"])
@@ -145,6 +175,18 @@ class ModelRequest(abc.ABC):
             for entry in self._spans[index]:
                 self._entries[entry] = b""
 
+    def put_text_before(self, index: int, text: str) -> None:
+        """At the start of a user's message."""
+        entry, written = self._spans[index].start, exact_json.dump(text)
+        content = exact_json.members(self._entries[entry]).get("content", b"[]")
+        if content.startswith(b"["):
+            part = b'{"type":"%b","text":%b}' % (self.text_part.encode(), written)
+            content = exact_json.join_items([part, *exact_json.items(content)])
+        else:
+            content = exact_json.dump(f"{text}\n\n{as_text(exact_json.load(content))}")
+        members = exact_json.members(self._entries[entry]) | {"content": content}
+        self._entries[entry], self._edited = exact_json.join_members(members), True
+
     @abc.abstractmethod
     def own_reply(self, text: str) -> OwnReply:
         """Streamed if the request asks for that."""
@@ -157,6 +199,14 @@ class ModelRequest(abc.ABC):
         """Entries from `encode_round`, less what only the server that wrote them accepts: its reasoning."""
         kept = (self._portable(exact_json.load_object(entry)) for entry in entries)
         return [exact_json.dump(entry) for entry in kept if entry]
+
+    def follow(self, reply: Reply) -> None:
+        """Gives the next round what the API wants repeated from this reply, apart from its entries."""
+        return
+
+    def go_on_after(self, reply_id: str, entries: Sequence[bytes]) -> None:
+        """Name another `earlier_reply`, and put entries before the client's."""
+        raise NotImplementedError
 
     def continue_with(self, entries: Sequence[bytes]) -> None:
         """Set the entries from `encode_round` that follow the client's history."""
@@ -180,7 +230,7 @@ class ModelRequest(abc.ABC):
             entries[reply.start : end] = self._merge(
                 self._restored[index], entries[reply.start : reply.stop], entries[reply.stop : end]
             )
-        entries = [*filter(None, entries), *self._continuation]
+        entries = [*self._opening, *filter(None, entries), *self._continuation]
         if entries == self._sent_entries:
             return exact_json.join_members(self._fields)
         return exact_json.join_members(self._fields | {self.history_field: exact_json.join_items(entries)})
@@ -194,6 +244,21 @@ class ModelRequest(abc.ABC):
     def _entries_from(self, start: int) -> Iterator[tuple[int, dict[str, Any]]]:
         for index in range(start, len(self._sent_entries)):
             yield index, as_object(exact_json.peek(self._sent_entries[index]))
+
+    def _listed_tools(self) -> list[dict[str, Any]]:
+        return [as_object(tool) for tool in as_list(self._field("tools"))]
+
+    def _list_tools(self, added: Sequence[bytes]) -> None:
+        self.set_fields({"tools": extended(self._fields["tools"], (), added)})
+
+    def _allowed_tools_path(self) -> Sequence[str] | None:
+        """Where `tool_choice` lists the only tools that may be called, if it does."""
+        choice = as_object(self._field("tool_choice"))
+        path = ("allowed_tools", "tools") if "allowed_tools" in choice else ("tools",)
+        return path if as_list(as_object(choice.get("allowed_tools", choice)).get("tools")) else None
+
+    def _refer_to(self, name: str) -> dict[str, Any]:
+        return {"type": "function", "function": {"name": name}}
 
     def _name_of(self, tool: dict[str, Any]) -> str:
         return as_text(as_object(tool.get("function") or tool.get("custom")).get("name"))
@@ -232,8 +297,17 @@ def is_signed(entry: Mapping[str, Any]) -> bool:
 
 def definition_in(fields: dict[str, Any], schema_key: str = "parameters") -> ToolDefinition:
     return ToolDefinition(
-        as_text(fields.get("name")), as_text(fields.get("description")), as_object(fields.get(schema_key))
+        as_text(fields.get("name")),
+        as_text(fields.get("description")),
+        as_object(fields.get(schema_key)),
+        strict=fields.get("strict") is True,
+        for_programs=any(caller != "direct" for caller in as_list(fields.get("allowed_callers"))),
     )
+
+
+def is_structured(wanted: object) -> bool:
+    """Of a request's `response_format`, or what its dialect has in that place."""
+    return bool(wanted) and as_object(wanted).get("type") != "text"
 
 
 def in_call_order(
@@ -255,6 +329,11 @@ def only(fields: dict[str, Any], *names: str) -> dict[str, Any]:
 def unmarked(part: dict[str, Any]) -> bytes:
     """Clients move cache markers from turn to turn, which is no edit."""
     return exact_json.dump({name: value for name, value in part.items() if name not in CACHE_MARKERS})
+
+
+def extended(raw: bytes, path: Sequence[int | str], added: Sequence[bytes]) -> bytes:
+    """With more items in the array at `path`."""
+    return _replaced(raw, path, exact_json.join_items([*exact_json.items(_at(raw, path)), *added]))
 
 
 def _at(raw: bytes, path: Sequence[int | str]) -> bytes:

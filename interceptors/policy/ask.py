@@ -80,18 +80,13 @@ def read_ask(
     alias = policy.aliases.get(models[0]) if models else None
     if named is not None and alias and alias.upstream != named:
         alias = None
-    name = named if named is not None else alias.upstream if alias else policy.default_upstream
-    if name is None:
-        raise ProxyError(
-            404,
-            "unknown_upstream",
-            f"No upstream serves the model {quoted(models[0] if models else '')}, and the policy has no "
-            "default_upstream. Name an alias from /v1/models, or call /to/NAME.",
-        )
+    if upgrade and named is None:
+        raise no_websocket()
+    name = named if named is not None else _upstream_for(policy, alias, models)
     if (upstream := policy.upstreams.get(name)) is None:
         return Ask(name, method, path, within, models=models)
 
-    if upgrade and named is not None:
+    if upgrade:
         return Ask(name, method, path, within, Endpoint(Operation.TUNNEL), models)
     if upstream.kind is Kind.MCP and path == upstream.endpoint_name:
         path = within = ""
@@ -109,6 +104,23 @@ def read_ask(
     except ValueError:
         ask.flaw = "has a part that can't be read"
     return ask
+
+
+def _upstream_for(policy: Policy, alias: Alias | None, models: Sequence[str]) -> str:
+    if (name := alias.upstream if alias else policy.default_upstream) is None:
+        raise ProxyError(
+            404,
+            "unknown_upstream",
+            f"No upstream serves the model {quoted(models[0] if models else '')}, and the policy has no "
+            "default_upstream. Name an alias from /v1/models, or call /to/NAME.",
+        )
+    return name
+
+
+def no_websocket() -> ProxyError:
+    """Codex tries a WebSocket first, and only this status makes it fall back at once."""
+    message = "Toolweir can't read a conversation in a WebSocket. Send the call over HTTP."
+    return ProxyError(426, "no_websocket", message, retryable=False)
 
 
 def _read_agents_fields(ask: Ask, payload: Payload) -> None:

@@ -3,7 +3,8 @@
 import contextlib
 from dataclasses import dataclass
 
-from interceptors.policy.ask import Ask
+from interceptors.dialects import dialect_for
+from interceptors.policy.ask import Ask, no_websocket
 from interceptors.policy.further_models import further_models
 from interceptors.policy.model import Caller, Capability, Policy, Route
 from interceptors.policy.operations import Operation
@@ -46,6 +47,10 @@ def authorise(policy: Policy, caller: Caller, ask: Ask) -> Grant:
     """Raises DenialError, which names the caller, the route and what is missing."""
     upstream = policy.upstreams.get(ask.upstream)
     check = _Check(caller, ask)
+    if ask.endpoint.operation is Operation.TUNNEL and dialect_for("POST", ask.path):
+        granted = caller.routes.get(ask.upstream, _OPEN).websockets
+        if granted is None or ask.path not in granted:
+            raise no_websocket()
     if not policy.callers:
         if upstream is None:
             known = ", ".join(f"/to/{name}" for name in policy.upstreams)

@@ -2,6 +2,9 @@ import json
 
 import pytest
 
+from interceptors.conversation import commands
+from interceptors.dialects.base import Message, Role
+from tests.support.apis import APIS, Messages
 from tests.support.chat import (
     BIG,
     ERROR_LINE,
@@ -109,3 +112,41 @@ async def test_an_eval_on_the_way_to_an_agent(network):
     ]
     assert key_of("emily").encode() not in listed.data
     assert (await network.proxy.fetch("/admin/evals", headers=bearer("emily"))).status == 403
+
+
+RULES = "<system-reminder>\nNever push to main.\n</system-reminder>"
+
+
+@pytest.mark.parametrize("kind", APIS)
+@pytest.mark.parametrize("typed", [f"{RULES}\n{RULES};;help", f";;help\n\n{RULES}"])
+async def test_a_command_works_beside_a_clients_blocks_and_the_model_still_gets_those(
+    proxy, model, kind, typed
+):
+    api = kind(model)
+    history = [api.user(typed)]
+    for words in ("Fix it.", "Go on."):
+        said = await api.ask(proxy.url, "key", api.body(history), False)
+        history += [*said.entries, api.user([{"type": "text", "text": words}] if kind is Messages else words)]
+    await api.ask(proxy.url, "key", api.body(history), False)
+    [first] = [json.dumps(each) for each in api.sent[0][api.history] if each["role"] != "system"]
+    assert first.index("Never push to main.") < first.index("Fix it.")
+    assert (len(api.sent), ";;" in first) == (2, False)
+    api.assert_each_extends_the_last()
+
+
+@pytest.mark.parametrize(
+    ("texts", "command"),
+    [
+        (
+            [f"{RULES};;eval The <my-tag>x</my-tag> and <odd-one> broke{RULES}"],
+            "The <my-tag>x</my-tag> and <odd-one> broke",
+        ),
+        ([";;tier", RULES], ""),
+        (["<system-reminder>;;help</system-reminder>"], None),
+        (["<pre>(car x)</pre>;;help"], None),
+        ([";;help <odd-one> me"], None),
+    ],
+)
+def test_only_whole_blocks_around_a_command_are_set_aside(texts, command):
+    found = commands.last_command([Message(Role.USER, text) for text in texts])
+    assert (found and found.argument) == command

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from interceptors.retrieval.definitions import DEFINITIONS
+from tests.support.apis import Chat, Messages, Responses, Step
 from tests.support.chat import (
     TERMINAL,
     assert_each_extends_the_last,
@@ -132,3 +133,35 @@ async def test_an_outline_gives_items_to_an_array_that_may_be_null(lazy, model):
     assert model.chats[0]["tools"][0]["function"]["parameters"]["properties"] == {
         "when": {"type": ["array", "null"], "items": {"type": "string"}}
     }
+
+
+@pytest.mark.parametrize(
+    "special", [{"strict": True}, {"allowed_callers": ["programmatic"]}, {"name": "ToolSearch"}]
+)
+async def test_a_tool_whose_schema_the_server_or_the_client_relies_on_stays_whole(lazy, model, special):
+    kept = {"type": "function", "function": tool("deploy")["function"] | special}
+    await lazy.proxy.send(chat(tools=[kept, tool("cronjob")]))
+    assert model.chats[0]["tools"][0] == kept
+    assert "[load first]" in model.chats[0]["tools"][1]["function"]["description"]
+
+
+@STREAMS
+@pytest.mark.parametrize(
+    ("kind", "opening"),
+    [
+        (Responses, {"type": "tool_search", "execution": "client"}),
+        (Messages, {"type": "computer_toolset_20260801"}),
+        (Chat, tool("tool_search")),
+    ],
+)
+async def test_beside_a_tool_search_or_a_toolset_an_unlisted_tool_is_the_clients(
+    lazy, model, kind, opening, stream
+):
+    api = kind(model)
+    body = api.body([api.user("Go.")], tools={"cronjob": tool("cronjob")["function"]["description"]})
+    api.will(Step(calls=[("cronjob", {})]), Step(calls=[("get_eta", {})]))
+    body = body | {"tools": [*body["tools"], opening], "stream": stream}
+    reply = await lazy.proxy.fetch(api.path, "POST", json=body)
+    assert (b"get_eta" in reply.data, b"cronjob" in reply.data) == (True, False)
+    assert "cronjob was not run" in api.results_in(api.sent[1])[0]
+    assert opening in api.sent[1]["tools"]

@@ -31,8 +31,8 @@ from tests.support.chat import (
     tool_turn,
     user,
 )
-from tests.support.model import responding, streaming
-from tests.support.proxy import both_ways
+from tests.support.model import events_for, responding, streaming
+from tests.support.proxy import both_ways, until
 from tests.support.stored import artifact_files, locked_ledger, unwritable
 
 
@@ -196,8 +196,13 @@ async def test_a_quick_second_turn_keeps_its_tools_on_a_slow_ledger(start, model
     assert ["artifact_read" in tool_names(body) for body in model.chats] == [False, True, True]
 
 
-async def test_a_kill_right_after_the_first_reply_keeps_the_tools(spawn, model):
+async def test_a_kill_right_after_the_first_reply_keeps_the_tools(spawn, model, store):
+    async def at_work(request):
+        await until(lambda: store.ledger.query("SELECT 1 FROM turns"))
+        return await streaming(*events_for({"content": "ok"}))(request)
+
     first = await spawn()
+    model.will(at_work)
     reply = await first.reply(chat(), stream=True)
     await first.kill()
     await (await spawn("--mode", "telemetry")).send(chat(reply, user("Go on.")))

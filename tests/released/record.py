@@ -8,6 +8,7 @@ conversation the next request, with the body that the release sent upstream for 
 
 import asyncio
 import contextlib
+import copy
 import json
 import shutil
 import subprocess
@@ -21,7 +22,7 @@ import aiohttp
 from tests.released.setting import TIER_CONTEXT, extend
 from tests.support import proxy as proxies
 from tests.support import samples, servers
-from tests.support.apis import APIS, TOOLS, Chat, Step
+from tests.support.apis import APIS, TOOLS, Chat, Responses, Step, declared_as_codex_does
 from tests.support.chat import BIG, big_log, id_of, tool_turn
 from tests.support.model import Model
 from tests.support.policy import Network, act_as_agent, key_of
@@ -102,11 +103,28 @@ async def with_lazy_tools(network, api):
     return [talk, plain]
 
 
+async def with_tools_that_we_now_treat_differently(network, apis):
+    """The first release added nothing to Codex's tools, and went past a limit that local servers lack."""
+    responses, body = apis[Responses], apis[Responses].body
+    declaring = copy.copy(responses)
+    declaring.body = lambda history: declared_as_codex_does(body(history))
+    many = TOOLS | {f"tool_{n}": "One of many." for n in range(127)}
+    talks = [
+        Conversation(network, declaring, "the patch"),
+        Conversation(network, apis[Chat], "it all", tools=many),
+    ]
+    for talk in talks:
+        await talk.ask(Step(calls=[RUN]), result=big_log(5))
+        await talk.ask(Step("Seen."))
+    return talks
+
+
 async def record(network, snapshot):
     apis = {kind: kind(network.model) for kind in APIS}
     talks = [await with_rounds(network, api) for api in apis.values()]
     talks.append(await with_every_kind_of_result(network, apis[Chat]))
     talks += await on_other_tiers(network, apis[Chat]) + await with_lazy_tools(network, apis[Chat])
+    talks += await with_tools_that_we_now_treat_differently(network, apis)
     run = (await network.call("emily", "/to/tutor/v1/runs", {"input": "Review it."})).value["run_id"]
     session = (await network.call("emily", "/to/tutor/api/sessions", {})).value["session"]["id"]
     artifacts = (await network.call("operator", "/artifacts")).value["items"]

@@ -58,6 +58,13 @@ def without_markers(value):
     return [*map(without_markers, value)] if isinstance(value, list) else value
 
 
+def declared_as_codex_does(body):
+    namespace = {"type": "namespace", "name": "functions", "description": "", "tools": body.pop("tools")}
+    clock = {"type": "namespace", "name": "clock", "description": "", "tools": []}
+    declaration = {"type": "additional_tools", "role": "developer", "tools": [clock, namespace]}
+    return body | {"input": [declaration, *body["input"]]}
+
+
 class Api:
     history = "messages"
 

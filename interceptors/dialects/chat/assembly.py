@@ -56,14 +56,14 @@ class Assembly:
 
     def add(self, delta: dict[str, Any]) -> list[StreamedCall]:
         """Take in a delta. Returns the call that each of its tool call fragments belongs to."""
-        self._merge(self._fields, {name: value for name, value in delta.items() if name != "tool_calls"})
+        self._merge_turn({name: value for name, value in delta.items() if name != "tool_calls"})
         calls = [self._add_fragment(as_object(fragment)) for fragment in as_list(delta.get("tool_calls"))]
         self._check_size()
         return calls
 
     def add_text(self, delta: dict[Any, str | None]) -> None:
         """The same, for a delta that has no calls."""
-        self._merge(self._fields, delta)
+        self._merge_turn(delta)
         self._check_size()
 
     def settle_owners(self, finish: object) -> None:
@@ -111,8 +111,8 @@ class Assembly:
     def _owner(self, call: StreamedCall) -> Owner:
         """A name can come in pieces. It is known once it is one of the client's, or arguments follow it."""
         name = call.name
-        if self._options.hide_others:
-            declared_now = Owner.CLIENT if name in self._options.client_tools else Owner.PROXY
+        if self._options.hide_others or self._options.outlined_tools:
+            declared_now = Owner.PROXY if self._options.hidden_tool(name) else Owner.CLIENT
             return declared_now if call.has_arguments else Owner.UNKNOWN
         declared, unfinished = name in self._options.client_tools, self._could_be_ours(name)
         if (declared and (call.has_arguments or not unfinished)) or len(name) > _LONGEST_LABEL:
@@ -123,6 +123,31 @@ class Assembly:
 
     def _could_be_ours(self, name: str) -> str | None:
         return next((tool for tool in sorted(self._options.hidden_tools) if tool.startswith(name)), None)
+
+    def _merge_turn(self, delta: dict[str, Any]) -> None:
+        """Mistral streams its thinking as parts and its answer as strings, in one `content`."""
+        known, content = self._fields.get("content"), delta.get("content")
+        if type(known) is list or isinstance(content, list):
+            parts = self._fields["content"] = known if type(known) is list else []
+            self._add_parts(
+                parts, _as_parts(None if parts is known else _finished(known)) + _as_parts(content)
+            )
+            delta = {name: value for name, value in delta.items() if name != "content"}
+        self._merge(self._fields, delta)
+
+    def _add_parts(self, parts: list[dict[str, Any]], added: list[dict[str, Any]]) -> None:
+        """A part of the last one's type continues it, if that type is text or thinking."""
+        for part in added:
+            kind = part.get("type")
+            if kind not in ("text", "thinking") or not parts or _finished(parts[-1].get("type")) != kind:
+                parts.append({})
+            if (
+                isinstance(inner := part.get("thinking"), list)
+                and type(parts[-1].setdefault("thinking", [])) is list
+            ):
+                self._add_parts(parts[-1]["thinking"], _as_parts(inner))
+                part = {name: value for name, value in part.items() if name != "thinking"}
+            self._merge(parts[-1], part)
 
     def _merge(self, into: dict[str, Any], delta: dict[str, Any]) -> None:
         for name, value in delta.items():
@@ -152,6 +177,10 @@ class Assembly:
             if "index" not in entry or any(_finished(last.get(k)) != entry.get(k) for k in ("index", "type")):
                 entries.append({})
             self._merge(entries[-1], entry)
+
+
+def _as_parts(content: object) -> list[dict[str, Any]]:
+    return [{"type": "text", "text": content}] if as_text(content) else reading.as_objects(content)
 
 
 def _finished(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """A Chat Completions request: where its results and tools sit, and how to edit them in place."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from interceptors.dialects.base import History, Message, OwnReply, Reply, Role, ToolResult
@@ -10,6 +11,7 @@ from interceptors.dialects.request import (
     CACHE_MARKERS,
     ModelRequest,
     in_call_order,
+    is_structured,
     only,
     unmarked,
 )
@@ -23,13 +25,22 @@ _ROLES = {
     "tool": Role.TOOL,
     "function": Role.TOOL,
 }
+# Besides OpenAI's own, those of llama.cpp and vLLM.
+_CONSTRAINTS = ("response_format", "json_schema", "grammar", "structured_outputs", "guided_json")
 
 
 class ChatRequest(ModelRequest):
+    most_tools = 128
+
     def __init__(self, fields: Mapping[str, bytes], history: History | None = None) -> None:
         super().__init__(fields, history)
-        self.allows_hidden_rounds = self._field("n") in (None, 1)
+        has_old_tools = self._field("functions") and not self.tool_names
+        self.allows_hidden_rounds = self._field("n") in (None, 1) and not has_old_tools
         self.max_tokens = as_count(self._field("max_completion_tokens") or self._field("max_tokens")) or None
+
+    @property
+    def wants_structure(self) -> bool:
+        return any(is_structured(self._field(name)) for name in _CONSTRAINTS)
 
     def own_reply(self, text: str) -> OwnReply:
         with_usage = as_object(self._field("stream_options")).get("include_usage") is True
@@ -37,8 +48,12 @@ class ChatRequest(ModelRequest):
 
     def encode_round(self, reply: Reply, answers: Sequence[str]) -> list[bytes]:
         turn = self._with_reasoning_key({**reply.turn, "role": "assistant"})
+        # Some servers refuse a result without its tool's name, and others one with it. We follow the client.
+        theirs = (result for message in reversed(self.messages) for result in message.results)
+        are_named = any(result.name for result in islice(theirs, 1))
         results = (
             {"role": "tool", "tool_call_id": call.id, "content": answer}
+            | ({"name": call.name} if are_named else {})
             for call, answer in zip(reply.hidden_calls, answers, strict=True)
         )
         return [exact_json.dump(entry) for entry in (turn, *results)]

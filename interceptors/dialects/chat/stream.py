@@ -72,11 +72,11 @@ class StreamReader:
         self.has_output = False
         self._options = options
         self._round = self._new_round()
-        self._first_round = True
+        self._first_round = options.unseen_rounds is None
         self._identity: dict[str, Any] = {}
         self._client_indices: dict[StreamedCall, int | None] = {}
         self._earlier_text = ""
-        self._earlier_usage = Usage()
+        self._earlier_usage = options.unseen_rounds or Usage()
         self._role_sent = False
 
     @property

@@ -7,7 +7,7 @@ from interceptors.dialects.base import Reply, ReplyOptions, Usage
 from interceptors.dialects.chat import wire
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
-from interceptors.wire.exact_json import as_list, as_object, as_text
+from interceptors.wire.exact_json import as_list, as_object
 
 _SPOKEN_FIELDS = ("content", "reasoning_content", "reasoning")
 
@@ -18,7 +18,7 @@ class WholeReader(reading.Buffering):
         self._completion: dict[str, Any] = {}
         self._message: dict[str, Any] = {}
         self._said = dict.fromkeys(_SPOKEN_FIELDS, "")
-        self._earlier = Usage()
+        self._earlier = options.unseen_rounds or Usage()
 
     def end_round(self) -> Reply:
         self._completion = exact_json.load_object(bytes(self._body))
@@ -49,7 +49,7 @@ class WholeReader(reading.Buffering):
             return bytes(self._body)
 
         for name, said in self._said.items():
-            if said != as_text(self._message.get(name)):
+            if said != wire.read_text(self._message.get(name)):
                 self._message[name] = said
         if client_calls:
             self._message["tool_calls"] = client_calls

@@ -15,7 +15,11 @@ from storage.text import to_bytes
 def _reply(message: Part, earlier_text: str, options: ReplyOptions) -> tuple[Reply, Parts]:
     stop = as_text(message.get("stop_reason"))
     parts = reading.sort_parts(
-        as_objects(message.get("content")), wire.read_call, options, cut_off=stop in wire.CUT_OFF
+        as_objects(message.get("content")),
+        wire.read_call,
+        options,
+        cut_off=stop in wire.CUT_OFF,
+        may_be_ours=wire.may_be_ours,
     )
     # The API sends empty text blocks, and refuses them when they come back.
     content = [block for block in parts.replayed if block.get("type") != "text" or block.get("text")]
@@ -28,6 +32,7 @@ def _reply(message: Part, earlier_text: str, options: ReplyOptions) -> tuple[Rep
         id=as_text(message.get("id")),
         model=as_text(message.get("model")),
         finish_reason=stop,
+        container=as_text(as_object(message.get("container")).get("id")),
     )
     return reply, parts
 
@@ -43,7 +48,7 @@ class WholeReader(Buffering):
         super().__init__(options)
         self._message: Part = {}
         self._visible: list[Part] = []
-        self._earlier = Usage()
+        self._earlier = options.unseen_rounds or Usage()
 
     def end_round(self) -> Reply:
         self._message = exact_json.load_object(bytes(self._body))
@@ -106,7 +111,7 @@ class StreamReader:
         self._first_round = True
         self._shown = 0
         self._text = ""
-        self._earlier = Usage()
+        self._earlier = options.unseen_rounds or Usage()
 
     @property
     def done(self) -> bool:
@@ -172,7 +177,8 @@ class StreamReader:
         this = self._round
         if fields["type"] == "content_block_start":
             start = as_object(fields.get("content_block"))
-            hidden = (call := wire.read_call(start)) is not None and self._options.hidden_tool(call.name)
+            call = wire.read_call(start)
+            hidden = call is not None and wire.may_be_ours(start) and self._options.hidden_tool(call.name)
             this.blocks[index] = _Block(dict(start), None if hidden else self._shown)
             self._shown += not hidden
         if (block := this.blocks.get(index)) is None:
@@ -189,7 +195,8 @@ class StreamReader:
 
     def _render_ending(self, event: sse.Event) -> bytes:
         fields = exact_json.load_object(event.data or b"")
-        if self._first_round or fields.get("type") != "message_delta":
+        is_alone = self._first_round and self._options.unseen_rounds is None
+        if is_alone or fields.get("type") != "message_delta":
             return event.raw
         return event.with_data(
             exact_json.dump(fields | {"usage": _total_usage(self._round.message, self._earlier)})

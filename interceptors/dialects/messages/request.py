@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from interceptors.dialects.base import History, Message, OwnReply, Reply, Role, ToolDefinition, ToolResult
 from interceptors.dialects.messages import wire
 from interceptors.dialects.reading import Part, as_objects
-from interceptors.dialects.request import ModelRequest, definition_in, in_call_order, unmarked
+from interceptors.dialects.request import ModelRequest, definition_in, in_call_order, is_structured, unmarked
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_count, as_object, as_text
 
@@ -16,10 +16,30 @@ _MODEST_OUTPUT_TOKENS = 4096
 
 
 class MessagesRequest(ModelRequest):
+    mixes_strict_tools = True
+
     def __init__(self, fields: Mapping[str, bytes], history: History | None = None) -> None:
         super().__init__(fields, history)
         self.messages.append(Message(Role.SYSTEM, wire.text_of(_blocks(self._field("system")))))
         self.max_tokens = as_count(self._field("max_tokens")) or None
+        self.allows_hidden_rounds = not self._field("thread")  # The server holds the history.
+
+    @property
+    def names_every_tool(self) -> bool:
+        return super().names_every_tool and not any(b'"tool_addition"' in each for each in self._sent_entries)
+
+    @property
+    def wants_structure(self) -> bool:
+        return is_structured(
+            as_object(self._field("output_config")).get("format") or self._field("output_format")
+        )
+
+    def follow(self, reply: Reply) -> None:
+        """Code that is still pending can go on only in its own container."""
+        if reply.container:
+            given = self._field("container")
+            named = given | {"id": reply.container} if isinstance(given, dict) else reply.container
+            self.set_fields({"container": exact_json.dump(named)})
 
     def own_reply(self, text: str) -> OwnReply:
         return wire.own_reply(self.model, text, streamed=self.streamed)

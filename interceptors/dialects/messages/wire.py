@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterable
 
 from interceptors.dialects.base import OwnReply, ToolCall, Usage
-from interceptors.dialects.reading import Part, named_event
+from interceptors.dialects.reading import Part, is_by_program, named_event
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_count, as_object, as_text
 from storage.text import to_text
@@ -19,7 +19,13 @@ def read_call(block: Part) -> ToolCall | None:
         as_text(block.get("id")),
         as_text(block.get("name")),
         to_text(exact_json.dump(block.get("input") or {})),
+        is_by_program(block),
     )
+
+
+def may_be_ours(call: Part) -> bool:
+    """A toolset's members have names of their own, and a program needs the tool's real result."""
+    return not (call.get("toolset_name") or is_by_program(call))
 
 
 def text_of(blocks: Iterable[Part]) -> str:

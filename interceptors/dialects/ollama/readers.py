@@ -47,7 +47,7 @@ class WholeReader(Buffering):
         super().__init__(options)
         self._fields: Part = {}
         self._said = {"content": "", "thinking": ""}
-        self._written = 0
+        self._written = (options.unseen_rounds or Usage()).output
 
     def end_round(self) -> Reply:
         self._fields = exact_json.load_object(bytes(self._body))
@@ -71,10 +71,10 @@ class WholeReader(Buffering):
 class StreamReader:
     def __init__(self, options: ReplyOptions) -> None:
         self.has_output = False
-        self.withholding = False
+        self.withholding = options.unseen_rounds is not None
         self._options = options
         self._delivered: list[str] = []
-        self._written = 0
+        self._written = (options.unseen_rounds or Usage()).output
         self._begin_round()
 
     def feed(self, data: bytes) -> bytes:

@@ -30,6 +30,10 @@ class OllamaRequest(ModelRequest):
         self.max_tokens = as_count(as_object(self._field("options")).get("num_predict")) or None
         self.window = as_count(as_object(self._field("options")).get("num_ctx")) or None
 
+    @property
+    def wants_structure(self) -> bool:
+        return bool(self._field("format"))
+
     def own_reply(self, text: str) -> OwnReply:
         head = {"model": self.model, "created_at": datetime.now(UTC).isoformat()}
         ending = {"done": True, "done_reason": "stop"}

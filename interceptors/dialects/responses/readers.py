@@ -17,18 +17,20 @@ class _Output:
     """What the client is to have, over all rounds."""
 
     def __init__(self, options: ReplyOptions) -> None:
-        self.differs = False
+        self.differs = options.unseen_rounds is not None
         """From the last response as it came."""
         self._options = options
         self._visible: list[Part] = []
-        self._earlier = self._last = Usage()
+        self._earlier, self._last = options.unseen_rounds or Usage(), Usage()
 
     def add(self, response: Part, items: list[Part]) -> Reply:
         self._earlier, self._last = self._earlier + self._last, wire.read_usage(response)
         status = as_text(response.get("status"))
+        cut_off = status in ("incomplete", "failed")
         parts = reading.sort_parts(
-            items, wire.read_function_call, self._options, cut_off=status in ("incomplete", "failed")
+            items, wire.read_call, self._options, cut_off=cut_off, may_be_ours=wire.may_be_ours
         )
+        answered = [item.get("call_id") for item in items if as_text(item.get("type")).endswith("_output")]
         self._visible += parts.visible
         self.differs = self.differs or len(parts.visible) < len(items)
         ours = {
@@ -45,7 +47,7 @@ class _Output:
             self._last,
             failed=status == "failed",
             hidden_calls=parts.hidden_calls,
-            client_calls=[call for item in parts.visible if (call := wire.read_call(item))],
+            client_calls=[call for call in parts.client_calls if call.id not in answered],
             delivered_text=wire.text_of(self._visible),
             turn={"output": replayed},
             id=as_text(response.get("id")),
@@ -127,7 +129,8 @@ class StreamReader:
         listed = as_objects(response.get("output"))
         # The copy in an item's own last event is the one with its encrypted reasoning.
         reply = self._output.add(response, this.items if len(this.items) >= len(listed) else listed)
-        return replace(reply, id=reply.id or as_text(self._identity.get("id")))
+        first_id = as_text(self._identity.get("id"))
+        return replace(reply, id=reply.id or first_id, delivered_id=first_id)
 
     def next_round(self) -> bytes:
         self._round, self._first_round, self.withholding = (
@@ -181,9 +184,8 @@ class StreamReader:
         known = [key in this.places for key in keys]
         # A server may give two items one index, and a call of ours must not pass for the other item.
         if item and (not any(known) or (kind == "response.output_item.added" and not all(known))):
-            hidden = (call := wire.read_function_call(item)) is not None and bool(
-                self._options.hidden_tool(call.name)
-            )
+            call = wire.read_call(item) if wire.may_be_ours(item) else None
+            hidden = bool(call and self._options.hidden_tool(call.name))
             this.places |= dict.fromkeys(keys, None if hidden else self._shown)
             self._shown += not hidden
             self.withholding, self.has_output = self.withholding or hidden, self.has_output or not hidden

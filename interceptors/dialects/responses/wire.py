@@ -5,27 +5,37 @@ import uuid
 from collections.abc import Iterable
 
 from interceptors.dialects.base import OwnReply, ToolCall, Usage
-from interceptors.dialects.reading import Part, named_event
+from interceptors.dialects.reading import Part, is_by_program, named_event
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_text
+
+DEFAULT_NAMESPACE = "functions"
 
 
 def read_call(item: Part) -> ToolCall | None:
     """Any call that the client must answer. Those of built-in tools go by their type."""
     kind = as_text(item.get("type"))
-    if not (kind.endswith("_call") and "call_id" in item):
+    call_id = item.get("id" if kind.endswith("_approval_request") else "call_id")
+    if call_id is None or not kind.endswith(("_call", "_approval_request")) or is_hosted(item):
         return None
     given = next((item[name] for name in ("arguments", "input", "action", "operation") if name in item), "")
+    arguments = given if isinstance(given, str) else to_text(exact_json.dump(given))
     name = as_text(item.get("name")) or kind.removesuffix("_call")
-    return ToolCall(
-        as_text(item["call_id"]), name, given if isinstance(given, str) else to_text(exact_json.dump(given))
-    )
+    return ToolCall(as_text(call_id), name, arguments, is_by_program(item))
 
 
-def read_function_call(item: Part) -> ToolCall | None:
-    """Ours can be no other kind. A tool in a namespace is not listed by its own name."""
-    return read_call(item) if item.get("type") == "function_call" and not item.get("namespace") else None
+def is_hosted(item: Part) -> bool:
+    """Whether the server itself runs this call, or has written this output."""
+    place = as_text(as_object(item.get("environment")).get("type"))
+    is_program = item.get("type") in ("program", "program_output")
+    return is_program or item.get("execution") == "server" or place.startswith("container")
+
+
+def may_be_ours(item: Part) -> bool:
+    """A tool in a namespace of its own is not listed by its name."""
+    is_listed = (item.get("namespace") or DEFAULT_NAMESPACE) == DEFAULT_NAMESPACE
+    return item.get("type") == "function_call" and is_listed and not is_by_program(item)
 
 
 def text_of(items: Iterable[Part]) -> str:

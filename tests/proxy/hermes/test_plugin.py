@@ -4,7 +4,6 @@ import json
 import random
 import sys
 import tomllib
-from dataclasses import asdict
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -71,7 +70,7 @@ async def test_a_result_is_stored_digested_and_counted_once_with_its_real_durati
 
 
 def test_the_plugin_and_the_proxy_agree(host):
-    assert host.schemas == [asdict(definition) for definition in DEFINITIONS]
+    assert host.schemas == [definition.fields for definition in DEFINITIONS]
     assert host.module.PROTOCOL == PROTOCOL
 
 
