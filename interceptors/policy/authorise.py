@@ -40,7 +40,8 @@ class Grant:
     def secrets(self) -> list[str]:
         """What we add to the call that the caller must not learn. Some APIs take their key in the query."""
         in_query = (part.partition("=")[2] for part in self.upstream.query.split("&"))
-        return [*filter(None, [self.api_key, *in_query])]
+        in_env = self.upstream.program.secrets if self.upstream.program else ()
+        return [*filter(None, [self.api_key, *in_query, *in_env])]
 
 
 def authorise(policy: Policy, caller: Caller, ask: Ask) -> Grant:
@@ -69,6 +70,8 @@ def authorise(policy: Policy, caller: Caller, ask: Ask) -> Grant:
         check.models(upstream, route)
         for rpc in ask.rpcs:
             check.rpc(route, rpc)
+    if upstream.program and ask.endpoint.operation is not Operation.MCP:
+        raise ProxyError(404, "no_such_route", f"A stdio server has one address: /to/{upstream.name}.")
     check.approval()
     check.hops()
     return Grant(upstream, route)

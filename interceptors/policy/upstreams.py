@@ -3,6 +3,7 @@
 import enum
 import ipaddress
 import re
+import shutil
 from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import quote, unquote, urlsplit
@@ -25,6 +26,25 @@ class Lane(enum.StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Program:
+    """An MCP server that speaks stdio. Two are equal if a process of one would do for the other."""
+
+    command: tuple[str, ...] = field(repr=False)
+    env: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    max_sessions: int = field(default=32, compare=False)
+    idle_seconds: float = field(default=1800, compare=False)
+
+    @property
+    def is_installed(self) -> bool:
+        return bool(shutil.which(self.command[0], path=dict(self.env).get("PATH")))
+
+    @property
+    def secrets(self) -> list[str]:
+        """Any value may be one, but for a path, which messages need."""
+        return [value for _, value in self.env if not value.startswith("/")]
+
+
+@dataclass(frozen=True, slots=True)
 class Upstream:
     name: str
     origin: str
@@ -40,6 +60,14 @@ class Upstream:
     """The window of its models, in tokens."""
     warm: bool | None = None
     """Whether it gets warm-ups. None leaves that to what the server is."""
+    program: Program | None = None
+    """Toolweir starts it, so it has no URL."""
+    via: str | None = field(default=None, repr=False)
+    """The URL of the HTTP proxy through which it is reached."""
+
+    @classmethod
+    def running(cls, name: str, program: Program) -> "Upstream":
+        return cls(name, "stdio:", f"/{name}", kind=Kind.MCP, program=program)
 
     @classmethod
     def parse(cls, name: str, url: str, kind: Kind = Kind.MODEL) -> "Upstream":
@@ -61,11 +89,13 @@ class Upstream:
     @property
     def label(self) -> str:
         """For messages. It leaves out any but the usual path, since some services put a key there."""
+        if self.program:
+            return f"{self.name} ({self.program.command[0].rpartition('/')[2]})"
         return f"{self.name} at {self if self.base_path == '/v1' else self.origin}"
 
     @property
     def host(self) -> str:
-        return self.origin.partition("://")[2]
+        return self.origin.partition("://")[2] or "stdio"
 
     @property
     def is_nearby(self) -> bool:
@@ -84,7 +114,7 @@ class Upstream:
     @property
     def endpoint_name(self) -> str:
         """The last segment of its path, such as /mcp, which a client may repeat after /to/NAME."""
-        return "/" + self.base_path.rstrip("/").rpartition("/")[2]
+        return "/mcp" if self.program else "/" + self.base_path.rstrip("/").rpartition("/")[2]
 
     def __str__(self) -> str:
         return self.origin + self.base_path

@@ -70,7 +70,7 @@ class Rpc:
     def with_fields(self, fields: dict[str, bytes]) -> "Rpc":
         return _read_message(Payload(fields))
 
-    def with_meta(self, added: Mapping[str, str]) -> bytes:
+    def with_meta(self, added: Mapping[str, object]) -> bytes:
         given = self.params.fields.get("_meta", b"{}")
         meta = exact_json.members(given) if given.startswith(b"{") else {}
         meta |= {name: exact_json.dump(value) for name, value in added.items()}

@@ -57,6 +57,11 @@ def _upstreams(policy: Policy) -> Advice:
         key = ("upstreams", name)
         if _crosses_the_internet_in_the_clear(upstream):
             yield (*key, "url"), "keys and conversations would cross the network unencrypted; use https"
+        if upstream.program and not upstream.program.is_installed:
+            yield (
+                (*key, "command"),
+                "its program is not found; give its whole path, and each argument by itself",
+            )
         if policy.callers and name not in routed and upstream.lane is Lane.RUNTIME:
             yield key, "no caller has a route to it"
         if upstream.lane is Lane.IMPROVEMENT and not policy.callers:

@@ -10,7 +10,7 @@ from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.model import Alias, Caller, Policy, Route, RouteLimits, hash_key
 from interceptors.policy.outputs import OutputSettings, ToolSettings
 from interceptors.policy.patterns import Patterns
-from interceptors.policy.upstreams import Kind, Upstream
+from interceptors.policy.upstreams import Kind, Program, Upstream
 from interceptors.wire import exact_json
 from proxy.config import advice, schema
 from proxy.config.document import PolicyDocument, read_bytes
@@ -70,7 +70,12 @@ def _under(options: Defaults, given: frozenset[str], **from_file: object) -> Def
 
 
 def _upstream(name: str, entry: schema.UpstreamEntry) -> Upstream:
-    upstream = Upstream.parse(name, entry.url, entry.kind)
+    if entry.command:
+        command = os.path.expanduser(entry.command[0]), *entry.command[1:]  # noqa: PTH111 (Path drops a leading ./)
+        program = Program(command, tuple(entry.env.items()), entry.max_sessions, entry.idle_timeout)
+        upstream = Upstream.running(name, program)
+    else:
+        upstream = Upstream.parse(name, entry.url or "", entry.kind)
     remote = upstream.remote if entry.remote is None else entry.remote
     alike = entry.model_dump(include={"lane", "api_key", "context", "warm"})
     return replace(upstream, remote=remote, stall_seconds=entry.stall_timeout, **alike)

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.model import Capability, OtherHosts
 from interceptors.policy.outputs import MIN_BUDGET, Mode
-from interceptors.policy.upstreams import Kind, Lane, Upstream
+from interceptors.policy.upstreams import Kind, Lane, Program, Upstream
 from proxy.core import units
 from storage.backends import location
 
@@ -63,6 +63,8 @@ Secret = Annotated[
     AfterValidator(str.strip),
     _matching(r"[!-~]{1,16384}", "a key is ASCII letters, digits and punctuation, with no spaces"),
 ]
+Argument = Annotated[str, _matching(r"[^\0]*", "it can't hold a NUL character")]
+Variable = Annotated[str, _matching(r"[A-Za-z_]\w*", "a variable's name has letters, digits and _")]
 Count = Annotated[int, Field(ge=1, lt=2**62)]
 Share = Annotated[float, _quantity(_share, "a share of the window between 0 and 1, such as 0.8")]
 Threshold = Annotated[int, Field(ge=0)]
@@ -87,8 +89,16 @@ class PolicySection(BaseModel):
 
 class UpstreamEntry(PolicySection):
     kind: Kind
-    url: Annotated[str, AfterValidator(_url)]
+    url: Annotated[str, AfterValidator(_url)] | None = None
     """A model's or an agent's base URL, with or without /v1, or an MCP server's endpoint."""
+    command: list[Argument] | None = None
+    """In place of url: an MCP server that speaks stdio, as its program and arguments. No shell reads them."""
+    env: dict[Variable, Argument] = {}
+    """Variables for that command, besides the few basic ones that it inherits."""
+    max_sessions: Count = Program(()).max_sessions
+    """The most processes of that command. Each session has one."""
+    idle_timeout: Duration = Program(()).idle_seconds
+    """How long a session of that command may go without an open request or stream. 0 is forever."""
     api_key: Secret | None = None
     """The key that Toolweir sends it, best as ${VARIABLE}."""
     lane: Lane = Lane.RUNTIME

@@ -1,5 +1,6 @@
 """Everything that `serve` is told, parsed once."""
 
+import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,3 +37,5 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     capture_port: int | None = None
     workers: int = 1
+    instance: str = field(default_factory=lambda: secrets.token_hex(8))
+    """The same in all workers, and in no other Toolweir."""

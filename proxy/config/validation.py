@@ -143,6 +143,7 @@ def _faults(entries: PolicyFile, extra_upstream: str | None) -> Faults:
             said = shown(target, upstreams)
             place = (*key[:-1], said) if key[-1] == target else key
             yield place, f"there is no upstream {said}; {suggestion(target, upstreams)}"
+    yield from _address_faults(entries)
     yield from _ladder_faults(entries)
     yield from _ageing_faults(entries)
 
@@ -150,6 +151,27 @@ def _faults(entries: PolicyFile, extra_upstream: str | None) -> Faults:
     for name, caller in entries.callers.items():
         if owners.setdefault(caller.key, name) != name:
             yield ("callers", name, "key"), f"{owners[caller.key]} has the same key; give each caller its own"
+
+
+def _address_faults(entries: PolicyFile) -> Faults:
+    for name, upstream in entries.upstreams.items():
+        key, given = ("upstreams", name), upstream.model_fields_set
+        if upstream.command is None:
+            if upstream.url is None:
+                yield (
+                    (*key, "url"),
+                    "this key is required; add it" + ", or a command" * (upstream.kind is Kind.MCP),
+                )
+            for field in sorted(given & {"env", "max_sessions", "idle_timeout"}):
+                yield (*key, field), "only an upstream with a command has this; remove it"
+        elif upstream.kind is not Kind.MCP:
+            yield (*key, "command"), "only an MCP server can be a command; give its url"
+        elif not (upstream.command and upstream.command[0]):
+            yield (*key, "command"), "name the program first, as in [npx, SERVER, ARGUMENT]"
+        elif "url" in given:
+            yield (*key, "url"), "it has a command too; remove one of the two"
+        elif "api_key" in given:
+            yield (*key, "api_key"), "a command gets no header; pass its key under env"
 
 
 def _ageing_faults(entries: PolicyFile) -> Faults:

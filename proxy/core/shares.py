@@ -9,6 +9,10 @@ from proxy.core.call import Identified
 _HELD_PER_FREE = 3
 
 
+def is_fair(held: int, free: int) -> bool:
+    return held <= _HELD_PER_FREE * free
+
+
 class Shares:
     def __init__(self, limit: int) -> None:
         self.total = 0
@@ -18,8 +22,8 @@ class Shares:
     def has_room(self, call: Identified, amount: int, *, own: int = 0) -> bool:
         """`own` is what this call has already. Alone it always fits, or it could never pass."""
         free, held = self._limit - self.total - amount, self._held[call.caller.name]
-        is_fair = held == own or len(call.policy.callers) < 2 or held + amount <= _HELD_PER_FREE * free
-        return self.total == own or (free >= 0 and is_fair)
+        leaves_enough = held == own or len(call.policy.callers) < 2 or is_fair(held + amount, free)
+        return self.total == own or (free >= 0 and leaves_enough)
 
     def add(self, call: Identified, amount: int) -> None:
         """A negative amount gives it back."""

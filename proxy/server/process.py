@@ -13,6 +13,7 @@ from prometheus_client import disable_created_metrics
 from proxy.capture import lacking
 from proxy.config.settings import Settings
 from proxy.server import memory
+from proxy.server.addresses import addresses
 from proxy.server.server import Server
 from proxy.server.workers import STOP_NOW
 from proxy.server.workers.group import Membership
@@ -94,8 +95,8 @@ async def _serve(settings: Settings, membership: Membership | None) -> None:
 
 def _announce(settings: Settings, server: Server, capture: "Capture | None") -> None:
     policy, store = server.policy.current, server.store
-    upstreams = ", ".join(upstream.label for upstream in policy.upstreams.values())
-    log.info("Toolweir is at %s/v1, in front of %s", server.url, upstreams)
+    for line in addresses(server.url, policy):
+        log.info("%s", line)
     place = f"ledger in {store.ledger.label}, artifacts in {store.files.label}"
     notes = [f"mode {policy.outputs.mode}", place if store.servers else f"data in {settings.data}"]
     log.info("%s", ", ".join(notes + [f"{settings.workers} workers"] * (settings.workers > 1)))

@@ -47,6 +47,7 @@ from proxy.transport.bodies import Bodies
 from proxy.transport.headers import MAX_HEADER_BYTES
 from proxy.transport.listening import BACKLOG, StartError, bind
 from proxy.transport.stalls import cut_stalled_readers
+from proxy.transport.stdio.bridge import Bridge
 from proxy.transport.upstream import UpstreamClient
 from storage.errors import LedgerError, StoreError
 from storage.store import Store
@@ -96,7 +97,11 @@ class Server:
         """Leaving the block cuts any call that is still open. Call `drain` first to let them end."""
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(self._close_storage)
-            client = UpstreamClient(self._settings.limits)
+            if not (self._membership and self._membership.number):
+                bridge = Bridge(self._settings.instance, self._settings.limits.max_body, self.policy.current)
+                stack.push_async_callback(bridge.close)
+                self.policy.on_change.append(bridge.adopt)
+            client = UpstreamClient(self._settings.limits, self._settings.instance)
             stack.push_async_callback(client.close)
             warm_ups = WarmUps(
                 client, self._route_counts, self.store.warming, self._pools.calls, self.entrance.record

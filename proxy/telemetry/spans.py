@@ -144,7 +144,8 @@ class CallSpans:
         name = self._mcp_name or record.method
         attributes = {
             "server.address": address.hostname,
-            "server.port": address.port or (443 if address.scheme == "https" else 80),
+            "server.port": address.port or {"http": 80, "https": 443}.get(address.scheme),
+            "network.transport": "pipe" if upstream.program else None,
             "http.request.method": record.method,
             "http.response.status_code": this.status or None,
             "error.type": error,

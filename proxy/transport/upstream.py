@@ -22,6 +22,7 @@ from proxy.core.account import Round
 from proxy.core.call import COMPACTION, Authorised
 from proxy.core.limits import Limits
 from proxy.transport import headers as header_rules
+from proxy.transport import stdio
 from proxy.transport.masked_errors import ErrorMasker
 
 # Many model servers close an idle connection after 5 s. A POST that met that close could not be retried.
@@ -78,21 +79,26 @@ class _Response(aiohttp.ClientResponse):
         return self
 
 
+def _session(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        response_class=_Response,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.USER_AGENT, hdrs.CONTENT_TYPE),
+        max_line_size=header_rules.MAX_HEADER_BYTES,
+        max_field_size=header_rules.MAX_HEADER_BYTES,
+    )
+
+
 class NotFoundError(ProxyError):
     """The upstream has no such document."""
 
 
 class UpstreamClient:
-    def __init__(self, limits: Limits) -> None:
-        self._limits = limits
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS),
-            response_class=_Response,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=(hdrs.ACCEPT, hdrs.ACCEPT_ENCODING, hdrs.USER_AGENT, hdrs.CONTENT_TYPE),
-            max_line_size=header_rules.MAX_HEADER_BYTES,
-            max_field_size=header_rules.MAX_HEADER_BYTES,
-        )
+    def __init__(self, limits: Limits, instance: str) -> None:
+        self._limits, self._instance = limits, instance
+        self._session = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_CONNECTION_SECONDS))
+        self._bridge: aiohttp.ClientSession | None = None
 
     @contextlib.asynccontextmanager
     async def send(
@@ -108,11 +114,12 @@ class UpstreamClient:
         patience = asyncio.timeout(stall)
         try:
             async with patience:
-                response = await self._session.request(
+                response = await self._session_for(upstream).request(
                     call.request.method,
                     _url_for(call),
                     headers=_headers_for(call, this, is_edited=edited is not None, reads_reply=reads_reply),
                     data=body or None,
+                    proxy=upstream.via,
                     allow_redirects=False,
                     auto_decompress=reads_reply,
                     timeout=aiohttp.ClientTimeout(
@@ -199,6 +206,7 @@ class UpstreamClient:
                 hdrs.METH_POST if question else hdrs.METH_GET,
                 URL(upstream.url_for(path), encoded=True),
                 json=question,
+                proxy=upstream.via,
                 headers=headers | ({hdrs.CONTENT_TYPE: "application/json"} if question else {}),
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(total=_FETCH_SECONDS),
@@ -215,6 +223,16 @@ class UpstreamClient:
 
     async def close(self) -> None:
         await self._session.close()
+        if self._bridge:
+            await self._bridge.close()
+
+    def _session_for(self, upstream: Upstream) -> aiohttp.ClientSession:
+        if upstream.program is None:
+            return self._session
+        if self._bridge is None:
+            path = str(stdio.socket_of(self._instance))
+            self._bridge = _session(aiohttp.UnixConnector(path, limit=0, force_close=True))
+        return self._bridge
 
     def _stall_seconds(self, upstream: Upstream) -> float | None:
         own = upstream.stall_seconds
@@ -266,7 +284,8 @@ class UpstreamClient:
             what = "closed the connection without an HTTP reply. See its log."
             return _fault(upstream, "upstream_no_reply", what)
         message = f"Toolweir can't reach the upstream {upstream.label}: {cause}."
-        return ProxyError(502, "upstream_unreachable", f"{message} Check that it is running at that URL.")
+        mend = "See Toolweir's log." if upstream.program else "Check that it is running at that URL."
+        return ProxyError(502, "upstream_unreachable", f"{message} {mend}")
 
 
 def _fault(upstream: Upstream, code: str, what: str, status: int = 502) -> ProxyError:
@@ -274,6 +293,8 @@ def _fault(upstream: Upstream, code: str, what: str, status: int = 502) -> Proxy
 
 
 def _url_for(call: Authorised) -> URL:
+    if call.grant.upstream.program:
+        return URL(f"http://bridge/{call.grant.upstream.name}")
     query = credentials.query_without(call.request.rel_url.raw_query_string, call.key)
     return URL(call.grant.upstream.url_for(call.ask.raw_path, query), encoded=True)
 
@@ -288,6 +309,8 @@ def _headers_for(call: Authorised, this: Round, *, is_edited: bool, reads_reply:
     if call.key and (given := headers.get("Idempotency-Key")):
         # Callers share our key at the upstream, which would hand one the reply that it kept for another.
         headers["Idempotency-Key"] = hash_key(f"{call.caller.name} {given}").hex()
+    if call.grant.upstream.program:
+        headers[stdio.CALLER_HEADER] = call.caller.name
     call.trace.pass_on(headers, this.span_id)
     if reads_reply:
         headers[hdrs.ACCEPT_ENCODING] = "identity"

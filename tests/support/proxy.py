@@ -8,6 +8,7 @@ import os
 import random
 import re
 import socket
+import subprocess
 import sys
 from collections import deque
 from pathlib import Path
@@ -59,6 +60,12 @@ async def until(condition, seconds=30):
     async with asyncio.timeout(seconds):
         while not (await result if asyncio.iscoroutine(result := condition()) else result):
             await asyncio.sleep(0.02)
+
+
+def is_running(pid):
+    """A zombie is not, and in a container nobody may ever collect one."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, check=False).stdout
+    return state.strip()[:1] not in (b"", b"Z")
 
 
 def events_in(stream):
@@ -171,7 +178,7 @@ class ProxyProcess(Client):
         self._reading = asyncio.create_task(self._read_log())
         await until(lambda: "is at http" in self.log or self._reading.done())
         assert "is at http" in self.log, self.log
-        self.url = re.search(r"is at (http\S+)/v1", self.log)[1]
+        self.url = re.search(r"is at (http://[^/,]+)", self.log)[1]
 
     async def _read_log(self):
         while data := await self.process.stderr.read(65536):

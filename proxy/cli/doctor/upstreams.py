@@ -55,6 +55,12 @@ def _through(running: Running) -> Iterator[Upstream]:
 def _check(upstream: Upstream, label: str) -> Check:
     is_relay = upstream.kind is Kind.MCP
     name = "relay" if is_relay else "upstream"
+    if upstream.program and upstream.program.is_installed:
+        return passed(name, f"{label} is installed, and starts with each session")
+    if upstream.program:
+        return failed(
+            name, f"{label} is not installed", f"install it, or correct upstreams.{upstream.name}.command"
+        )
     headers = probe.bearer(upstream.api_key)
     answer = _greet(upstream) if is_relay else probe.ask(upstream.url_for("/v1/models"), headers)
     finding = f"{label} {answer}"
