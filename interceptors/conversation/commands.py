@@ -73,11 +73,16 @@ def hide_past_exchanges(request: ModelRequest) -> list[Message]:
     hidden = past_exchanges(sent)
     request.drop_messages(hidden)
     # A client sends its blocks once, with whatever the user says next. They may hold the project's rules.
-    for index in sorted(hidden, reverse=True):
-        blocks = _split(sent[index].text)[1] if sent[index].role is Role.USER else ""
-        later = (n for n in range(index, len(sent)) if n not in hidden and sent[n].role is Role.USER)
-        if blocks and (heir := next(later, None)):
-            request.put_text_before(heir, blocks)
+    waiting: list[int] = []
+    for index in range(min(hidden, default=len(sent)), len(sent)):
+        if sent[index].role is Role.USER and index in hidden:
+            waiting.append(index)
+        elif sent[index].role is Role.USER and waiting:
+            blocks = "\n".join(filter(None, (_split(sent[each].text)[1] for each in waiting)))
+            request.take_over(index, waiting[0], blocks)
+            waiting = []
+        elif sent[index].role is not Role.SYSTEM and index not in hidden:
+            waiting = []
     return sent
 
 

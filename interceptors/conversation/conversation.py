@@ -144,6 +144,10 @@ class Conversation:
         """After an overflow. False if nothing can be freed."""
         return self._after_change(self._upstream, self.fitter.age_after(error))
 
+    def drop_stale_thinking(self) -> bool:
+        """After the server has refused some thinking. False if none of ours can be at fault."""
+        return self._after_change(self._upstream, self._prompt.past_rounds.drop_stale_thinking())
+
     def is_nearly_due(self, reply: Reply) -> bool:
         """Whether the model's turn has ended close to a batch or a promotion."""
         fitter, tiers = self.fitter, self.tiers

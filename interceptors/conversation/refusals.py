@@ -1,4 +1,4 @@
-"""What one call does when a server refuses its prompt as too large. This uses storage, so it blocks."""
+"""What one call does when a server refuses a prompt that we can mend. This uses storage, so it blocks."""
 
 from collections.abc import Mapping
 
@@ -23,7 +23,7 @@ class Refusals:
             self._lifted_cap = request.lift_output_cap()
             return True
         if not overflow.is_overflow(error):
-            return False
+            return "thinking" in error and conversation.drop_stale_thinking()
         if self._may_climb and conversation.climb():
             request.set_fields(self._lifted_cap or {})  # The larger tier may have room for the client's cap.
             self._may_climb, self._lifted_cap = False, None

@@ -10,7 +10,8 @@ from interceptors.conversation.lazy_tools import LazyTools
 from interceptors.conversation.results import results_in
 from interceptors.conversation.shown import Result, Revision
 from interceptors.dialects.base import Reply, ToolCall
-from interceptors.dialects.request import ModelRequest
+from interceptors.dialects.reading import as_objects
+from interceptors.dialects.request import ModelRequest, is_signed
 from interceptors.outputs.tally import Interval, PrefixBreak, Retrieval, Tally
 from interceptors.retrieval.tools import Answer, Retriever
 from interceptors.wire import exact_json
@@ -44,6 +45,7 @@ class PastRounds:
         self._all: dict[bytes, Rounds] = {}
         self._usable: dict[bytes, Rounds] = {}
         self._opened: dict[bytes, tuple[ModelRequest, list[Result]]] = {}
+        self._stale: set[bytes] = set()
 
     @property
     def keys(self) -> bytes:
@@ -88,8 +90,18 @@ class PastRounds:
             entries = (
                 self._opened[name][0].entries if name in self._opened else exact_json.items(rounds.entries)
             )
-            if entries := entries if rounds.upstream == upstream else self._request.portable(entries):
+            is_as_written = rounds.upstream == upstream and name not in self._stale
+            if entries := entries if is_as_written else self._request.portable(entries):
                 self._request.restore(self._replies[rounds.depth].index, entries)
+
+    def drop_stale_thinking(self) -> bool:
+        """A client takes signed thinking out of its history once it has changed what that was bound to."""
+        known = len(self._stale)
+        for name, rounds in self._usable.items():
+            was_signed = any(map(is_signed, as_objects(exact_json.peek(rounds.entries))))
+            if was_signed and not self._request.is_signed_at(self._replies[rounds.depth].index):
+                self._stale.add(name)
+        return len(self._stale) > known
 
     def differ_from(self, parent: Turn | None, now: Turn) -> bool:
         """Whether the same upstream had other rounds in its last prompt."""

@@ -101,6 +101,10 @@ class ModelRequest(abc.ABC):
         likely = (each for each in entries if b'"signature"' in each or b'"redacted_thinking"' in each)
         return any(is_signed(exact_json.load_object(each)) for each in likely)
 
+    def is_signed_at(self, index: int) -> bool:
+        """Whether that message has signed thinking, as the client sent it."""
+        return any(is_signed(exact_json.load_object(self._sent_entries[at])) for at in self._spans[index])
+
     def of_entries(self, entries: bytes) -> Self:
         """A request of the same dialect whose history is this JSON array."""
         return type(self)({self.history_field: entries})
@@ -175,8 +179,10 @@ class ModelRequest(abc.ABC):
             for entry in self._spans[index]:
                 self._entries[entry] = b""
 
-    def put_text_before(self, index: int, text: str) -> None:
-        """At the start of a user's message."""
+    def take_over(self, index: int, dropped: int, text: str) -> None:
+        """A user's message stands for an earlier one that was dropped, and begins with this text of it."""
+        if not text:
+            return
         entry, written = self._spans[index].start, exact_json.dump(text)
         content = exact_json.members(self._entries[entry]).get("content", b"[]")
         if content.startswith(b"["):

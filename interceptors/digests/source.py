@@ -17,6 +17,7 @@ class Source:
     exit_code: int | None = None
     cut_notice: str = ""
     """The words in which the result says that it was cut before it reached us."""
+    may_lack_ends: bool = False
     is_page_text: bool = False
     """The text was taken from the artifact's HTML, so its lines are not the artifact's."""
 

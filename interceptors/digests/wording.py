@@ -9,6 +9,11 @@ from interceptors.wire import exact_json
 def heading(how: str, source: Source, frame: Frame) -> str:
     """`how` must be short, since a digest is recognised by the id near its start."""
     opening = f"[toolweir] The proxy shortened this output {how}."
+    if source.may_lack_ends:
+        return (
+            f"{opening} What arrived is stored as {frame.artifact_id}. The client's copy can lack the start "
+            "or the end of the output. If it seems to, run the command again into a file."
+        )
     if not source.cut_notice:
         return f"{opening} The original is intact as {frame.artifact_id}."
     return (

@@ -4,7 +4,6 @@ import logging
 from dataclasses import replace
 
 from interceptors import digests
-from interceptors.dialects.base import ToolCall
 from interceptors.digests import trimming
 from interceptors.digests.dense import data_form
 from interceptors.digests.dense.listing_form import ListingForm
@@ -13,6 +12,7 @@ from interceptors.formats import notices
 from interceptors.formats.envelope import Envelope
 from interceptors.outputs.calls import files_in, real_call
 from interceptors.outputs.kinds import Content, ResultKind
+from interceptors.outputs.verdicts import Output
 from interceptors.policy.outputs import Mode, OutputSettings
 from interceptors.wire.tool_names import ToolNames
 
@@ -29,14 +29,15 @@ _SMALLEST_ROOM = 700
 class Forms:
     """Each form is a digest whose text is closed in the result's envelope, ready to be shown."""
 
-    def __init__(
-        self, result: str, envelope: Envelope, call: ToolCall, request: str, settings: OutputSettings
-    ) -> None:
-        self._size = len(result)
+    def __init__(self, output: Output, envelope: Envelope, settings: OutputSettings) -> None:
+        self._size, call = len(output.text), output.call
         self._envelope = envelope
         self._settings = settings
         cut = notices.cut_notice(envelope.unformatted, envelope.frame)
-        self._source = Source(envelope.text, *real_call(call), request, envelope.exit_code, cut)
+        exit_code = envelope.exit_code if output.exit_code is None else output.exit_code
+        self._source = Source(
+            envelope.text, *real_call(call), output.request, exit_code, cut, output.may_lack_ends
+        )
         self._content = Content(self._source, envelope.for_data().unformatted, files_in(call))
         self._kind = self._content.kind(settings.room_for_data, may_be_working=settings.protected is None)
 

@@ -1,8 +1,8 @@
-"""The proxy's half of the Hermes plugin: results before Hermes cuts or drops them, and reads. These block."""
+"""The proxy's half of the agents' plugins: results before they are cut or dropped, and reads. These block."""
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from interceptors.dialects.base import ToolCall
 from interceptors.formats import wrapper
@@ -28,8 +28,13 @@ class Handled:
     """For the gap, should the plugin have to cut a result that is stored but has no digest."""
 
 
-def hand_over(output: Output, shortener: Shortener) -> Handled:
-    """Nothing is counted here. A result counts once, when it reaches a model, in its conversation."""
+def hand_over(output: Output, shortener: Shortener, limit: int = 0) -> Handled:
+    """Nothing is counted here. A result counts once, when it reaches a model, in its conversation.
+
+    A `limit` is the most characters that the client will pass on, of the result or of its digest.
+    """
+    if limit:
+        shortener = replace(shortener, settings=shortener.settings.for_tool(output.call.name).within(limit))
     verdict = shortener.shorten_for_client(output).verdict
     artifact_id, pointer = verdict.artifact_id, None
     if artifact_id and (opening := wrapper.opening_for(output.call.name)):

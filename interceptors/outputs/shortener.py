@@ -84,7 +84,9 @@ class Shortener:
         self.store.receipts.replace({key("receipt", self.caller, call_id, receipt.artifact): receipt})
 
     def receipt_for(self, call_id: str, artifact_ids: Iterable[str]) -> Receipt | None:
-        found = self.store.receipts.get([key("receipt", self.caller, call_id, each) for each in artifact_ids])
+        """Claude Code's shell prefix is not told its call's id."""
+        keys = [key("receipt", self.caller, known, each) for each in artifact_ids for known in {call_id, ""}]
+        found = self.store.receipts.get(keys)
         return next(iter(found.values()), None)
 
     def mark_untrusted(self, artifact_ids: Iterable[str], opening: str) -> None:

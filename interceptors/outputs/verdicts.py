@@ -30,6 +30,10 @@ class Output:
     text: str
     call: ToolCall
     request: str = ""
+    exit_code: int | None = None
+    """Where a plugin gives it beside the text."""
+    may_lack_ends: bool = False
+    """It comes from a copy that its client does not always save in full."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,7 +129,7 @@ def _shorten(
     # Compiling the engine's patterns is the largest part of our own start-up, so it waits for a digest.
     from interceptors.outputs.forms import Forms
 
-    forms = Forms(output.text, envelope, output.call, output.request, settings)
+    forms = Forms(output, envelope, settings)
     if forms.is_working_material:
         return Verdict(Decision.PROTECTED, stored.id)
     if retrieval is None:

@@ -72,6 +72,13 @@ class OutputSettings:
     def for_tool(self, name: str) -> "OutputSettings":
         return next((self._with(tool) for tool in self.tools if name in tool.names), self)
 
+    def within(self, limit: int) -> "OutputSettings":
+        """For one tool's results, where no form may have more characters than that."""
+        limit = max(limit, MIN_BUDGET)
+        sizes = (min(size, limit) for size in (self.threshold, self.budget, self.room_for_data))
+        threshold, budget, data_budget = sizes
+        return replace(self, threshold=threshold, budget=budget, data_budget=data_budget, tools=())
+
     def _with(self, tool: ToolSettings) -> "OutputSettings":
         return replace(
             self,

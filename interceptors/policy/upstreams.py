@@ -4,7 +4,7 @@ import enum
 import ipaddress
 import re
 import shutil
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from urllib.parse import quote, unquote, urlsplit
 
@@ -109,7 +109,7 @@ class Upstream:
     @property
     def address(self) -> str:
         """The same for two entries that name one server, as far as its URL shows."""
-        return str(self).replace("://localhost", "://127.0.0.1").removesuffix("/v1").lower()
+        return _by_number(str(self)).removesuffix("/v1").lower()
 
     @property
     def endpoint_name(self) -> str:
@@ -130,6 +130,21 @@ class Upstream:
             path = path.removeprefix("/v1")  # the API has a version of its own, as in /v1beta/openai
         query = "&".join(filter(None, (self.query, query)))
         return f"{self.origin}{base}{path}{'?' if query else ''}{query}"
+
+    def prefix_for(self, base_url: str) -> str | None:
+        """The path, within this upstream, from which a client's calls go where they went from its own URL."""
+        own, plain = Upstream.parse("", base_url), replace(self, query="")
+        for prefix in ("", "/v1"):
+            pairs = (
+                (plain.url_for(prefix + path), f"{own}{path}") for path in ("/v1/messages", "/responses")
+            )
+            if all(_by_number(ours) == _by_number(theirs) for ours, theirs in pairs):
+                return prefix
+        return None
+
+
+def _by_number(url: str) -> str:
+    return url.replace("://localhost", "://127.0.0.1")
 
 
 def split_target(path: str) -> tuple[str | None, str]:

@@ -14,6 +14,7 @@ from proxy.cli.evals import evals
 from proxy.cli.policy import policy
 from proxy.cli.report import report
 from proxy.cli.review import review
+from proxy.cli.run import run
 from proxy.cli.serve import serve
 from proxy.cli.setup import setup
 from proxy.cli.storage import storage
@@ -24,12 +25,20 @@ from storage.errors import ArtifactError, LedgerError, StoreError
 
 
 @click.group(
-    commands=[serve, demo, digest, artifacts, storage, policy, report, evals, review, setup, doctor],
+    commands=[run, serve, demo, digest, artifacts, storage, policy, report, evals, review, setup, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="toolweir", message="toolweir %(version)s")
 def toolweir() -> None:
-    """Keep oversized tool output out of an agent's context, and lose none of it."""
+    """Toolweir sits between an AI agent and its model. It stores long tool output, and shows the model a
+    short version that it can read on from.
+
+    \b
+    To see it work, offline:          toolweir demo
+    To use it with a coding agent:    toolweir run claude (or codex, opencode, pi)
+    To use it with Hermes:            toolweir serve --upstream YOUR_MODEL_URL
+      and then, in another terminal:  toolweir setup hermes
+    """
 
 
 def main() -> None:

@@ -95,10 +95,11 @@ hermes_home = _folder(
     show_default="HERMES_HOME, or ~/.hermes",
     help="The folder with Hermes's config.yaml.",
 )
+PROXY_URL = Parsed("url", lambda url: str(Upstream.parse("", url)).removesuffix("/v1"))
 proxy_address = together(
     setting(
         "--url",
-        type=Parsed("url", lambda url: str(Upstream.parse("", url)).removesuffix("/v1")),
+        type=PROXY_URL,
         help="Where Toolweir listens. By default, the address that setup last used, or port 8790 here.",
     ),
     number("--port", 1, 65535, help="The same, for this machine."),

@@ -1,5 +1,6 @@
 """`toolweir serve`."""
 
+from collections.abc import Collection
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -71,7 +72,11 @@ def _size(field: str, meaning: str) -> options.Decorator:
 @setting("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
 @setting("--log-format", type=click.Choice(["text", "json"]), default="text")
 def serve(upstream: Upstream | None, policy: Path | None, log_level: str, **given: Any) -> None:
-    """Run the proxy. Each option also reads a variable: --max-body reads TOOLWEIR_MAX_BODY."""
+    """Run the proxy, in front of your model server.
+
+    Give --upstream, and then point your agent at an address that this prints. Each option also reads a
+    variable: --max-body reads TOOLWEIR_MAX_BODY.
+    """
     from proxy.server import process
     from proxy.telemetry import logs
 
@@ -81,18 +86,29 @@ def serve(upstream: Upstream | None, policy: Path | None, log_level: str, **give
             "or give a --policy"
         )
 
+    logs.configure(log_level, as_json=given["log_format"] == "json")
+    process.serve(_settings(click.get_current_context()))
+
+
+def settings_from_variables(without: Collection[str]) -> Settings:
+    """What `serve` would be told with no options. The named ones keep their defaults."""
+    command = click.Command("serve", params=[each for each in serve.params if each.name not in without])
+    return _settings(command.make_context("serve", []))
+
+
+def _settings(context: click.Context) -> Settings:
+    given, source = dict(context.params), context.get_parameter_source
+
     def fields_of(kind: type[Limits | Settings]) -> dict[str, Any]:
         return {field.name: given[field.name] for field in fields(kind) if field.name in given}
 
-    source = click.get_current_context().get_parameter_source
     rules = PolicyOptions(
-        upstream,
-        policy,
+        given.get("upstream"),
+        given.pop("policy", None),
         options.outputs_from(given),
         Retention(given["retention"], given["max_bytes"]),
         Servers(given["ledger"], given["artifacts"]),
         frozenset(field for name, field in _IN_A_POLICY.items() if source(name) != ParameterSource.DEFAULT),
         AgeingSettings(enabled=given["ageing"], context=given["context"]),
     )
-    logs.configure(log_level, as_json=given["log_format"] == "json")
-    process.serve(Settings(rules, limits=Limits(**fields_of(Limits)), **fields_of(Settings)))
+    return Settings(rules, limits=Limits(**fields_of(Limits)), **fields_of(Settings))

@@ -53,10 +53,10 @@ class LivePolicy:
             loaded = self._load(self._judged)
             self._warnings = list(loaded.warnings) if inherited else []  # those have been logged
             self._adopt(loaded)
-        elif options.upstream is not None:
+        elif upstreams := [options.upstream] if options.upstream else options.found:
             self.current = Policy(
-                {options.upstream.name: options.upstream},
-                options.upstream.name,
+                {each.name: each for each in upstreams},
+                options.upstream.name if options.upstream else None,
                 outputs=options.outputs,
                 ageing=options.ageing,
                 retention=options.retention,

@@ -26,6 +26,8 @@ class PolicyOptions:
     given: frozenset[str] = frozenset()
     """The fields of `outputs`, `retention` and `ageing` that the user set."""
     ageing: AgeingSettings = field(default_factory=AgeingSettings)
+    found: tuple[Upstream, ...] = ()
+    """In place of a file or `upstream`: those that `toolweir run` has found in an agent's settings."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,6 @@
-"""/plugin: what the Hermes plugin calls, with the key that Hermes sends to models."""
+"""/plugin: what the Hermes plugin, `toolweir run` and its hooks call, as the agent's caller."""
 
+import contextlib
 from dataclasses import asdict
 from typing import Any
 
@@ -10,6 +11,7 @@ from interceptors.outputs import handover
 from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.verdicts import Output
 from interceptors.policy.outputs import Mode
+from interceptors.policy.upstreams import Kind
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
 from interceptors.wire.tool_names import READ, SEARCH
@@ -37,6 +39,7 @@ class PluginRoutes:
             get={"/plugin": self._greet},
             post={
                 "/plugin/results": self._take,
+                "/plugin/upstreams": self._match,
                 "/plugin/index": self._index,
                 "/plugin/retrieve": self._retrieve,
             },
@@ -58,11 +61,30 @@ class PluginRoutes:
         )
 
     async def _take(self, call: Identified) -> web.Response:
-        output = _output(await self._read(call))
+        given = await self._read(call)
+        output, limit = _output(given), exact_json.as_count(given.get("limit"))
         handled = await self._pools.for_reading(len(output.text)).run(
-            handover.hand_over, output, self._shortener(call)
+            handover.hand_over, output, self._shortener(call), limit
         )
         return json_response(asdict(handled))
+
+    async def _match(self, call: Identified) -> web.Response:
+        """For each of an agent's base URLs, the path that leads to the same place."""
+        policy, paths = call.policy, {}
+        if policy.callers:
+            raise ProxyError(
+                403, "has_callers", "With callers, a client needs our address and a caller's key."
+            )
+        models = [each for each in policy.upstreams.values() if each.kind is Kind.MODEL]
+        models.sort(key=lambda each: each.name == policy.default_upstream)  # Only there do tiers apply.
+        for url in exact_json.as_list((await self._read(call)).get("urls"))[:_MOST_RESULTS]:
+            for upstream in models:
+                with contextlib.suppress(ValueError):
+                    if (prefix := upstream.prefix_for(str(url))) is not None:
+                        paths[url] = (
+                            f"/to/{upstream.name}" * (upstream.name != policy.default_upstream) + prefix
+                        )
+        return json_response({"paths": paths})
 
     async def _index(self, call: Identified) -> web.Response:
         results = (await self._read(call)).get("results")
@@ -91,7 +113,10 @@ class PluginRoutes:
 def _output(given: dict[str, Any]) -> Output:
     fields = _strings(given, "tool", "result")
     made = ToolCall(fields.get("call_id", ""), fields["tool"], fields.get("arguments", ""))
-    return Output(fields["result"], made, fields.get("request", ""))
+    exit_code = code if type(code := given.get("exit_code")) is int else None
+    return Output(
+        fields["result"], made, fields.get("request", ""), exit_code, given.get("may_lack_ends") is True
+    )
 
 
 def _strings(given: dict[str, Any], *required: str) -> dict[str, str]:

@@ -5,6 +5,7 @@ import contextlib
 import logging
 import resource
 import signal
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import uvloop
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, on_ready: Callable[[str], None] = lambda _url: None) -> None:
     """Raises StartError."""
     captures = settings.capture_port is not None
     if captures and (advice := lacking()):
@@ -35,9 +36,9 @@ def serve(settings: Settings) -> None:
     _allow_descriptors((4 if captures else 2) * settings.limits.max_calls + 256)
     memory.tune()
     if settings.workers == 1:
-        uvloop.run(_serve(settings, None))
+        uvloop.run(_serve(settings, None, on_ready))
     else:
-        Supervisor(settings, lambda membership: uvloop.run(_serve(settings, membership))).run()
+        Supervisor(settings, lambda membership: uvloop.run(_serve(settings, membership, on_ready))).run()
 
 
 def stop_signals() -> asyncio.Queue[None]:
@@ -62,7 +63,7 @@ def _worker_signals() -> asyncio.Queue[None]:
     return signals
 
 
-async def _serve(settings: Settings, membership: Membership | None) -> None:
+async def _serve(settings: Settings, membership: Membership | None, on_ready: Callable[[str], None]) -> None:
     signals = _worker_signals() if membership else stop_signals()
     leads = membership is None or membership.number == 0
     async with contextlib.AsyncExitStack() as stack:
@@ -80,6 +81,7 @@ async def _serve(settings: Settings, membership: Membership | None) -> None:
             while signals.empty() and not all(each.status.posted for each in mailboxes):  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
             _announce(settings, server, capture)
+            on_ready(server.url)
         trimming = asyncio.create_task(memory.keep_giving_back())
         await signals.get()
         trimming.cancel()

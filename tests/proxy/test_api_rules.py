@@ -202,6 +202,18 @@ async def test_a_result_that_a_program_asked_for_goes_whole(proxy, model, kind):
     assert api.results_in(api.sent[0]) == [BIG]
 
 
+@both_ways
+async def test_when_a_client_has_dropped_its_stale_thinking_our_rounds_lose_theirs(proxy, model, stream):
+    api = Messages(model)
+    api.will(Step(calls=[READ]), Step("The linker."))
+    said = await api.ask(proxy.url, "key", api.body(noisy(api)), stream)
+    history = [*noisy(api), assistant(said.text), api.user("Thanks.")]
+    for _ in range(2):
+        said = await api.ask(proxy.url, "key", api.body(history) | {"system": "Be brief."}, stream)
+        assert (said.text, LINE_SEVEN in api.results_in(api.sent[-1])[1]) == ("ok", True)
+        history += [*said.entries, api.user("Again.")]
+
+
 HOSTED = {
     "search": [
         {"type": "tool_search_call", "call_id": None, "execution": "server", "arguments": {}},

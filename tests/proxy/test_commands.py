@@ -150,3 +150,11 @@ async def test_a_command_works_beside_a_clients_blocks_and_the_model_still_gets_
 def test_only_whole_blocks_around_a_command_are_set_aside(texts, command):
     found = commands.last_command([Message(Role.USER, text) for text in texts])
     assert (found and found.argument) == command
+
+
+async def test_in_anthropics_api_a_system_message_after_a_command_still_follows_a_users(proxy, model):
+    api, rules = Messages(model), {"role": "system", "content": "Never push to main."}
+    history = [api.user(";;help"), rules]
+    history += (await api.ask(proxy.url, "key", api.body(history), False)).entries
+    await api.ask(proxy.url, "key", api.body([*history, api.user("Fix it.")]), False)
+    assert api.sent[0]["messages"] == [api.user("Fix it."), rules]

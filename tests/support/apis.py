@@ -53,7 +53,10 @@ def halves(text):
 
 
 def without_markers(value):
+    """A client that puts a marker on a text must write the text as a block, which is the same to the API."""
     if isinstance(value, dict):
+        if isinstance(text := value.get("content"), str):
+            value = value | {"content": [{"type": "text", "text": text}]}
         return {name: without_markers(each) for name, each in value.items() if name != "cache_control"}
     return [*map(without_markers, value)] if isinstance(value, list) else value
 
@@ -269,7 +272,7 @@ class Messages(Api):
             for name, given in step.calls
         ]
         usage = {"input_tokens": tokens - 60, "cache_read_input_tokens": 60, "output_tokens": 1}
-        head = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": "m"}
+        head = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": body["model"]}
         stop = {"stop_reason": "tool_use" if step.calls else "end_turn", "stop_sequence": None}
         events = [
             {"type": "message_start", "message": head | {"content": [], "usage": usage}},

@@ -41,6 +41,11 @@ class MessagesRequest(ModelRequest):
             named = given | {"id": reply.container} if isinstance(given, dict) else reply.container
             self.set_fields({"container": exact_json.dump(named)})
 
+    def take_over(self, index: int, dropped: int, text: str) -> None:
+        """It moves to that one's place, since a system message in this API must follow a user's."""
+        super().take_over(index, dropped, text)
+        self._entries[dropped], self._entries[index] = self._entries[index], self._entries[dropped]
+
     def own_reply(self, text: str) -> OwnReply:
         return wire.own_reply(self.model, text, streamed=self.streamed)
 
