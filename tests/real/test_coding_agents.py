@@ -168,6 +168,13 @@ async def test_an_agent_gets_its_own_cut_if_the_proxy_takes_no_output(agent_of, 
     assert without_paths[0] == without_paths[1]
 
 
+async def test_opencodes_commands_do_not_inherit_the_settings_for_its_start(agent_of):
+    agent = agent_of(Opencode)
+    agent.api.will(agent.shell("env | grep ^npm_config"), Step("Seen."))
+    await agent.say("Go.")
+    assert ("offline=true" in last_result(agent), "fetch" in last_result(agent)) == (True, False)
+
+
 async def test_pi_does_not_hand_over_a_file_that_an_output_merely_names(agent_of):
     agent = agent_of(Pi)
     private = agent.project / "pi-bash-0.log"

@@ -22,6 +22,8 @@ _SDK_URLS = {
     "@ai-sdk/anthropic": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com/v1"),
     "@ai-sdk/openai": ("OPENAI_BASE_URL", "https://api.openai.com/v1"),
 }
+# With any plugin, opencode first waits for an npm install of its own. Offline, that would retry for a minute.
+_IMPATIENT_NPM = {"npm_config_fetch_retries": "0", "npm_config_fetch_timeout": "10000"}
 _OTHER_APIS = re.compile(r"google|bedrock")
 _OBJECT = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 
@@ -50,7 +52,9 @@ def prepare(launch: Launch, finder: Finder) -> None:
         say(f"toolweir: calls to these providers go past it: {', '.join(direct)}", err=True)
     for name, url in routed.items():
         content.setdefault("provider", {}).setdefault(name, {}).setdefault("options", {})["baseURL"] = url
-    if proxy.digests:
+    if proxy.digests and not (launch.has("--pure") or launch.env.get("OPENCODE_PURE") in ("1", "true")):
+        impatient = {name: value for name, value in _IMPATIENT_NPM.items() if name not in launch.env}
+        launch.env |= impatient | {"TOOLWEIR_BORROWED": json.dumps([*impatient])}
         content["plugin"] = [*as_list(content.get("plugin")), (HOOKS / "opencode.mjs").as_uri()]
         launch.env |= {HANDOVER: proxy.url, "TOOLWEIR_PROVIDERS": json.dumps([*routed])}
     launch.env[_CONTENT] = json.dumps(content)

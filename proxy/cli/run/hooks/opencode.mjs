@@ -6,6 +6,8 @@ const STATUS = /\n\n<shell_metadata>\n[^<]*<\/shell_metadata>$/;
 export const Toolweir = async () => {
   const proxy = process.env.TOOLWEIR_HANDOVER;
   const routed = JSON.parse(process.env.TOOLWEIR_PROVIDERS ?? "[]");
+  // These were set for opencode's start alone, and the model's commands must not inherit them.
+  for (const name of JSON.parse(process.env.TOOLWEIR_BORROWED ?? "[]")) delete process.env[name];
   const requests = new Map();
   const providers = new Map();
   return {
