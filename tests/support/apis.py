@@ -272,7 +272,7 @@ class Messages(Api):
             for name, given in step.calls
         ]
         usage = {"input_tokens": tokens - 60, "cache_read_input_tokens": 60, "output_tokens": 1}
-        head = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": body["model"]}
+        head = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": body.get("model", "m")}
         stop = {"stop_reason": "tool_use" if step.calls else "end_turn", "stop_sequence": None}
         events = [
             {"type": "message_start", "message": head | {"content": [], "usage": usage}},
