@@ -51,6 +51,11 @@ class Forgetter:
             (new, call) for call, task in self._ledger.scan(tasks, (artifact.created,))
             if (new := words.strike(task)) != task
         ]  # fmt: skip
+        # A server's error can quote the prompt.
+        errors = "SELECT id, error FROM calls WHERE category = 'failed' AND error != ''"
+        struck_errors = [
+            (new, call) for call, said in self._ledger.scan(errors) if (new := words.strike(said)) != said
+        ]
         notes = {each["id"]: words.strike(each["note"]) for each in spoilt}
         said = [f"{each['id']} has lost its turns." for each in spoilt]
         said += self._strike_from_reviews(words, [each["created"] for each in spoilt])
@@ -60,6 +65,8 @@ class Forgetter:
                 evals.rewrite(ledger, each | {"note": notes[each["id"]], "turns": [], "artifacts": []})
             for row in struck:
                 ledger.execute("UPDATE calls SET task = ? WHERE id = ?", row)
+            for row in struck_errors:
+                ledger.execute("UPDATE calls SET error = ? WHERE id = ?", row)
             ledger.execute("DELETE FROM grants WHERE artifact = ?", (artifact.id,))
             ledger.execute("DELETE FROM artifacts WHERE id = ?", (artifact.id,))
             ledger.execute(sql, (artifact.id, now := time.time(), now))

@@ -21,7 +21,7 @@ from storage.tables.calls import Calls
 from storage.tables.evals import Evals
 from storage.tables.holds import Holds
 from storage.tables.keyed import KeyedTable
-from storage.tables.pins import Pins, Receipt, UntrustedMark
+from storage.tables.pins import Delivery, Pins, Receipt, UntrustedMark
 from storage.tables.released import Released
 from storage.tables.reports import Reports
 from storage.tables.turns import QuotingTable, RevisionSet, Rounds, Turns
@@ -55,6 +55,7 @@ class Store:
         self.artifacts = Artifacts(files, self.catalogue, self.pruner, retention or Retention(), clock)
         self.pins = Pins(self.ledger)
         self.receipts = KeyedTable(self.ledger, "receipts", Receipt)
+        self.deliveries = KeyedTable(self.ledger, "deliveries", Delivery)
         self.untrusted_marks = KeyedTable(self.ledger, "untrusted_marks", UntrustedMark)
         self.owners = KeyedTable(self.ledger, "owners", Owner)
         self.handles = KeyedTable(self.ledger, "handles", Owner)
@@ -175,7 +176,7 @@ class Store:
     def _write_back(self) -> None:
         self.ledger.write([facts.setting(facts.OWNERS_LOST, "yes")])
         self.catalogue.write_back(self.files.size)
-        of_results = self.pins, self.receipts, self.untrusted_marks
+        of_results = self.pins, self.receipts, self.deliveries, self.untrusted_marks
         of_upstreams = self.owners, self.handles, self.tool_hints
         for table in (*of_results, *of_upstreams, self.rounds, self.revisions, self.turns):
             table.write_back()

@@ -23,7 +23,7 @@ Advance = Callable[[int], None]
 
 _BATCH_ROWS = 100
 _UPLOADS_AT_ONCE = 8
-_DECISIONS = ("pins", "receipts", "untrusted_marks", "owners", "handles", "tool_hints")
+_DECISIONS = ("pins", "receipts", "deliveries", "untrusted_marks", "owners", "handles", "tool_hints")
 _KEYED = {
     "artifacts": ("id",),
     "grants": ("artifact", "caller"),

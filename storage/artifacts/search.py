@@ -122,6 +122,13 @@ def _scan(text: SeekableText, pattern: Any, start: Position) -> Iterator[tuple[P
         position = base + end
 
 
+def first_match(pattern: Any, excerpt: Excerpt) -> tuple[int, str]:
+    """Its place and its text, in characters of the excerpt without its colour codes."""
+    shown = _UNSEEN.sub(b"", to_bytes(excerpt.text))
+    found = pattern.search(shown)
+    return (len(to_text(shown[: found.start()])), to_text(found[0])) if found else (0, "")
+
+
 def _as_shown(block: bytes, end: int) -> bytes:
     """Digests leave out colour codes and CRs, and a model searches for what it saw.
 

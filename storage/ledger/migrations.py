@@ -348,4 +348,41 @@ MIGRATIONS: tuple[tuple[Step, ...], ...] = (
         "CREATE INDEX appearances_by_place ON appearances (place)",
         "CREATE TABLE forgotten (artifact TEXT PRIMARY KEY, created REAL NOT NULL)",
     ),
+    (
+        *(
+            f"ALTER TABLE {table} ADD COLUMN {column} NOT NULL DEFAULT 0"
+            for table in ("calls", "traffic")
+            for column in (
+                "kept_out_tokens INTEGER",
+                "injected_tokens INTEGER",
+                "retrieved_tokens INTEGER",
+                "batch_tokens INTEGER",
+                "timed_tokens INTEGER",
+                "timed_seconds REAL",
+                "cache_reported_tokens INTEGER",
+            )
+        ),
+        "ALTER TABLE traffic ADD COLUMN probes INTEGER NOT NULL DEFAULT 0",
+        "UPDATE traffic SET cache_reported_tokens = input_tokens WHERE cached_tokens > 0",
+        "ALTER TABLE calls ADD COLUMN category TEXT NOT NULL DEFAULT ''",
+        """UPDATE calls SET
+            cache_reported_tokens = CASE WHEN cached_tokens > 0 THEN input_tokens ELSE 0 END,
+            category = CASE
+                WHEN operation = 'warm_up' THEN 'warm_up'
+                WHEN denied = 1 THEN 'denied'
+                WHEN outcome IN ('ok', 'cancelled') THEN outcome
+                WHEN operation = 'discover' OR rpc_method = 'server/discover'
+                    OR (operation = 'mcp' AND status = 405) THEN 'probe'
+                ELSE 'failed'
+            END
+        """,
+        "CREATE INDEX calls_by_category ON calls (category, id)",
+        "CREATE INDEX calls_by_seconds ON calls (seconds)",
+        "ALTER TABLE results ADD COLUMN pin TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE receipts ADD COLUMN stock_size INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE receipts ADD COLUMN booked INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE receipts ADD COLUMN pin TEXT NOT NULL DEFAULT ''",
+        "CREATE TABLE deliveries (key BLOB PRIMARY KEY, content BLOB NOT NULL, created REAL NOT NULL)",
+        "CREATE INDEX deliveries_by_age ON deliveries (created)",
+    ),
 )

@@ -7,7 +7,16 @@ from operator import attrgetter
 
 from storage.ledger.backlog import Statement
 from storage.ledger.base import Ledger
-from storage.tables.records import BatchRecord, CallRecord, CallRecords, Hiding, ResultRecord, day_of
+from storage.tables.records import (
+    CALLS,
+    BatchRecord,
+    CallRecord,
+    CallRecords,
+    Category,
+    Hiding,
+    ResultRecord,
+    day_of,
+)
 from storage.text import to_column
 
 TEXT_CHARACTERS = 500
@@ -19,6 +28,8 @@ SUMMED = (
     "sent_bytes", "input_tokens", "cached_tokens", "output_tokens", "charged_tokens",
     "system_tokens", "schema_tokens", "tool_output_tokens", "dialogue_tokens", "saved_tokens",
     "possible_tokens", "digests", "retrievals", "prefix_breaks", "batches", "rereads",
+    "kept_out_tokens", "injected_tokens", "retrieved_tokens", "batch_tokens", "timed_tokens", "timed_seconds",
+    "cache_reported_tokens",
 )  # fmt: skip
 _BATCH_ORIGIN = ("started", "conversation", "caller", "upstream", "trace_id")
 _CALL_VALUES, _RESULT_VALUES = attrgetter(*CALL_COLUMNS), attrgetter(*RESULT_COLUMNS)
@@ -47,11 +58,11 @@ def _statements(entry: CallRecords) -> Iterator[Statement]:
             row[CALL_COLUMNS.index("task")] = to_column(call.task, _TASK_CHARACTERS)
         yield _insert("calls", CALL_COLUMNS), row
     is_warm_up = call.is_warm_up
-    is_served = not (call.denied or is_warm_up)
     counts = {
-        "calls": is_served,
+        "calls": call.category in CALLS,
         "denials": call.denied,
-        "errors": is_served and call.outcome not in ("ok", "cancelled") and not call.is_probe,
+        "errors": call.category == Category.FAILED,
+        "probes": call.is_probe,
         "seconds": 0 if is_warm_up else call.seconds,
         "warm_ups": is_warm_up,
         "warm_up_seconds": call.seconds if is_warm_up else 0,
@@ -65,7 +76,7 @@ def _statements(entry: CallRecords) -> Iterator[Statement]:
         most={"last_call": call.started},
     )
     if call.conversation and not is_warm_up:
-        yield _conversation(call)
+        yield _conversation(call, is_measured=entry.is_a_turn)
     for batch in entry.batches:
         yield _batch(call, batch)
     for name in entry.warmed:
@@ -78,15 +89,18 @@ def _statements(entry: CallRecords) -> Iterator[Statement]:
         yield merge("offered_tools", key, latest={"size": size, "seen": call.started})
 
 
-def _conversation(call: CallRecord) -> Statement:
+def _conversation(call: CallRecord, *, is_measured: bool) -> Statement:
+    """One that has had no turn keeps a size of 0, and is not listed. Retention still needs its row."""
     sizes = {"tokens": call.context_tokens, "unshortened_tokens": call.unshortened_tokens}
+    sizes = {name: max(size, 1) * is_measured for name, size in sizes.items()}
+    route = {"upstream": call.upstream, "model": call.model, "session": call.session}
     return merge(
         "conversations",
         {"id": call.conversation},
-        first={"caller": call.caller, "started": call.started},
+        first={"caller": call.caller, "started": call.started} | ({} if is_measured else route),
         sum={"calls": 1, "batches": call.batches, "rereads": call.rereads},
         most={"last_call": call.started} | sizes,
-        latest={"upstream": call.upstream, "model": call.model, "session": call.session},
+        **({"latest": route} if is_measured else {}),
     )
 
 

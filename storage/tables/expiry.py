@@ -19,6 +19,7 @@ def prune_records(ledger: Ledger, before: float) -> None:
     for table, column, limit in (
         ("calls", "started", before),
         ("results", "started", before),
+        ("deliveries", "created", before),
         ("offered_tools", "seen", before),
         ("traffic", "day", day_of(before)),
         ("tool_totals", "day", day_of(before)),
@@ -35,6 +36,7 @@ def prune_records(ledger: Ledger, before: float) -> None:
 
 def prune_handles(ledger: Ledger, now: float) -> None:
     _prune(ledger, "handles", "created", now - HANDLE_SECONDS)
+    _prune(ledger, "deliveries", "created", now - HANDLE_SECONDS)
 
 
 def _prune_conversations(ledger: Ledger, before: float) -> None:

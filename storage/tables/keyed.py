@@ -12,6 +12,7 @@ from typing import Generic, NamedTuple, TypeVar
 from storage.errors import LedgerError
 from storage.ledger.backlog import Statement
 from storage.ledger.base import Ledger
+from storage.ledger.connection import slots
 from storage.recent import Recent
 
 Row = TypeVar("Row", bound=NamedTuple)
@@ -28,7 +29,10 @@ class KeyedTable(Generic[Row]):
         self._memory: Recent[bytes, Row] = Recent(memory_bytes, _weight)
         self._claiming = threading.Lock()
         self._select = f"SELECT key, {', '.join(row._fields)} FROM {name} WHERE"
-        self._insert = f"INSERT INTO {name} VALUES (?, {'?, ' * len(row._fields)}?) ON CONFLICT (key) DO"
+        columns = ("key", *row._fields, "created")
+        self._insert = (
+            f"INSERT INTO {name} ({', '.join(columns)}) VALUES {slots(1, len(columns))} ON CONFLICT (key) DO"
+        )
         self._update = "UPDATE SET " + ", ".join(f"{column} = excluded.{column}" for column in row._fields)
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, Row]:

@@ -19,11 +19,24 @@ class Pin(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    """For a result that a plugin had digested. It is counted when that digest reaches a model."""
+    """For a result that a plugin or a relay had digested. It is counted when that digest reaches a model."""
 
     artifact: str
     size: int
     handler: str
+    stock_size: int = 0
+    """What the agent would have kept of it without Toolweir, where the plugin says."""
+    booked: int = 0
+    """The bytes that a relay has counted as saved already."""
+    pin: str = ""
+    """The key of the digest's pin, in hex."""
+
+
+class Delivery(NamedTuple):
+    """A model has answered the result of this call, so it is not new when a compaction keeps it."""
+
+    content: bytes
+    """A hash."""
 
 
 class UntrustedMark(NamedTuple):

@@ -1,4 +1,4 @@
-"""What the ledger keeps of a call. It holds no credential, and no content unless the policy asks for tasks.
+"""What the ledger keeps of a call. It holds no credential, and no content but errors and chosen tasks.
 
 Token counts that an upstream did not report itself are estimates.
 """
@@ -15,6 +15,21 @@ WARM_UP = "warm_up"
 def day_of(seconds: float) -> int:
     """Days are UTC's."""
     return int(seconds // DAY)
+
+
+class Category(enum.StrEnum):
+    """What a request counts as, in the report, the console and the metrics alike."""
+
+    OK = "ok"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    DENIED = "denied"
+    PROBE = "probe"
+    """A client finding out what a server offers. A refusal is an answer to that, and no failure."""
+    WARM_UP = "warm_up"
+
+
+CALLS = (Category.OK, Category.FAILED, Category.CANCELLED)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -35,7 +50,9 @@ class CallRecord:
     status: int = 0
     outcome: str = ""
     denied: bool = False
+    category: str = Category.OK
     error: str = ""
+    """What the client was told, masked."""
     host: str = ""
     left_machine: bool = False
     rounds: int = 0
@@ -44,6 +61,8 @@ class CallRecord:
     reply_bytes: int = 0
     input_tokens: int = 0
     cached_tokens: int = 0
+    cache_reported_tokens: int = 0
+    """The input tokens of the rounds for which the server gave a cache figure, even one of 0."""
     output_tokens: int = 0
     charged_tokens: int = 0
     """What counts against a route's daily limit: an estimate, if the upstream reported none."""
@@ -70,7 +89,16 @@ class CallRecord:
     unshortened_tokens: int = 0
     """What that prompt would have been without Toolweir."""
     saved_tokens: int = 0
-    """What this call's new digests and stubs kept out, less what retrieval and our tools put in."""
+    """The prefill that was avoided: the next one, less the three after it."""
+    kept_out_tokens: int = 0
+    """How much smaller this call's new results were than the agent would have sent them. It has a sign."""
+    injected_tokens: int = 0
+    retrieved_tokens: int = 0
+    batch_tokens: int = 0
+    """What batches had the server read again."""
+    timed_tokens: int = 0
+    timed_seconds: float = 0
+    """A sample of the server's rate of prefill."""
     possible_tokens: int = 0
     """What `handlers` mode would have saved on top, less our tools."""
     digests: int = 0
@@ -88,9 +116,7 @@ class CallRecord:
 
     @property
     def is_probe(self) -> bool:
-        """A client finding out what a server offers. A refusal is an answer to that, and no failure."""
-        listens = self.operation == "mcp" and self.status == 405
-        return self.operation == "discover" or self.rpc_method == "server/discover" or listens
+        return self.category == Category.PROBE
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -109,6 +135,8 @@ class ResultRecord:
     shown_tokens: int
     possible_tokens: int = 0
     seconds: float | None = None
+    pin: str = ""
+    """The key, in hex, of the pin that has its digest."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -147,3 +175,5 @@ class CallRecords:
     batches: Sequence[BatchRecord] = ()
     warmed: Sequence[str] = ()
     """For a warm-up, the ids of the batches whose prefill it was to hide."""
+    is_a_turn: bool = True
+    """False for a call that failed, and for a request on the side, such as for a title or a summary."""

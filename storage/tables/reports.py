@@ -5,15 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from storage.ledger.base import Ledger
+from storage.ledger.connection import slots
 from storage.tables.calls import CALL_COLUMNS, RESULT_COLUMNS, SUMMED, TEXT_CHARACTERS
-from storage.tables.records import WARM_UP, Hiding, day_of
+from storage.tables.records import WARM_UP, Category, Hiding, day_of
 from storage.text import to_column
 
 Facts = dict[str, Any]
 
 TRAFFIC_SUMS = (
-    "calls", "denials", "errors", "bytes_that_left", "tokens_that_left", "seconds", *SUMMED, "warm_ups",
-    "warm_up_seconds",
+    "calls", "denials", "errors", "probes", "bytes_that_left", "tokens_that_left", "seconds", *SUMMED,
+    "warm_ups", "warm_up_seconds",
 )  # fmt: skip
 _BATCH_SUMS = ("results", "freed_tokens", "prefill_tokens", "warm_up_seconds", "warm_up_tokens")
 _TOOL_SUMS = ("results", "digests", "size", "tokens", "shown_tokens", "possible_tokens", "seconds", "timed")
@@ -23,6 +24,7 @@ _CONVERSATION = """id, caller, upstream, model, session, started, last_call, cal
 _WHOLE_BATCH = "occasion != ''"
 # These have an index on the rows that are not empty, which SQLite uses only if the query says as much.
 _SPARSE = ("lineage_trace", "conversation", "run", "session", "parent_edge")
+ORDERS = {"newest": "id DESC", "oldest": "id", "slowest": "seconds DESC, id DESC"}
 _BRIEF = frozenset(["caller", "upstream", "operation", "model", "status", "outcome"])
 
 
@@ -38,8 +40,11 @@ class Reports:
         since: float | None = None,
         until: float | None = None,
         before: int | None = None,
+        categories: Sequence[Category] = (),
+        order: str = "newest",
+        offset: int = 0,
     ) -> list[Facts]:
-        """A page of calls, the last to end first. `equal` gives values for some of the columns."""
+        """A page of calls, in one of the `ORDERS`. `equal` gives values for some of the columns."""
         wanted: dict[str, object] = {"started < ?": until, "id < ?": before}
         for name in filter(equal.__contains__, CALL_COLUMNS):
             is_indexed = name in _SPARSE and equal[name] != ""
@@ -48,10 +53,16 @@ class Reports:
             wanted["+started >= ?"] = since  # the plus keeps SQLite from sorting all of a long period
             wanted["id >= (SELECT min(id) FROM calls INDEXED BY calls_by_age WHERE started >= ?)"] = since
         where, values = _where(wanted)
-        brief = "INDEXED BY calls_in_brief" if equal and _BRIEF.issuperset(equal) else ""
-        page = f"SELECT id FROM calls {brief} {where} ORDER BY id DESC LIMIT ?"
-        sql = f"SELECT id, {', '.join(CALL_COLUMNS)} FROM calls WHERE id IN ({page}) ORDER BY id DESC"
-        rows = self._ledger.survey(sql, [*values, limit])
+        if categories:  # For several, an expression keeps SQLite from sorting all of their rows.
+            where += (
+                f" AND {'(category || ?)' if categories[1:] else 'category'} IN {slots(1, len(categories))}"
+            )
+            values += [*[""] * bool(categories[1:]), *map(str, categories)]
+        is_brief = equal and _BRIEF.issuperset(equal) and not categories and order != "slowest"
+        page = f"SELECT id FROM calls {'INDEXED BY calls_in_brief' * bool(is_brief)} {where}"
+        page += f" ORDER BY {ORDERS[order]} LIMIT ? OFFSET ?"
+        sql = f"SELECT id, {', '.join(CALL_COLUMNS)} FROM calls WHERE id IN ({page}) ORDER BY {ORDERS[order]}"
+        rows = self._ledger.survey(sql, [*values, limit, offset])
         return [row | {flag: bool(row[flag]) for flag in ("denied", "left_machine")} for row in rows]
 
     def traffic(self, since: float = 0, caller: str | None = None) -> list[Facts]:
@@ -84,28 +95,34 @@ class Reports:
         return {row["tool"]: row["uses"] for row in rows}
 
     def conversations(
-        self, limit: int, caller: str | None = None, before: float | None = None
+        self, limit: int, caller: str | None = None, before: float | None = None, offset: int = 0
     ) -> list[Facts]:
-        where, values = _where({"caller = ?": caller, "last_call < ?": before})
-        sql = f"SELECT {_CONVERSATION} FROM conversations {where} ORDER BY last_call DESC LIMIT ?"
-        return self._ledger.survey(sql, [*values, limit])
+        where, values = _where({"caller = ?": caller, "last_call < ?": before, "tokens + 0 > ?": 0})
+        sql = f"SELECT {_CONVERSATION} FROM conversations {where} ORDER BY last_call DESC LIMIT ? OFFSET ?"
+        return self._ledger.survey(sql, [*values, limit, offset])
 
-    def conversation(self, name: str, limit: int) -> Facts | None:
+    def conversation(self, name: str, limit: int, skipped_results: int = 0) -> Facts | None:
         """With its latest calls, warm-ups, results and batches, in the order they came."""
         if (totals := self.conversation_totals(name)) is None:
             return None
-        sql = f"SELECT {', '.join(RESULT_COLUMNS)} FROM results WHERE conversation = ?"
-        results = self._ledger.survey(f"{sql} ORDER BY rowid DESC LIMIT ?", [totals["id"], limit])
+        own = "FROM results WHERE conversation = ?"
+        sql = f"SELECT rowid AS id, {', '.join(RESULT_COLUMNS)} {own} ORDER BY rowid DESC LIMIT ? OFFSET ?"
+        results = self._ledger.survey(sql, [totals["id"], limit, skipped_results])
+        [count] = self._ledger.survey(f"SELECT count(*) AS result_count {own}", [totals["id"]])
         sent = self.calls(limit, {"conversation": name})[::-1]
         calls = [each for each in sent if each["operation"] != WARM_UP]
         call_ids = {each["started"]: each["id"] for each in calls}
         batches = [each | {"call": call_ids.get(each["started"])} for each in self.batches(name, limit)]
-        return totals | {
-            "items": calls,
-            "latest_warm_ups": [each for each in sent if each["operation"] == WARM_UP],
-            "results": results[::-1],
-            "latest_batches": batches,
-        }
+        return (
+            totals
+            | count
+            | {
+                "items": calls,
+                "latest_warm_ups": [each for each in sent if each["operation"] == WARM_UP],
+                "results": results[::-1],
+                "latest_batches": batches,
+            }
+        )
 
     def conversation_totals(self, name: str) -> Facts | None:
         where, values = _where({"id = ?": name})
@@ -136,14 +153,38 @@ class Reports:
         sql = f"SELECT entries FROM revisions {where} ORDER BY created DESC LIMIT ?"
         return [row["entries"] for row in reversed(self._ledger.survey(sql, [*values, limit]))]
 
+    def conversations_with(self, artifact_id: str, caller: str | None, limit: int) -> list[Facts]:
+        """Those in which it has appeared, the latest first."""
+        appeared = "id IN (SELECT place FROM appearances WHERE artifact = ?)"
+        where, values = _where({appeared: artifact_id, "caller = ?": caller})
+        sql = f"SELECT {_CONVERSATION} FROM conversations {where} ORDER BY last_call DESC LIMIT ?"
+        return self._ledger.survey(sql, [*values, limit])
+
+    def results_of(self, conversation: str, artifact_id: str) -> list[Facts]:
+        where, values = _where({"conversation = ?": conversation, "artifact = ?": artifact_id})
+        return self._ledger.survey(f"SELECT pin, shown_size FROM results {where} ORDER BY rowid", values)
+
+    def revisions_in(self, conversation: str, artifact_id: str) -> list[bytes]:
+        """The entries of its sets that name the artifact, the oldest first."""
+        turns = self._ledger.survey(
+            "SELECT DISTINCT revisions FROM turns WHERE conversation = ?", [conversation]
+        )
+        sql = "SELECT key, entries FROM revisions WHERE key IN (SELECT key FROM quotes WHERE artifact = ?)"
+        places = {}
+        for row in self._ledger.survey(sql, [artifact_id]):
+            if (at := max((turn["revisions"].find(row["key"]) for turn in turns), default=-1)) >= 0:
+                places[row["entries"]] = at
+        return sorted(places, key=places.__getitem__)
+
     def conversation_sizes(self, since: float, caller: str | None, percents: Sequence[int]) -> Facts:
         """Percentiles, by nearest rank, of each conversation's largest prompt, with and without Toolweir."""
         where, values = _where({"last_call >= ?": since, "caller = ?": caller})
-        [sizes] = self._ledger.survey(f"SELECT count(*) AS count FROM conversations {where}", values)
+        counting = f"SELECT count(*) AS count FROM conversations {where} AND tokens > 0"
+        [sizes] = self._ledger.survey(counting, values)
         for column in ("tokens", "unshortened_tokens"):
             source = f"conversations INDEXED BY conversations_by_{column} {where} ORDER BY {column} DESC"
             sql, sizes[column] = f"SELECT {column} FROM {source} LIMIT 1 OFFSET ?", {}
-            for percent in percents:
+            for percent in percents if sizes["count"] else ():
                 above = sizes["count"] - math.ceil(sizes["count"] * percent / 100)
                 for row in self._ledger.survey(sql, [*values, above]):
                     sizes[column][f"p{percent}"] = row[column]

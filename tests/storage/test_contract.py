@@ -416,7 +416,13 @@ def batch_made(started, name):
 
 
 def warm_up(started, name, outcome, **tokens):
-    fields = {"caller": "ann", "conversation": "conv", "operation": WARM_UP, "outcome": outcome}
+    fields = {
+        "caller": "ann",
+        "conversation": "conv",
+        "operation": WARM_UP,
+        "category": WARM_UP,
+        "outcome": outcome,
+    }
     return CallRecords(CallRecord(started=started, seconds=1.5, **fields, **tokens), warmed=[name])
 
 

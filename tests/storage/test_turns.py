@@ -188,7 +188,10 @@ def test_retention_leaves_nothing_of_a_conversation_that_has_ended(reopen):
     store = reopen()
     note_a_call(store, read_a_log(store, age_some_notes(store, Talk(window=1300))), LONG_AGO)
     store.ledger.write(
-        [(f"UPDATE {table} = ?", (LONG_AGO,)) for table in ("pins SET created", "artifacts SET last_used")]
+        [
+            (f"UPDATE {table} = ?", (LONG_AGO,))
+            for table in ("pins SET created", "deliveries SET created", "artifacts SET last_used")
+        ]
     )
     store.sweep()
     left = [table for table in TABLES if store.ledger.query(f"SELECT 1 FROM {table}")]
