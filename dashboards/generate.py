@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from storage.tables.records import CALLS
+
 FOLDER = Path(__file__).parent / "grafana"
 
 _SOURCE = {"type": "prometheus", "uid": "${source}"}
@@ -60,27 +62,54 @@ def ranking(title: str, unit: str, legend: str, query: str, description: str = "
     return Panel(title, unit, {legend: f"sort_desc(topk(12, {query}))"}, description, "bargauge")
 
 
-_FAILED = 'requests_total{status=~"5..|200", outcome!~"ok|cancelled|route_revoked"}'
-_CACHED, _INPUT = 'tokens_total{type="cached"}', 'tokens_total{type="input"}'
-_NET = f"{total('saved_bytes_total')} - {total('retrieved_bytes_total')} - {total('injected_bytes_total')}"
-_NET_SAVED = stat("Net savings", "bytes", _NET, "Kept out of contexts, less retrieval and our tools.")
-_DENIALS = stat("Denials", "short", f"{total('policy_denials_total')} or vector(0)")
+def _calls(categories: str) -> str:
+    return total(f'calls_total{{category=~"{categories}"}}')
+
+
+def _seconds_a_token(by: str = "") -> str:
+    return f"({total('timed_prefill_seconds_total', by)} / ({total('timed_prefill_tokens_total', by)} > 0))"
+
+
+# These have the report's definitions, and a test holds them to its figures.
+_CACHED = total('tokens_total{type="cached"}')
+_CACHE_HITS = f"{_CACHED} / ({total('cache_reported_tokens_total')} > 0)"
+_AVOIDED, _ADDED = (total(f"{way}_prefill_tokens_total", "upstream") for way in ("avoided", "added"))
+_NET = f"({_AVOIDED} - {_ADDED})"
+_HAS_PROMPTS = total("context_tokens_count", "upstream")
+_NET_SECONDS = (
+    f"sum({_NET} * {_seconds_a_token('upstream')} "
+    f"or ({_NET} unless {_HAS_PROMPTS}) * on () group_left {_seconds_a_token()})"
+)
+_NET_SAVED = stat(
+    "Prefill avoided, in tokens",
+    "short",
+    f"sum{_NET}",
+    "Against what agents would have sent, less our tools, reads and batches. Below zero, those cost more.",
+)
+_TIME_SAVED = stat("Prefill avoided, in time", "s", _NET_SECONDS, "At each upstream's measured rate.")
+_DENIALS = stat("Denials", "short", _calls("denied"))
 _LEFT = 'sent_bytes_total{remote="true"}'
 _HIDDEN = total('warm_ups_total{purpose="batch", outcome="finished"}')
 _DIGESTS = total("digests_total", "handler")
 
 _OVERVIEW = [
     [
-        stat("Calls", "short", total("requests_total")),
-        stat("Failed calls", "short", f"{total(_FAILED)} or vector(0)"),
-        stat("Prefix cache hits", "percentunit", f"{total(_CACHED)} / {total(_INPUT)}", "Of input tokens."),
         _NET_SAVED,
+        _TIME_SAVED,
+        stat("Calls", "short", _calls("|".join(CALLS)), "Denials, probes and warm-ups are not calls."),
+        stat("Failed calls", "short", _calls("failed")),
+    ],
+    [
+        stat("Prefix cache hits", "percentunit", _CACHE_HITS, "Where a server gives a cache figure."),
         stat("Open calls", "short", "sum(toolweir_calls_in_flight)"),
         stat("Storage works", "bool_yes_no", "min(toolweir_storage_up)", alarm_below=1),
     ],
     [
         Panel(
-            "Calls a minute", "short", {"{{outcome}}": per_minute("requests_total", "outcome")}, stacked=True
+            "Requests a minute",
+            "short",
+            {"{{category}}": per_minute("calls_total", "category")},
+            stacked=True,
         ),
         Panel("Duration", "s", percentiles("request_duration_seconds", "upstream"), "Dots link to traces."),
     ],
@@ -197,7 +226,10 @@ _ROUTES = [
     ],
     [
         Panel(
-            "Who calls whom, a minute", "short", {_EDGE: per_minute("requests_total", _BY_EDGE)}, stacked=True
+            "Requests by route, a minute",
+            "short",
+            {_EDGE: per_minute("requests_total", _BY_EDGE)},
+            stacked=True,
         ),
         Panel(
             "Denials a minute",

@@ -205,6 +205,7 @@ class Plugin:
             ours["X-Toolweir-Tool-Ms"] = ",".join(f"{call}={ms}" for call, ms in session.milliseconds.items())
         if self._gauges:
             self._gauges.note_call(session_id, request)
+            ours["X-Toolweir-Window"] = str(self._gauges.window(session_id) or "")
             if self._gauges.goes_by_usage(
                 session_id
             ):  # Otherwise ageing would cost prefill, and gain nothing.
@@ -239,14 +240,21 @@ class Plugin:
             call = {"tool": tool_name, "call_id": tool_call_id, "arguments": arguments, "request": request}
             try:
                 if len(result) > self._proxy.threshold():
-                    answer = self._proxy.ask("/plugin/results", call | {"result": result})
+                    stock = self._as_stock(tool_name, result, "") or result
+                    given = {"result": result, "stock_size": len(stock.encode(errors="replace"))}
+                    answer = self._proxy.ask("/plugin/results", call | given)
             except UnavailableError as error:
                 log.warning("Toolweir did not take a result of %s: %s", tool_name, error)
         if isinstance(digest := answer.get("digest"), str):
             return digest
-        if tool_name == "terminal" and self._terminal_limit:
-            return _cut(result, self._terminal_limit, str(answer.get("pointer") or ""))
-        return None
+        return self._as_stock(tool_name, result, str(answer.get("pointer") or ""))
+
+    def _as_stock(self, tool: str, result: str, pointer: str) -> str | None:
+        return (
+            _cut(result, self._terminal_limit, pointer)
+            if tool == "terminal" and self._terminal_limit
+            else None
+        )
 
     def retrieve(self, tool: str, arguments: Any, **_: Any) -> str:
         try:

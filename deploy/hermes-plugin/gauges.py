@@ -60,6 +60,12 @@ class Gauges:
         if gauge := self._by_session.get(session_id):
             gauge.tokens = _least_tokens(request.get("messages") or (), request.get("tools"))
 
+    def window(self, session_id: str) -> int:
+        """As Hermes takes it to be. Only our engine is told, so without that this is 0."""
+        gauge = self._by_session.get(session_id)
+        engines = [*gauge.engines] if gauge else []
+        return max((int(getattr(each, "context_length", 0) or 0) for each in engines), default=0)
+
     def goes_by_usage(self, session_id: str) -> bool:
         """False if Hermes will compact by its own estimate of its history, whatever the proxy does."""
         if (gauge := self._by_session.get(session_id)) and gauge.engines:

@@ -10,17 +10,19 @@ from itertools import takewhile
 
 from interceptors.conversation import chains, commands
 from interceptors.conversation.ancestry import Ancestry, find_ancestry
+from interceptors.conversation.counting import ResultCounter
 from interceptors.conversation.dialogue import Dialogue, Origin, reply_hashes
 from interceptors.conversation.fitting import Destination, Fitter
 from interceptors.conversation.goals import FULL, NEAR, Occasion
 from interceptors.conversation.memory import Memory
-from interceptors.conversation.offer import OfferedTools, add_tools, new_offer
+from interceptors.conversation.offer import OUR_TOOLS_BYTES, OfferedTools, add_tools, new_offer
 from interceptors.conversation.prompt import ShownPrompt
 from interceptors.conversation.released import released_ancestry
 from interceptors.conversation.rounds import NewRounds
 from interceptors.conversation.tiers import Tiers
 from interceptors.dialects.base import Message, Reply, ReplyOptions, Role
 from interceptors.dialects.request import ModelRequest, is_signed
+from interceptors.outputs import stock
 from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.tally import PrefixBreak, Prompt, Tally
 from interceptors.policy.model import Policy
@@ -37,7 +39,7 @@ class Conversation:
     def __init__(
         self, request: ModelRequest, origin: Origin, destination: Destination, policy: Policy, memory: Memory
     ) -> None:
-        self._began, self._caller = time.time(), origin.caller
+        self._began, self._origin = time.time(), origin
         self.request = request
         self.sent = commands.hide_past_exchanges(request)
         """The messages as they came, with the earlier commands and our answers, which no model sees."""
@@ -60,9 +62,9 @@ class Conversation:
         ladder = destination.ladder
         self.tiers = Tiers(ladder, store, origin, self._draft, ancestry, self.sent) if ladder else None
         self._offered = OfferedTools(None)
-        self._prompt = prompt = ShownPrompt(
-            request, dialogue, Shortener(store, origin.caller, policy.outputs), tally
-        )
+        shortener = Shortener(store, origin.caller, policy.outputs)
+        self._prompt = prompt = ShownPrompt(request, dialogue, shortener, tally)
+        self._counter = ResultCounter(prompt.results, shortener, tally)
         retriever = Retriever(store.artifacts, origin.caller, prompt.results.revive, prompt.results.wrappers)
         self._new_rounds = NewRounds(request, retriever, tally)
         counted = next(
@@ -77,6 +79,13 @@ class Conversation:
         return not self._dialogue.replies
 
     @property
+    def is_on_the_side(self) -> bool:
+        """Such as a request for a title or a summary. A chat without tools shows itself by going on."""
+        return not self.request.tool_names and (
+            self.parent.had_tools if self.parent else not self._has_results
+        )
+
+    @property
     def user_has_spoken(self) -> bool:
         """No tool's result has come since the last reply."""
         since = takewhile(lambda message: message.role is not Role.ASSISTANT, reversed(self.request.messages))
@@ -86,7 +95,7 @@ class Conversation:
     def kept_out_tokens(self) -> int:
         """How much smaller the prompt is for all that Toolweir has done to the conversation."""
         known, prompt = self.parent or Turn(), self.tally.prompt
-        added = prompt.unshortened - prompt.total - known.kept_out_bytes
+        added = prompt.unshortened - prompt.total - known.kept_out_bytes + self.tally.outside_bytes
         return known.kept_out_tokens + self.fitter.scale.of_tool_output(added)
 
     @property
@@ -113,10 +122,11 @@ class Conversation:
         request, ancestry, tally = self.request, self._ancestry, self.tally
         offer = ancestry.latest.offer if ancestry.latest and not self.is_opening else None
         if offer is None and request.tool_names:
-            offer = new_offer(request, self._policy, tally)
+            offer = new_offer(request, self._policy)
         self._offered = add_tools(request, offer, tally)
-        chains.go_on(request, self._store, self._caller)
+        chains.go_on(request, self._store, self._origin.caller)
         is_unchanged = self._prompt.build(ancestry, self._offered, self._draft.dialect, self._memory)
+        self._count_what_is_new()
         self._prompt.count_rereads(tally.retrievals)
         rounds = self._prompt.past_rounds
         self._draft = self._draft._replace(offer=offer, earlier_rounds=rounds.keys)
@@ -229,7 +239,8 @@ class Conversation:
             exact, outline = reply_hashes(Message(Role.ASSISTANT, reply.delivered_text, reply.client_calls))
             own = self._new_rounds.stored(turn, len(self._dialogue.replies), self._offered.lazy)
             turn, rounds = turn._replace(reply=exact, outline=outline, own_rounds=b"".join(own)), rounds | own
-            rounds |= chains.link(self.request, reply, own, self._caller)
+            self._counter.note_delivery()
+            rounds |= chains.link(self.request, reply, own, self._origin.caller)
         revisions = self._prompt.revisions.stored_outside(self.id)
         artifact_ids = self._prompt.artifact_ids.union(
             *map(quoted_in, rounds.values()), *map(quoted_in, revisions.values())
@@ -244,6 +255,28 @@ class Conversation:
     @property
     def _upstream(self) -> str:
         return self.fitter.model[0]
+
+    @property
+    def _has_results(self) -> bool:
+        return bool(self._prompt.results.all)
+
+    def _count_what_is_new(self) -> None:
+        ancestry, tally, offered, origin = self._ancestry, self.tally, self._offered, self._origin
+        attempt = ancestry.attempt
+        if self.is_on_the_side or (attempt and attempt.reply and attempt.session == self._draft.session):
+            return
+        if not ancestry.nearest and (offered.hidden or offered.are_declared):
+            tally.injected_bytes += OUR_TOOLS_BYTES
+            tally.outside_bytes -= OUR_TOOLS_BYTES * offered.are_declared
+            tally.kept_out_bytes += offered.lazy.saved_bytes if offered.lazy else 0
+        if self._has_results:
+            is_hermes = origin.window or self.fitter.is_for_hermes
+            cut = (
+                stock.cut_of_hermes(origin.window or self.fitter.window)
+                if is_hermes
+                else stock.cut_of(origin.user_agent)
+            )
+            self._counter.count(ancestry, cut)
 
     def _after_change(self, earlier_upstream: str, has_changed: bool) -> bool:
         """Hidden rounds may have been aged, or may now go to another upstream."""

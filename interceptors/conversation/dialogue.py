@@ -53,6 +53,9 @@ class Origin:
     """The client's own name for the conversation, if it gives one."""
     compacts_by_usage: bool = False
     """The client has said that it goes by the server's count, and not by its own history's size."""
+    user_agent: str = ""
+    window: int | None = None
+    """As Hermes takes it to be, where the plugin says."""
 
     def draft(self, dialogue: Dialogue) -> Turn:
         """The part of a turn by which it is found."""

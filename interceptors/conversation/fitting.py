@@ -84,12 +84,16 @@ class Fitter:
         return window and self.scale.size_of_tool_output(FULL * window - self.tokens)
 
     @property
+    def is_for_hermes(self) -> bool:
+        system = (message.text for message in self.request.messages if message.role is Role.SYSTEM)
+        return any(map(_HERMES.search, system))
+
+    @property
     def obstacle(self) -> str:
         """Why this conversation is not aged, or nothing."""
-        system = (message.text for message in self.request.messages if message.role is Role.SYSTEM)
         if not self.policy.ageing.enabled or self.policy.outputs.mode is not Mode.HANDLERS:
             return "that takes ageing to be on, and the mode `handlers`"
-        if not self.compacts_by_usage and any(map(_HERMES.search, system)):
+        if not self.compacts_by_usage and self.is_for_hermes:
             return "Hermes would summarise all the same without the engine of `toolweir setup hermes`"
         if self.reply_is_signed or self.request.has_signed_thinking:
             return "the provider's signed thinking depends on all that came before it"

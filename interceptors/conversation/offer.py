@@ -30,15 +30,15 @@ class OfferedTools:
     hidden: frozenset[str] = frozenset()
     """The tools whose calls we answer ourselves."""
     lazy: LazyTools | None = None
+    are_declared: bool = False
+    """The client has our tools from a plugin or a relay."""
 
 
-def new_offer(request: ModelRequest, policy: Policy, tally: Tally) -> bytes:
+def new_offer(request: ModelRequest, policy: Policy) -> bytes:
     declared = _declared(request)
     needed = 0 if declared else len(DEFINITIONS)
     if not (policy.outputs.mode.digests and request.allows_hidden_rounds and _has_room(request, needed)):
         return NO_OFFER
-    if not declared:
-        tally.injected_bytes += OUR_TOOLS_BYTES
     tools = [definition.fields for definition in DEFINITIONS]
     if policy.lazy_keep is not None and _has_room(request, needed + 1):
         tools.append(LOAD.fields | {"keep": policy.lazy_keep.texts})
@@ -58,7 +58,7 @@ def add_tools(request: ModelRequest, offer: bytes | None, tally: Tally) -> Offer
         # A call that we can't answer, or a request that is refused, is worse than a slow turn.
         if needed > 0:
             tally.note_break(PrefixBreak.TOOLS_WITHDRAWN)
-        return OfferedTools(declared)
+        return OfferedTools(declared, are_declared=bool(declared))
 
     loader, lazy = offered.pop(LOAD.name, None), None
     retrieval = declared or ToolNames(_free(READ, names), _free(SEARCH, names))
@@ -79,7 +79,9 @@ def add_tools(request: ModelRequest, offer: bytes | None, tally: Tally) -> Offer
         tally.prompt.schemas += len(exact_json.dump([tool.fields for tool in tools]))
     # A relay's digest gives the bare names, as it can't know the prefix that the client adds.
     hidden = frozenset([*((READ, SEARCH) if declared else ()), *(tool.name for tool in tools)])
-    return OfferedTools(retrieval if declared or offered else None, hidden.difference(names), lazy)
+    return OfferedTools(
+        retrieval if declared or offered else None, hidden.difference(names), lazy, bool(declared)
+    )
 
 
 def _has_room(request: ModelRequest, count: int) -> bool:

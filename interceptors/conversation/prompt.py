@@ -82,6 +82,7 @@ class ShownPrompt:
             results=sum(each.is_aged for each in revised),
             freed_bytes=freed,
             freed_tokens=scale.of_tool_output(freed),
+            prefill_bytes=max(read_again, 0),
             prefill_tokens=scale.of_text(max(read_again, 0)),
             took=Interval(started, time.time()),
         )

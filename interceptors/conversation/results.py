@@ -9,12 +9,11 @@ from interceptors.conversation.shown import Result, Revision
 from interceptors.dialects.base import Role, ToolCall
 from interceptors.dialects.request import ModelRequest
 from interceptors.outputs import parts
-from interceptors.outputs.calls import real_call
 from interceptors.outputs.recognition import artifacts_named
-from interceptors.outputs.shortener import Shortened, Shortener, handlers_of
-from interceptors.outputs.tally import Decision, PrefixBreak, Retrieval, Tally
+from interceptors.outputs.shortener import Shortened, Shortener
+from interceptors.outputs.tally import PrefixBreak, Tally
 from interceptors.wire.keys import key
-from interceptors.wire.tool_names import READ, SEARCH, ToolNames, is_retrieval_tool
+from interceptors.wire.tool_names import ToolNames
 from storage.tables.pins import Pin
 
 
@@ -27,6 +26,8 @@ class PinnedResults:
         """The client's mark of untrusted text, for each artifact that a marked result names."""
         self.artifact_ids: set[str] = set()
         """Of the artifacts that hold these results, or that they name."""
+        self.made: dict[bytes, Shortened] = {}
+        """The verdicts that this request has brought about."""
         self._request = request
         self._shortener = shortener
         self._store = shortener.store
@@ -91,33 +92,11 @@ class PinnedResults:
         }
         pins = {name: shortened.pin for name, shortened in made.items()}
         earlier = self._store.pins.claim(pins, were_missing=True)
-        # Arguments can be large and results many, so each call is read once.
-        tools = {call: real_call(call)[0] for call in {result.call for result in new.values()}}
-        for name, result in new.items():
-            if name not in earlier:
-                self._count(result, tools[result.call], made[name])
+        self.made = {name: shortened for name, shortened in made.items() if name not in earlier}
+        for result in new.values():
+            if result.opening and (named := artifacts_named(result.start)):
+                self._shortener.mark_untrusted(named, result.opening)
         return pins | earlier
-
-    def _count(self, result: Result, tool: str, shortened: Shortened) -> None:
-        tally, call_id, named = self._tally, result.parts[0].call_id, artifacts_named(result.start)
-        counted = shortened.counted(tool, call_id, result.size, just_ran=not result.answered)
-        if named and result.opening:
-            self._shortener.mark_untrusted(named, result.opening)
-        if receipt := self._shortener.receipt_for(call_id, named):
-            artifact, size, handler = receipt
-            tally.results.append(
-                replace(counted, decision=Decision.DIGESTED, artifact_id=artifact, size=size, handler=handler)
-            )
-        # What was digested or retrieved over MCP was counted there.
-        elif shortened.verdict.shown or is_retrieval_tool(tool) or not named:
-            tally.results.append(counted)
-        # The client declared our tool, and ran it.
-        if is_retrieval_tool(tool) and not tool.startswith("mcp_") and "[toolweir]" in result.start[:2000]:
-            read = next(iter(named), None)
-            tally.retrieved_bytes += result.size
-            name = READ if tool.endswith(READ) else SEARCH
-            tally.retrievals.append(Retrieval(name, call_id, "by_client", read, None))
-            tally.handlers |= handlers_of(self._store, read) if read else {}
 
 
 def results_in(request: ModelRequest, caller: str) -> list[Result]:

@@ -5,7 +5,6 @@ So this blocks.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import accumulate
 
 from interceptors.conversation import pointers, unchanged
@@ -17,7 +16,7 @@ from interceptors.outputs.calls import real_call
 from interceptors.outputs.recognition import artifacts_named
 from interceptors.outputs.shortener import Shortener
 from interceptors.outputs.subjects import share_a_file
-from interceptors.outputs.tally import Decision, Tally
+from interceptors.outputs.tally import Tally
 from interceptors.wire.tool_names import ToolNames, is_retrieval_tool
 
 REPEAT_HANDLER = "repeat"
@@ -89,7 +88,7 @@ class Reviser:
         revision = Revision(
             Change.REPEAT, found.shown(artifact_id), own, [each.place for each in found.sources]
         )
-        self._count_as_shortened(result, revision, artifact_id)
+        self._tally.handlers.setdefault(artifact_id, REPEAT_HANDLER)
         return revision
 
     def _with_text_of(self, answer: Result, read: Result, earlier: Sequence[Result]) -> Revision | None:
@@ -132,21 +131,6 @@ class Reviser:
     def _own(self, result: Result, artifact_id: str) -> str:
         """Nothing unless the artifact holds this very result, and so can be stored again from it."""
         return "" if artifact_id in artifacts_named(result.start) else artifact_id
-
-    def _count_as_shortened(self, result: Result, revision: Revision, artifact_id: str) -> None:
-        counted = self._tally.results
-        self._tally.handlers.setdefault(artifact_id, REPEAT_HANDLER)
-        for at, each in enumerate(counted):
-            if each.just_ran and (each.call_id, each.shown_size) == (result.call.id, result.shown_size):
-                counted[at] = replace(
-                    each,
-                    decision=Decision.DIGESTED,
-                    shown_size=revision.size,
-                    possible_size=revision.size,
-                    handler=each.handler or REPEAT_HANDLER,
-                    artifact_id=artifact_id,
-                )
-                return
 
 
 def bytes_from(results: Sequence[Result], messages: Sequence[Message]) -> Mapping[int, int]:

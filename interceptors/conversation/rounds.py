@@ -192,7 +192,9 @@ class NewRounds:
         self._calls += 1
         if lazy and not is_retrieval_tool(call.name):
             self._refused = self._refused or self._calls > MAX_CALLS or self.count >= MAX_ROUNDS
-            return lazy.answer(call)
+            loaded = lazy.answer(call)
+            self._tally.retrieved_bytes += len(to_bytes(call.arguments + loaded))
+            return loaded
         spent = self._calls > MAX_CALLS or self._room < _SMALLEST_REPLY or self._seconds > MAX_SECONDS
         started = time.time()
         if spent or self.count >= MAX_ROUNDS:

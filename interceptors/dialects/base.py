@@ -160,6 +160,11 @@ class Usage:
     reasoning: int = 0
     reports_cache: bool = False
     """False where `cached` is 0 only because the server doesn't say."""
+    cache_writes: int = 0
+    prefill_seconds: float = 0
+    """Where the server says how long it took to read the tokens that were not cached."""
+    costs: tuple[tuple[str, float], ...] = ()
+    """What a gateway charged: its `cost`, and each of its `cost_details`. A name may repeat."""
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(
@@ -167,6 +172,9 @@ class Usage:
             self.cached + other.cached,
             self.output + other.output,
             self.reasoning + other.reasoning,
+            self.reports_cache or other.reports_cache,
+            self.cache_writes + other.cache_writes,
+            costs=self.costs + other.costs,
         )
 
 

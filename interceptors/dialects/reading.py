@@ -102,6 +102,27 @@ def add_output(reply: Part, earlier: Usage, name: str) -> None:
     ):
         if isinstance(holder.get(count), int):
             holder[count] += tokens
+    add_costs(usage, earlier)
+
+
+def costs_in(usage: Part) -> tuple[tuple[str, float], ...]:
+    given = {"cost": usage.get("cost"), **exact_json.as_object(usage.get("cost_details"))}
+    return tuple(
+        (name, cost) for name, cost in given.items() if isinstance(cost, int | float) and abs(cost) < 1e9
+    )
+
+
+def add_costs(usage: Part, earlier: Usage) -> None:
+    """Unlike input tokens, what each round cost has been paid."""
+    own = dict(costs_in(usage))
+    for name, cost in earlier.costs:
+        if name in own:
+            holder = usage if name == "cost" else usage["cost_details"]
+            holder[name] = round(holder[name] + cost, 12)
+
+
+def seconds_in(amount: object, units_per_second: float) -> float:
+    return amount / units_per_second if isinstance(amount, int | float) and 0 < amount < 1e15 else 0
 
 
 def named_event(fields: Part) -> bytes:

@@ -18,6 +18,7 @@ class UsageWatcher:
     def __init__(self) -> None:
         self._counts = dict.fromkeys(("input", "output", "cached", "beside"), 0)
         self._tail = b""
+        self._reports_cache = False
 
     def feed(self, chunk: bytes) -> None:
         data = self._tail + chunk
@@ -26,11 +27,15 @@ class UsageWatcher:
             for match in _COUNT.finditer(data):
                 kind = next(kind for kind in self._counts if match[kind])
                 self._counts[kind] = max(self._counts[kind], int(match["count"]))
+                self._reports_cache |= kind in ("cached", "beside")
 
     @property
     def usage(self) -> Usage:
         """Anthropic counts cached tokens beside the input, and the others within it."""
         counts = self._counts
         return Usage(
-            counts["input"] + counts["beside"], counts["cached"] + counts["beside"], counts["output"]
+            counts["input"] + counts["beside"],
+            counts["cached"] + counts["beside"],
+            counts["output"],
+            reports_cache=self._reports_cache,
         )

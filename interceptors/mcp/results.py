@@ -103,9 +103,10 @@ class RelayedResult:
         shortener, output = replace(self._shortener, settings=settings), Output(text, self._call)
         if not counts:
             return shortener.shorten(output, ToolNames()).verdict
-        shortened = shortener.shorten_for_client(output)
+        shortened = shortener.shorten_for_client(output, books=True)
         if shortened.verdict.shown:  # What goes whole is counted when it reaches a model.
-            self._tally.results.append(shortened.counted(self._call.name, "", len(to_bytes(text))))
+            self._tally.results.append(counted := shortened.counted(self._call.name, "", len(to_bytes(text))))
+            self._tally.kept_out_bytes += counted.size - counted.shown_size
         return shortened.verdict
 
 

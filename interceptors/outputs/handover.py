@@ -13,7 +13,6 @@ from interceptors.retrieval.tools import Retriever
 from interceptors.wire import exact_json
 from interceptors.wire.tool_names import READ, SEARCH
 from storage.errors import ArtifactError, StoreError
-from storage.tables.pins import Receipt
 from storage.text import to_bytes
 
 PROTOCOL = 1
@@ -28,21 +27,19 @@ class Handled:
     """For the gap, should the plugin have to cut a result that is stored but has no digest."""
 
 
-def hand_over(output: Output, shortener: Shortener, limit: int = 0) -> Handled:
+def hand_over(output: Output, shortener: Shortener, limit: int = 0, stock_size: int = 0) -> Handled:
     """Nothing is counted here. A result counts once, when it reaches a model, in its conversation.
 
     A `limit` is the most characters that the client will pass on, of the result or of its digest.
+    `stock_size` is how many it would have kept without Toolweir.
     """
     if limit:
         shortener = replace(shortener, settings=shortener.settings.for_tool(output.call.name).within(limit))
-    verdict = shortener.shorten_for_client(output).verdict
+    verdict = shortener.shorten_for_client(output, stock_size=stock_size).verdict
     artifact_id, pointer = verdict.artifact_id, None
     if artifact_id and (opening := wrapper.opening_for(output.call.name)):
         shortener.mark_untrusted([artifact_id], opening)
-    if artifact_id and verdict.shown:
-        receipt = Receipt(artifact_id, len(to_bytes(output.text)), verdict.handler or "")
-        shortener.keep_receipt(output.call.id, receipt)
-    elif artifact_id and shortener.settings.mode.digests:
+    if artifact_id and not verdict.shown and shortener.settings.mode.digests:
         pointer = f"{WHOLE_OUTPUT} {artifact_id}. Use {READ} or {SEARCH} on it."
     return Handled(verdict.decision, artifact_id, verdict.shown, pointer)
 

@@ -61,12 +61,18 @@ class Shortener:
         verdict = judge(output, self.settings, retrieval, self._put, self._knows)
         return Shortened(verdict, Interval(started, time.time()))
 
-    def shorten_for_client(self, output: Output) -> Shortened:
-        """The client keeps this digest in its history. It is pinned only for the console to show."""
+    def shorten_for_client(self, output: Output, *, stock_size: int = 0, books: bool = False) -> Shortened:
+        """The client keeps this digest in its history. Its receipt is redeemed when it reaches a model.
+
+        With `books`, the saving is counted at once, and then corrected. The pin is only for the console.
+        """
         shortened = self.shorten(output, ToolNames())
         if shortened.verdict.decision is Decision.DIGESTED:
-            pin = shortened.pin
-            self.store.pins.replace({key("handed", self.caller, pin.value): pin})
+            pin, size = shortened.pin, len(to_bytes(output.text))
+            self.store.pins.replace({(name := key("handed", self.caller, pin.value)): pin})
+            booked = size - len(pin.value) if books else 0
+            receipt = Receipt(pin.artifact, size, pin.handler, stock_size, booked, name.hex())
+            self.store.receipts.replace({key("receipt", self.caller, output.call.id, pin.artifact): receipt})
         return shortened
 
     def store_again(self, output: Output, artifact_id: str) -> bool:
@@ -80,14 +86,11 @@ class Shortener:
         except StoreError:
             return None
 
-    def keep_receipt(self, call_id: str, receipt: Receipt) -> None:
-        self.store.receipts.replace({key("receipt", self.caller, call_id, receipt.artifact): receipt})
-
     def receipt_for(self, call_id: str, artifact_ids: Iterable[str]) -> Receipt | None:
-        """Claude Code's shell prefix is not told its call's id."""
-        keys = [key("receipt", self.caller, known, each) for each in artifact_ids for known in {call_id, ""}]
+        """Neither a relay nor Claude Code's shell prefix is told the call's id."""
+        keys = [key("receipt", self.caller, known, each) for each in artifact_ids for known in (call_id, "")]
         found = self.store.receipts.get(keys)
-        return next(iter(found.values()), None)
+        return next(filter(None, map(found.get, keys)), None)
 
     def mark_untrusted(self, artifact_ids: Iterable[str], opening: str) -> None:
         """A plugin reads an artifact without the conversation, so it can't see how the digest was wrapped."""

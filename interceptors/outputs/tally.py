@@ -1,7 +1,7 @@
 """What the interceptors did to one call. The shell turns it into metrics."""
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 class Decision(enum.StrEnum):
@@ -52,6 +52,8 @@ class NewResult:
     just_ran: bool
     """It answers the model's last reply, and is not merely new to us."""
     judged: Interval
+    pin: str = ""
+    """The key, in hex, of the pin that has its digest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +75,7 @@ class Batch:
     results: int
     freed_bytes: int
     freed_tokens: int
+    prefill_bytes: int
     prefill_tokens: int
     """What the server must read again because of it. Both counts of tokens are estimates."""
     took: Interval
@@ -108,6 +111,12 @@ class Tally:
     batches: list[Batch] = field(default_factory=list)
     rereads: int = 0
     """How often the model read a file again, or retrieved, for what only a stub was left of."""
+    kept_out_bytes: int = 0
+    """How much smaller the new results and schemas are than the agent would have sent them."""
+    booked_bytes: int = 0
+    """The part of that which a relay's call has counted already."""
+    outside_bytes: int = 0
+    """How much larger the client's own request would have been without our plugin and relays."""
     retrieved_bytes: int = 0
     injected_bytes: int = 0
     prefix_breaks: list[PrefixBreak] = field(default_factory=list)
@@ -122,8 +131,8 @@ class Tally:
         if reason not in self.prefix_breaks:
             self.prefix_breaks.append(reason)
 
-    @property
-    def net_saved_bytes(self) -> int:
-        saved = sum(result.size - result.shown_size for result in self.results)
-        saved += sum(batch.freed_bytes for batch in self.batches)
-        return saved - self.retrieved_bytes - self.injected_bytes
+    def undelivered(self) -> "Tally":
+        """For a call that brought no reply. What it held counts when a later call delivers that."""
+        return replace(
+            self, results=[], kept_out_bytes=0, booked_bytes=0, retrieved_bytes=0, injected_bytes=0
+        )

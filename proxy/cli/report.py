@@ -36,7 +36,7 @@ def report(since: float | None, caller: str | None, as_json: bool, location: Loc
     totals = facts["totals"]
     if as_json:
         click.echo(json.dumps(facts, indent=2))
-    elif not (totals["calls"] or totals["denials"]):
+    elif not (totals["calls"] or totals["denials"] or totals["probes"]):
         click.echo(
             "No calls are recorded for that. Send some through `toolweir serve`, or widen the options."
         )
@@ -55,22 +55,38 @@ def report(since: float | None, caller: str | None, as_json: bool, location: Loc
 def _headlines(facts: dict[str, Any]) -> Iterator[str]:
     totals = facts["totals"]
     period = f"since {facts['since'][:10]}" if facts["since"] else "on record"
+    yield from _savings(facts["avoided_prefill"], totals)
     calls, errors, denials = totals["calls"], totals["errors"], totals["denials"]
-    yield f"Calls {period}: {calls:,}, of which {errors:,} failed. Denials: {denials:,}."
+    probes = f" Probes, which are not calls: {totals['probes']:,}." * bool(totals["probes"])
+    yield f"Calls {period}: {calls:,}, of which {errors:,} failed. Denials: {denials:,}.{probes}"
     if tokens := totals["input_tokens"]:
-        yield f"Upstreams reported {tokens:,} input tokens, {totals['cached_tokens'] / tokens:.0%} cached."
-    yield (
-        f"{'Digests and stubs' if totals['batches'] else 'Digests'} saved an estimated "
-        f"{totals['saved_tokens']:,} tokens, net of our tools and of retrieval "
-        f"(digests: {totals['digests']:,}, reads: {totals['retrievals']:,})."
-    )
+        known = totals["cache_reported_tokens"]
+        share = f"{totals['cached_tokens'] / known:.0%} cached" if known else "and no cache figure"
+        among = f" of the {known:,} that came with a cache figure" * (0 < known < tokens)
+        yield f"Upstreams reported {tokens:,} input tokens, {share}{among}."
     if possible := totals["possible_tokens"]:
-        yield f"Where the mode forbade them, they would have saved about {possible:,} more, before retrieval."
+        yield f"Where the mode forbade digests, they would have kept out about {possible:,} more."
     if totals["batches"] or totals["rereads"]:
         aged = units.counted(sum(each["results"] for each in facts["batches"]), "result")
         yield f"Batches: {totals['batches']:,}, which aged {aged}. Re-reads of those: {totals['rereads']:,}."
     if warm_ups := totals["warm_ups"]:
         yield f"Warm-ups: {warm_ups:,}, which took {totals['warm_up_seconds']:,.1f} s. They are not calls."
+
+
+def _savings(saved: dict[str, Any], totals: dict[str, Any]) -> Iterator[str]:
+    tokens, seconds, sign = saved["tokens"], saved["seconds"], -1 if saved["tokens"] < 0 else 1
+    rates = ", ".join(f"{rate:,.0f} a second at {name}" for name, rate in saved["tokens_per_second"].items())
+    time = f", or {sign * seconds:,.1f} s at the measured {rates}" if seconds is not None else ""
+    yield f"Prefill {'added' if tokens < 0 else 'avoided'}: about {abs(tokens):,} tokens{time}."
+    if untimed := saved["untimed_tokens"]:
+        yield f"  No time is known for {abs(untimed):,} of them, since their server's rate is not known."
+    yield (
+        f"  Against what the agent would have sent, {units.counted(totals['digests'], 'digest')} "
+        f"{'added' if saved['kept_out'] < 0 else 'kept out'} {abs(saved['kept_out']):,}. "
+        f"Our tools cost {saved['tools']:,}, reads {saved['reads']:,}, "
+        f"and batches {saved['batches']:,}."
+    )
+    yield from (f"  {sentence}" for sentence in saved["explanation"])
 
 
 def _sections(facts: dict[str, Any]) -> Iterator[Section]:

@@ -127,5 +127,19 @@ def _explain(error: Exception, data: bytes) -> tuple[int | None, str]:
         return mark.line + 1, "a value that begins with * must be in quotes, unless it names an anchor"
     start = error.context_mark.line + 1 if error.context_mark else mark.line + 1
     since = f" from line {start} on" if start <= mark.line else ""
-    problem = _QUOTATION.sub(" something else" if "got" in str(error.problem) else "", error.problem or "")
-    return mark.line + 1, f"not valid YAML: {problem}; check the indentation, quotes and brackets{since}"
+    return (
+        mark.line + 1,
+        f"not valid YAML: {_problem(error)}; check the indentation, quotes and brackets{since}",
+    )
+
+
+def _problem(error: yaml.MarkedYAMLError) -> str:
+    """PyYAML's own words quote the file, which may hold a key."""
+    problem, context = error.problem or "", error.context or ""
+    if "<stream end>" in problem or "end of stream" in problem:
+        return "the file ends before a bracket or a quote is closed"
+    if context.startswith("while parsing a flow"):
+        return "a comma or a closing bracket is missing"
+    if problem.startswith("expected"):
+        return "this does not fit with what stands before it"
+    return _QUOTATION.sub("", problem)

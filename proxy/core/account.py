@@ -1,6 +1,7 @@
 """What happened in a call. Relays give it, and telemetry reads it."""
 
 import enum
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -16,6 +17,10 @@ from proxy.core.trace_context import new_span_id
 from storage.tables.turns import Turn
 
 CLIENT_CLOSED = 499
+# A picture costs about this much, whatever its size. It comes as a data URL, or as a string of base64 that
+# begins as PNG, JPEG, GIF, RIFF or PDF do.
+_MEDIA_TOKENS = 1600
+_MEDIA = re.compile(rb'(?:;base64,|"(?:iVBOR|\\?/9j|R0lGO|UklGR|JVBER))[A-Za-z0-9+/\\]{2000,}')
 
 
 class Outcome(enum.StrEnum):
@@ -54,6 +59,8 @@ class Ending:
     outcome: str = Outcome.CANCELLED
     error: ProxyError | None = None
     first_chunk_seconds: float | None = None
+    said: bytes = b""
+    """The upstream's error, as it was relayed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +73,8 @@ class Context:
     prompt_tokens: int
     """As the server counted them, or 0."""
     kept_out_tokens: int
+    is_a_turn: bool
+    """The model has answered it, and it is no request on the side."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,4 +163,6 @@ class Account:
         if usage.input or usage.output or not ask.starts_work or ask.rpcs or self.ending.status >= 400:
             return usage.input + usage.output
         said = sum(len(each.reply.delivered_text) for each in work.rounds[-1:] if each.reply)
-        return work.scale.of_text(work.sent_bytes + said)
+        body = self.call.body.plain or b"" if isinstance(self.call, Received) else b""
+        media = [len(each[0]) for each in _MEDIA.finditer(body)] * sum(each.reached for each in work.rounds)
+        return work.scale.of_text(max(work.sent_bytes - sum(media), 0) + said) + _MEDIA_TOKENS * len(media)

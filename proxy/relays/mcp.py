@@ -59,6 +59,11 @@ class McpRelay(Relay):
             else:
                 await self._relay_whole(upstream, ours)
 
+    @property
+    def _has_failed(self) -> bool:
+        """Any other error is the server's answer to a wrong request."""
+        return self._tally.rpc_failure == str(rpc.INTERNAL_ERROR)
+
     async def _check_read_only(self) -> None:
         caller, upstream = self.call.caller.name, self._ask.upstream
         hints = ToolHints(self._store, caller, upstream)
@@ -119,7 +124,7 @@ class McpRelay(Relay):
             upstream.headers.popall(hdrs.ETAG, None)
         await self._hold.leave()
         await self._downstream.relay_whole(upstream, sent)
-        self._downstream.succeed(upstream_failed=upstream.status >= 400)
+        self._downstream.succeed(upstream_failed=upstream.status >= 400 or self._has_failed)
 
     def _split(self, body: bytes) -> list[bytes]:
         if not body.strip():
@@ -153,7 +158,7 @@ class McpRelay(Relay):
                 f"The upstream {self._grant.upstream.label} ended its stream without a reply. See its log."
             )
             raise ProxyError(502, "upstream_cut_stream", message)
-        downstream.succeed()
+        downstream.succeed(upstream_failed=self._has_failed)
 
     async def _relay_event(self, event: sse.Event, this: Round) -> None:
         downstream, data = self._downstream, event.data
@@ -170,7 +175,8 @@ class McpRelay(Relay):
             downstream.framed = bool(self._unanswered.requests)
             raise
         if self._ask.rpcs and not self._unanswered.requests:
-            downstream.succeed()  # Now, since clients hang up as soon as they have their reply
+            # Now, since clients hang up as soon as they have their reply.
+            downstream.succeed(upstream_failed=self._has_failed, said=edited or b"")
             this.ended = this.ended or self.call.elapsed
         await downstream.write(event.raw if edited is data or edited is None else event.with_data(edited))
 

@@ -1,6 +1,7 @@
 """A call to a model: its conversation is rewritten, and rounds are sent until the client has a reply."""
 
 import logging
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +22,7 @@ from interceptors.dialects.resent import ResentHistories
 from interceptors.outputs.tally import PrefixBreak
 from interceptors.policy.stored_responses import StoredResponses
 from proxy.core.account import Account, Context, Ending, Outcome, Work
-from proxy.core.call import COMPACTION, Authorised
+from proxy.core.call import COMPACTION, WINDOW, Authorised
 from proxy.relays.base import Outbound, Relay
 from proxy.relays.commits import Commits
 from proxy.relays.evals import EvalSaver
@@ -31,7 +32,7 @@ from proxy.relays.servers import ServerProbe
 from proxy.relays.steps import addressed, guarded, on_its_tier
 from proxy.transport.downstream import Downstream
 from proxy.transport.upstream import UpstreamResponse, only, read_whole
-from storage.text import to_text
+from storage.text import to_bytes, to_text
 
 log = logging.getLogger(__name__)
 
@@ -69,13 +70,23 @@ class ModelRelay(Relay):
         """The next round's, unless that is the client's own."""
         self._commits = Commits(self._pools.calls, among=services.commits)
         self._refused: list[Account] = []
+        self._was_answered = False
         self._moved_by_command: Conversation | None = None
 
     def work(self) -> Work:
         work = replace(super().work(), refused=self._refused)
+        if not self._was_answered:
+            work = replace(work, tally=work.tally.undelivered())
         if (now := self._conversation) is None:
             return work
-        context = Context(now.id, now.parent, now.is_opening, now.prompt_tokens, now.kept_out_tokens)
+        context = Context(
+            now.id,
+            now.parent,
+            now.is_opening,
+            now.prompt_tokens,
+            now.kept_out_tokens,
+            self._was_answered and not now.is_on_the_side,
+        )
         return replace(work, request=now.request, context=context, scale=now.fitter.scale)
 
     async def _relay(self) -> None:
@@ -121,7 +132,7 @@ class ModelRelay(Relay):
         await self._hold.take(self.call)
         async with self._send(self._body, reads_reply=True) as response:
             error, upstream = await self._error_in(response, writer)
-            if error and await self._makes_room(conversation, partial(refusals.make_room, error)):
+            if error and await self._makes_room(conversation, refusals, error):
                 await writer.start_over()
                 return False
             if (reply := await writer.relay_round(upstream)) is None:
@@ -133,6 +144,7 @@ class ModelRelay(Relay):
                 return False
             await self._hold.leave()
             if not reply.failed:
+                self._was_answered = True
                 await self._end_turn(conversation, reply)
             await writer.finish(upstream, reply)
             return True
@@ -146,14 +158,14 @@ class ModelRelay(Relay):
         error = await read_whole(upstream.chunks, self._limits.max_body)
         return to_text(error), upstream.with_chunks(only(error))
 
-    async def _makes_room(self, conversation: Conversation, make_room: Callable[[], bool]) -> bool:
+    async def _makes_room(self, conversation: Conversation, refusals: Refusals, error: str) -> bool:
         refused = self.call
         await self._commits.finished()
-        if not await self._pools.calls.run(self._change, conversation, make_room):
+        if not await self._pools.calls.run(self._change, conversation, partial(refusals.make_room, error)):
             return False
         attempt = self._rounds.pop()
         ending, work = (
-            Ending(attempt.status, Outcome.UPSTREAM_ERROR),
+            Ending(attempt.status, Outcome.UPSTREAM_ERROR, said=to_bytes(error)),
             Work([attempt], resolved_model=refused.model),
         )
         self._refused.append(
@@ -229,7 +241,10 @@ class ModelRelay(Relay):
         call, alias = self.call, self.call.ask.alias
         aliases = {name: call.policy.aliases[name] for name in call.tiers}
         ladder = Ladder(aliases, alias.name) if alias and aliases else None
-        origin = Origin(call.caller.name, call.session, call.request.headers.get(COMPACTION) == "usage")
+        headers = call.request.headers
+        window = int(given) if re.fullmatch("[0-9]{1,9}", given := headers.get(WINDOW, "")) else None
+        by_usage, agent = headers.get(COMPACTION) == "usage", headers.get("User-Agent", "")
+        origin = Origin(call.caller.name, call.session, by_usage, agent, window)
         destination = Destination(
             call.ask.upstream, call.model, self._dialect.name, alias.context if alias else None, ladder
         )

@@ -1,6 +1,7 @@
 """/admin: what the console shows. That is calls, conversations, evals, the report and the policy's state."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
 from functools import partial
 from operator import itemgetter
 from typing import TypeVar
@@ -23,12 +24,15 @@ from proxy.routes.paging import (
 )
 from proxy.routes.status import MAX_OPEN_CALLS, Duty, Workers, problems_in, warnings_in
 from proxy.telemetry import forms, report, topology
+from proxy.telemetry.recorder import KEYLESS_DENIALS
 from proxy.transport.downstream import json_response
 from storage.store import Store
+from storage.tables.records import Category
+from storage.tables.reports import ORDERS
 
 T = TypeVar("T")
 
-_MAX_STEPS = 2000
+_MAX_STEPS, _MAX_PLACES = 2000, 100
 _STEPS = ("items", "results", "latest_warm_ups", "latest_batches")
 _TEXT_FILTERS = (
     "caller", "upstream", "operation", "model", "outcome", "run", "session", "lineage_trace", "parent_edge",
@@ -36,7 +40,18 @@ _TEXT_FILTERS = (
 )  # fmt: skip
 _FLAG_FILTERS = ("denied", "left_machine")
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
-_PARAMETERS = (*_TEXT_FILTERS, *_FLAG_FILTERS, "status", "since", "until", "limit", "before")
+_PARAMETERS = (
+    *_TEXT_FILTERS,
+    *_FLAG_FILTERS,
+    "status",
+    "since",
+    "until",
+    "category",
+    "order",
+    "limit",
+    "before",
+    "offset",
+)
 _NO_SUCH_ROUTE = no_such_route("There is no such admin route. The call log is at /admin/calls.")
 
 
@@ -52,6 +67,7 @@ class AdminRoutes:
             Access.ADMIN,
             get={
                 "/admin/calls": self._calls,
+                "/admin/keyless": self._keyless,
                 "/admin/evals": self._evals,
                 "/admin/evals/{id}": self._eval,
                 "/admin/topology": self._topology,
@@ -69,13 +85,26 @@ class AdminRoutes:
     async def _calls(self, call: Identified) -> web.Response:
         request, reports = call.request, self._store.reports
         equal, limit = _filters(request), page_size(request)
+        if equal.get("caller") == "unknown" and "unknown" not in call.policy.callers:
+            equal["caller"] = ""  # the console's name for one without a key
         since, until = moment_parameter(request, "since"), moment_parameter(request, "until")
-        before = number_parameter(request, "before", 0, ANY_COUNT) or None
-        page = await self._read(
-            lambda: reports.calls(limit + 1, equal, since=since, until=until, before=before)
-        )
-        following = {"before": page[limit - 1]["id"]} if page[limit:] else None
+        before, offset = (number_parameter(request, name, 0, ANY_COUNT) for name in ("before", "offset"))
+        order, *_ = _choices(request, "order", ORDERS) or ["newest"]
+        query = partial(reports.calls, since=since, until=until, before=before or None, order=order)
+        categories = [*map(Category, _choices(request, "category", Category))]
+        page = await self._read(partial(query, limit + 1, equal, categories=categories, offset=offset))
+        following = {"offset": offset + limit} if page[limit:] else None
+        if following and order == "newest" and not offset:
+            following = {"before": page[limit - 1]["id"]}
         return listing(request, map(with_timestamps, page[:limit]), following)
+
+    async def _keyless(self, call: Identified) -> web.Response:
+        since = moment_parameter(call.request, "since") or 0
+        latest = [each for status in await self._workers.statuses() for each in status.keyless_denials]
+        latest = sorted((each for each in latest if each.started >= since), key=lambda each: -each.started)
+        edges = await self._read(self._store.reports.traffic, since, "")
+        items = [with_timestamps(asdict(each)) for each in latest[:KEYLESS_DENIALS]]
+        return json_response({"items": items, "denials": sum(edge["denials"] for edge in edges)})
 
     async def _evals(self, call: Identified) -> web.Response:
         since, caller = moment_parameter(call.request, "since"), call.request.query.get("caller")
@@ -130,12 +159,14 @@ class AdminRoutes:
         request = call.request
         limit, caller = page_size(request), request.query.get("caller")
         before = number_parameter(request, "before", 0, range(10**18)) / 1e6 or None
-        page = await self._read(self._store.reports.conversations, limit + 1, caller, before)
-        following = {"before": int(page[limit]["last_call"] * 1e6) + 1} if page[limit:] else None
+        offset = number_parameter(request, "offset", 0, ANY_COUNT)
+        page = await self._read(self._store.reports.conversations, limit + 1, caller, before, offset)
+        following = {"before": int(page[limit]["last_call"] * 1e6) + 1, "offset": 0} if page[limit:] else None
         return listing(request, map(with_timestamps, page[:limit]), following)
 
     async def _conversation(self, call: Identified) -> web.Response:
-        found = await self._read(self._store.reports.conversation, call.request.match_info["id"], _MAX_STEPS)
+        name, skipped = call.request.match_info["id"], number_parameter(call.request, "offset", 0, ANY_COUNT)
+        found = await self._read(self._store.reports.conversation, name, _MAX_STEPS, skipped)
         if found is None:
             message = "There is no such conversation. It may have been pruned."
             raise ProxyError(404, "conversation_not_found", message)
@@ -143,13 +174,26 @@ class AdminRoutes:
         return json_response(with_timestamps(found) | steps)
 
     async def _digests(self, call: Identified) -> web.Response:
-        items = await self._read(forms.shown_of, self._store, call.request.match_info["id"], grantee(call))
-        return json_response({"items": items})
+        store, artifact, caller = self._store, call.request.match_info["id"], grantee(call)
+        if conversation := call.request.query.get("conversation"):
+            items = await self._read(forms.shown_in, store, artifact, conversation)
+        else:
+            items = await self._read(forms.shown_of, store, artifact, caller)
+        places = await self._read(store.reports.conversations_with, artifact, caller, _MAX_PLACES)
+        return json_response({"items": items, "conversations": [*map(with_timestamps, places)]})
 
     async def _read(self, query: Callable[..., T], *arguments: object) -> T:
         """The workers write their call records first, so that the query sees every call that has ended."""
         await self._workers.ask(Duty.FLUSH)
         return await self._threads.run(query, *arguments)
+
+
+def _choices(request: web.Request, name: str, allowed: Iterable[str]) -> list[str]:
+    """Several are set apart by commas."""
+    given = request.query[name].split(",") if request.query.get(name) else []
+    if not {*given} <= {*allowed}:
+        raise ProxyError(400, "bad_parameter", f"{name} must be among {', '.join(allowed)}.")
+    return given
 
 
 def _filters(request: web.Request) -> dict[str, object]:

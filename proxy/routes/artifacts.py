@@ -100,7 +100,12 @@ class ArtifactRoutes:
                 findings = search.search(text, pattern, context, limit, start)
             resume = findings.resume
             following = {"start_line": resume.line, "offset": resume.offset} if resume else None
-            return listing(request, map(describe_hit, findings.hits), following)
+            marks = (search.first_match(pattern, hit.match) for hit in findings.hits)
+            hits = (
+                describe_hit(hit) | {"column": column, "match": said}
+                for hit, (column, said) in zip(findings.hits, marks, strict=True)
+            )
+            return listing(request, hits, following)
 
         return await self._stored(find)
 

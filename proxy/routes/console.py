@@ -7,6 +7,7 @@ from aiohttp import web
 from interceptors.wire.errors import ProxyError
 from proxy.core.call import Identified
 from proxy.routes.guard import Access, Guard
+from proxy.transport.downstream import json_response
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 _HEADERS = {
@@ -30,4 +31,9 @@ def table(guard: Guard) -> list[web.RouteDef]:
         content_type = _TYPES.get(name.rpartition(".")[2], "text/plain")
         return web.Response(body=contents[name], content_type=content_type, charset="utf-8", headers=_HEADERS)
 
-    return guard.routes(Access.KEYLESS_OR_ADMIN, get={"/console": serve, "/console/{name:.*}": serve})
+    async def access(call: Identified) -> web.Response:
+        """So that the page need not try a call without a key, which would count as a denial."""
+        return json_response({"needs_key": bool(call.policy.callers)})
+
+    paths = {"/console/access": access, "/console": serve, "/console/{name:.*}": serve}
+    return guard.routes(Access.KEYLESS_OR_ADMIN, get=paths)

@@ -62,9 +62,10 @@ class PluginRoutes:
 
     async def _take(self, call: Identified) -> web.Response:
         given = await self._read(call)
-        output, limit = _output(given), exact_json.as_count(given.get("limit"))
+        output = _output(given)
+        limit, stock_size = (exact_json.as_count(given.get(name)) for name in ("limit", "stock_size"))
         handled = await self._pools.for_reading(len(output.text)).run(
-            handover.hand_over, output, self._shortener(call), limit
+            handover.hand_over, output, self._shortener(call), limit, stock_size
         )
         return json_response(asdict(handled))
 

@@ -16,6 +16,7 @@ from proxy.pipeline.admission import Admission
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.recorder import Recorder
 from storage.store import Store
+from storage.tables.records import CallRecord
 
 MAX_OPEN_CALLS = 200
 
@@ -30,6 +31,7 @@ class Status:
     oldest_calls: list[tuple[float, dict[str, Any]]]
     """Each with its start."""
     metrics: list[Metric]
+    keyless_denials: list[CallRecord]
 
 
 class Duty(enum.IntEnum):
@@ -67,6 +69,7 @@ class StatusTaker:
         self._admission = admission
         self._policy = policy
         self._collector = recorder.collector
+        self._keyless_denials = recorder.keyless_denials
         self._metrics = metrics
         self._counted_failures: Counter[str] = Counter()
 
@@ -83,6 +86,7 @@ class StatusTaker:
             admission.in_flight,
             [(each.call.started, _describe_open(each.account())) for each in oldest],
             await asyncio.to_thread(lambda: list(self._metrics.registry.collect())),
+            [*self._keyless_denials],
         )
 
     def _set_gauges(self) -> None:

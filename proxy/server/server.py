@@ -177,6 +177,7 @@ class Server:
 
     def _adopt(self, policy: Policy) -> None:
         self.store.artifacts.retention = policy.retention
+        self.metrics.expect(policy.upstreams)
         if self._membership and self.policy.content:
             self._membership.mailbox.policy.post(self.policy.content)
 

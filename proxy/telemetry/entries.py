@@ -8,6 +8,7 @@ from interceptors.outputs.tally import Batch, Decision, NewResult
 from interceptors.wire.errors import DenialError
 from proxy.core import durations
 from proxy.core.account import CLIENT_CLOSED, Account, Context
+from proxy.telemetry import endings, savings
 from storage.tables.records import WARM_UP, BatchRecord, CallRecord, ResultRecord
 
 
@@ -29,7 +30,8 @@ def record_of(account: Account) -> CallRecord:
         status=ending.status or CLIENT_CLOSED,
         outcome=ending.outcome,
         denied=bool(denial),
-        error=keyless(denial.message) if denial else "",
+        category=endings.category_of(account),
+        error=endings.error_of(account),
         host=upstream.host if upstream else "",
         left_machine=bool(upstream and upstream.remote and reached),
         rounds=reached,
@@ -38,6 +40,7 @@ def record_of(account: Account) -> CallRecord:
         reply_bytes=sum(each.reply_bytes for each in work.rounds),
         input_tokens=usage.input,
         cached_tokens=usage.cached,
+        cache_reported_tokens=sum(each.usage.input for each in work.rounds if each.usage.reports_cache),
         output_tokens=usage.output,
         charged_tokens=account.charged_tokens,
         run=work.run or keyless(ask.endpoint.run),
@@ -52,6 +55,7 @@ def record_of(account: Account) -> CallRecord:
         first_chunk_seconds=ending.first_chunk_seconds,
         proxy_seconds=account.proxy_seconds,
         tool_seconds=_tool_seconds(account),
+        **savings.of_call(account),
         **(_of_prompt(account, work.context) if work.context else _of_rpcs(account)),
     )
 
@@ -79,6 +83,7 @@ def result_record(account: Account, result: NewResult) -> ResultRecord:
         shown_tokens=scale.of_tool_output(result.shown_size),
         possible_tokens=scale.of_tool_output(result.shown_size - result.possible_size),
         seconds=seconds,
+        pin=result.pin,
     )
 
 
@@ -115,7 +120,6 @@ def _of_rpcs(account: Account) -> dict[str, Any]:
         "rpc_method": "batch" if len(rpcs) > 1 else keyless(rpcs[0].method) or "reply",
         "tool": keyless(rpcs[0].tool or "") if len(rpcs) == 1 else "",
         "digests": len(tally.results),
-        "saved_tokens": account.work.scale.of_tool_output(tally.net_saved_bytes),
         "retrievals": len(tally.retrievals),
     }
 
@@ -131,13 +135,17 @@ def _of_prompt(account: Account, context: Context) -> dict[str, Any]:
     tool_output = min(scale.of_tool_output(prompt.tool_output + freed_later), total) if rest else total
     parts = {f"{name}_tokens": (total - tool_output) * size // max(rest, 1) for name, size in others.items()}
     possible = scale.of_tool_output(sum(result.shown_size - result.possible_size for result in tally.results))
-    if context.is_opening and prompt.schemas and not account.call.policy.outputs.mode.digests:
+    if (
+        context.is_opening
+        and context.is_a_turn
+        and prompt.schemas
+        and not account.call.policy.outputs.mode.digests
+    ):
         possible -= scale.of_text(OUR_TOOLS_BYTES)
     return parts | {
         "context_tokens": total,
         "tool_output_tokens": tool_output,
         "unshortened_tokens": max(total + context.kept_out_tokens - scale.of_tool_output(freed_later), 0),
-        "saved_tokens": scale.of_tool_output(tally.net_saved_bytes),
         "possible_tokens": possible,
         "digests": sum(result.decision is Decision.DIGESTED for result in tally.results),
         "retrievals": len(tally.retrievals),

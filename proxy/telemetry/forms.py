@@ -1,6 +1,6 @@
 """The forms in which models have been shown an artifact: digests, pointers to earlier results, and stubs."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 
 from interceptors.conversation.reviser import REPEAT_HANDLER
 from interceptors.conversation.shown import Change, Revision
@@ -8,6 +8,7 @@ from interceptors.formats.envelope import digest_in
 from interceptors.outputs.recognition import artifacts_named
 from interceptors.wire import exact_json
 from storage.store import Store
+from storage.tables.pins import Pin
 from storage.text import to_text
 
 # A set holds every stub of its batch, so each may be tens of kilobytes.
@@ -19,20 +20,34 @@ def shown_of(store: Store, artifact_id: str, caller: str | None) -> list[dict[st
 
     A revision tells of the calls around it. With a `caller`, only those of its conversations are given.
     """
-    forms = {to_text(pin.value): ("digest", pin.handler) for pin in store.pins.digests_of(artifact_id)}
-    for revision in _revisions_of(store, artifact_id, caller):
-        handler = REPEAT_HANDLER if revision.change == Change.REPEAT else ""
-        forms.setdefault(revision.text, (revision.change, handler))
+    sets = store.reports.revisions_naming(artifact_id, caller, _SEARCHED_SETS)
+    return _described(store.pins.digests_of(artifact_id), sets, artifact_id)
+
+
+def shown_in(store: Store, artifact_id: str, conversation: str) -> list[dict[str, str]]:
+    """The same for one conversation, whose digests come in the order that it got them."""
+    results = store.reports.results_of(conversation, artifact_id)
+    found = store.pins.get([bytes.fromhex(each["pin"]) for each in results if each["pin"]])
+    digests = [found[name] for each in results if (name := bytes.fromhex(each["pin"])) in found]
+    if not digests:
+        # A relay's digest has no row in a conversation, and a row of the first release has only its size.
+        sizes = {each["shown_size"] for each in results}
+        known = store.pins.digests_of(artifact_id)
+        digests = [pin for pin in known if len(pin.value) in sizes or (len(known) == 1 and not results)]
+    return _described(digests, store.reports.revisions_in(conversation, artifact_id), artifact_id)
+
+
+def _described(digests: Sequence[Pin], sets: Sequence[bytes], artifact_id: str) -> list[dict[str, str]]:
+    forms = {to_text(pin.value): ("digest", pin.handler) for pin in digests}
+    for entries in sets:
+        for revision in (Revision(*fields) for fields in exact_json.load(entries).values()):
+            if _artifact_of(revision) == artifact_id:
+                handler = REPEAT_HANDLER if revision.change == Change.REPEAT else ""
+                forms.setdefault(revision.text, (revision.change, handler))
     return [
         {"form": form, "handler": handler, "shown": shown, "text": digest_in(shown)}
         for shown, (form, handler) in forms.items()
     ]
-
-
-def _revisions_of(store: Store, artifact_id: str, caller: str | None) -> Iterator[Revision]:
-    for entries in store.reports.revisions_naming(artifact_id, caller, _SEARCHED_SETS):
-        revisions = (Revision(*fields) for fields in exact_json.load(entries).values())
-        yield from (each for each in revisions if _artifact_of(each) == artifact_id)
 
 
 def _artifact_of(revision: Revision) -> str:

@@ -29,8 +29,7 @@ def configure(level: str, *, as_json: bool) -> None:
 def log_call(account: Account, records: CallRecords) -> None:
     record = records.call
     # Hermes sends a dozen discovery probes that are meant to miss.
-    missed = record.status == 404 and not account.call.dialect and record.outcome == Outcome.UPSTREAM_ERROR
-    level = logging.DEBUG if missed or record.outcome in ("keyless_probe", "not_described") else logging.INFO
+    level = logging.DEBUG if record.is_probe and 400 <= record.status < 500 else logging.INFO
     if not log.isEnabledFor(level):
         return
     has_edge = account.call.policy.callers and record.upstream
@@ -38,8 +37,8 @@ def log_call(account: Account, records: CallRecords) -> None:
     notes += [f"{record.rpc_method} {record.tool}"[:200].strip()] if record.rpc_method else []
     notes += [record.outcome] if record.outcome != Outcome.OK else []
     if record.input_tokens:
-        read = f"{record.input_tokens:,} tokens in ({record.cached_tokens:,} cached)"
-        notes.append(f"{read}, {record.output_tokens:,} out")
+        cached = f" ({record.cached_tokens:,} cached)" * bool(record.cache_reported_tokens)
+        notes.append(f"{record.input_tokens:,} tokens in{cached}, {record.output_tokens:,} out")
     digests = (each for each in records.results if each.handler)
     notes += [f"digest {each.size:,} -> {each.shown_size:,} bytes" for each in digests]
     notes += [f"{each.tool} {each.outcome}" for each in account.work.tally.retrievals]
@@ -47,7 +46,9 @@ def log_call(account: Account, records: CallRecords) -> None:
     notes += [f"prefix break ({reason})" for reason in account.work.tally.prefix_breaks]
     request = "warm-up" if record.is_warm_up else f"{record.method} {record.path[:200]}"
     line = f"{request} {record.status} in {record.seconds:.2f} s"
-    line = ", ".join([line, *notes, f"trace {record.trace_id}"]) + f": {record.error}" * record.denied
+    line = ", ".join([line, *notes, f"trace {record.trace_id}"]) + f": {record.error[:500]}" * bool(
+        record.error
+    )
     log.log(level, "%s", printable(line.replace("\n", " ")), extra={"call": record})
 
 

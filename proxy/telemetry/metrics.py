@@ -1,13 +1,15 @@
 """Prometheus metrics. docs/telemetry.md lists them."""
 
 import re
+from collections.abc import Iterable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from interceptors.conversation.goals import Occasion
 from interceptors.outputs.tally import PrefixBreak, Tally
 from proxy.core.account import Account, Outcome
-from storage.tables.records import CallRecord, CallRecords
+from proxy.telemetry.savings import COSTS
+from storage.tables.records import CallRecord, CallRecords, Category
 
 # Calls to a local model take anything from milliseconds to an hour.
 _SECONDS = (0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640, 1280, 2560)
@@ -43,6 +45,7 @@ class Metrics:
         edge = ("caller", "upstream")
 
         self.requests = counter("requests", "Proxied calls.", *edge, "dialect", "status", "outcome")
+        self.calls = counter("calls", "Requests, by what the report counts them as.", "category")
         self.duration = histogram("request_duration_seconds", "Length of a call.", _SECONDS, "upstream")
         self.first_chunk = histogram(
             "time_to_first_chunk_seconds", "Wait for a stream's first output.", _SECONDS, "upstream"
@@ -55,6 +58,7 @@ class Metrics:
         self.tokens = counter(
             "tokens", "Tokens as upstreams report them, over all rounds.", *edge, "model", "type"
         )
+        self.cache_reported = counter("cache_reported_tokens", "Input tokens that came with a cache figure.")
         self.cache_hits = histogram(
             "prefix_cache_hit_ratio",
             "Share of the last prompt that a call found cached.",
@@ -86,12 +90,16 @@ class Metrics:
         self.results = counter("tool_results", "New tool results, by what became of them.", "decision")
         self.digests = counter("digests", "Digests made, by handler.", "handler")
         self.retrievals = counter("retrievals", "Reads of artifacts by models.", "tool", "handler", "outcome")
-        self.saved = counter("saved_bytes", "Tool output that digests and stubs kept out of a context.")
+        self.avoided = counter("avoided_prefill_tokens", "Kept out of prompts, before our costs.", "upstream")
+        self.added = counter("added_prefill_tokens", "Prefill that Toolweir caused.", "upstream", "cause")
+        self.timed_tokens = counter("timed_prefill_tokens", "Prefill whose time is known.", "upstream")
+        self.timed_seconds = counter("timed_prefill_seconds", "The time of that prefill.", "upstream")
+        self.saved = counter("saved_bytes", "How much smaller new results were than agents would send them.")
         self.possible = counter("possible_saved_bytes", "What digests would have kept out, but for the mode.")
         self.retrieved = counter("retrieved_bytes", "Retrieval calls and replies added to a context.")
         self.injected = counter("injected_bytes", "Tool definitions added to a context.")
         self.net_saved = gauge(
-            "net_saved_bytes", "Saved less retrieved and injected bytes. It can be negative."
+            "net_saved_bytes", "The prefill that was avoided, net of our costs. It can be negative."
         )
         self.prefix_breaks = counter("prefix_breaks", "Known or possible changes to a seen prefix.", "reason")
 
@@ -125,6 +133,8 @@ class Metrics:
         for result in ("ok", "failed"):
             self.reloads.labels(result)
             self.spans.labels(result)
+        for category in Category:
+            self.calls.labels(category)
         for reason in PrefixBreak:
             self.prefix_breaks.labels(reason)
         for occasion in Occasion:
@@ -134,9 +144,18 @@ class Metrics:
             for outcome in (*_WARM_UP_ENDINGS.values(), "failed"):
                 self.warm_ups.labels(purpose, outcome)
 
+    def expect(self, upstreams: Iterable[str]) -> None:
+        """Starts their series at zero."""
+        for name in upstreams:
+            for series in (self.avoided, self.timed_tokens, self.timed_seconds):
+                series.labels(name)
+            for cause in ("digests", *COSTS):
+                self.added.labels(name, cause)
+
     def count(self, account: Account, records: CallRecords) -> None:
         record = records.call
         caller, upstream = record.caller or "none", record.upstream or "none"
+        self.calls.labels(record.category).inc()
         self._count_use(account, record, caller, upstream)
         if record.is_warm_up:
             purpose = "batch" if records.warmed else "promotion"
@@ -161,14 +180,16 @@ class Metrics:
         if record.batches or record.rereads:
             self._count_ageing(account.work.tally)
         self._count_tally(account.work.tally, records, exemplar)
+        self._count_savings(account.work.tally, record, upstream)
 
     def _count_use(self, account: Account, record: CallRecord, caller: str, upstream: str) -> None:
         if record.sent_bytes:
             self.sent.labels(caller, upstream, str(record.left_machine).lower()).inc(record.sent_bytes)
         if record.input_tokens or record.output_tokens:
             model, usage = self._model_label(record.resolved_model), account.work.usage
-            for kind in ("input", "cached", "output", "reasoning"):
+            for kind in ("input", *["cached"] * usage.reports_cache, "output", "reasoning"):
                 self.tokens.labels(caller, upstream, model, kind).inc(getattr(usage, kind))
+            self.cache_reported.inc(record.cache_reported_tokens)
 
     def _count_rpc(self, account: Account, record: CallRecord, exemplar: dict[str, str] | None) -> None:
         """Only a name that the server recognised gets a label of its own, since labels are limited."""
@@ -184,7 +205,8 @@ class Metrics:
     def _count_context(self, account: Account, records: CallRecords) -> None:
         record = records.call
         self.hidden_rounds.labels(record.upstream).inc(max(record.rounds - 1, 0))
-        self.context.labels(record.upstream).observe(record.context_tokens)
+        if records.is_a_turn:
+            self.context.labels(record.upstream).observe(record.context_tokens)
         for part, column in _PARTS.items():
             self.prompt_parts.labels(record.caller, part).inc(getattr(record, f"{column}_tokens"))
         if any(not batch.follows_prompt for batch in records.batches):
@@ -199,7 +221,6 @@ class Metrics:
         for batch in tally.batches:
             self.batches.labels(batch.occasion).inc()
             self.aged_results.inc(batch.results)
-            self.saved.inc(max(batch.freed_bytes, 0))
             self.freed.inc(max(batch.freed_tokens, 0))
             self.prefill.inc(batch.prefill_tokens)
 
@@ -209,7 +230,6 @@ class Metrics:
             self.tool_output.labels(tool).observe(result.size, exemplar)
             self.tool_shown.labels(tool).inc(result.shown_size)
             self.results.labels(result.decision).inc()
-            self.saved.inc(max(result.size - result.shown_size, 0))
             self.possible.inc(max(result.shown_size - result.possible_size, 0))
             if record.seconds is not None:
                 self.tool_duration.labels(tool).observe(record.seconds, exemplar)
@@ -224,9 +244,29 @@ class Metrics:
             self.promotions.labels(alias, why).inc()
         if tally.command:
             self.commands.labels(tally.command).inc()
+
+    def _count_savings(self, tally: Tally, record: CallRecord, upstream: str) -> None:
+        if record.kept_out_tokens:
+            series = (
+                self.avoided.labels(upstream)
+                if record.kept_out_tokens > 0
+                else self.added.labels(upstream, "digests")
+            )
+            series.inc(abs(record.kept_out_tokens))
+        for cause, column in COSTS.items():
+            if tokens := getattr(record, column):
+                self.added.labels(upstream, cause).inc(tokens)
+        if record.timed_tokens:
+            self.timed_tokens.labels(upstream).inc(record.timed_tokens)
+            self.timed_seconds.labels(upstream).inc(record.timed_seconds)
+        kept_out, batches = (
+            tally.kept_out_bytes - tally.booked_bytes,
+            sum(each.prefill_bytes for each in tally.batches),
+        )
+        self.saved.inc(max(kept_out, 0))
         self.retrieved.inc(tally.retrieved_bytes)
         self.injected.inc(tally.injected_bytes)
-        self.net_saved.inc(tally.net_saved_bytes)
+        self.net_saved.inc(kept_out - tally.retrieved_bytes - tally.injected_bytes - batches)
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"toolweir_{name}", meaning, labels, registry=self.registry)

@@ -5,10 +5,12 @@ import threading
 from collections.abc import Sequence
 from functools import partial
 from importlib.metadata import version
+from typing import Any
 
 from opentelemetry import trace
+from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
-from opentelemetry.sdk.trace import ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
@@ -35,7 +37,8 @@ class Collector(SpanExporter):
         self._metrics = metrics
         self._with_content = with_content
         ours = {"service.name": "toolweir", "service.version": version("toolweir")}
-        self._new_span = partial(
+        self._limits = SpanLimits()
+        self._readable_span = partial(
             ReadableSpan,
             resource=Resource.create(ours).merge(OTELResourceDetector().detect()),
             instrumentation_scope=InstrumentationScope("toolweir", version("toolweir")),
@@ -56,6 +59,12 @@ class Collector(SpanExporter):
     def send(self, account: Account, records: CallRecords) -> None:
         for span in CallSpans(account, records, self._new_span).all(with_content=self._with_content):
             self._processor.on_end(span)
+
+    def _new_span(self, *given: Any, attributes: dict[str, Any], **named: Any) -> ReadableSpan:
+        """The SDK applies its limits only to the spans that it starts itself."""
+        most, longest = self._limits.max_span_attributes, self._limits.max_span_attribute_length
+        bounded = BoundedAttributes(most, attributes, max_value_len=longest)
+        return self._readable_span(*given, attributes=bounded, **named)
 
     def close(self) -> None:
         closing = threading.Thread(target=self._processor.shutdown, daemon=True)

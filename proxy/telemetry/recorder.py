@@ -3,14 +3,16 @@
 import logging
 import threading
 from collections import deque
+from dataclasses import replace
 
 from proxy.core.account import Account
 from proxy.telemetry import entries, logs
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.tracing import collector_if_any
 from storage.recent import Recent
-from storage.tables.calls import Calls
-from storage.tables.records import CallRecords
+from storage.tables.calls import TEXT_CHARACTERS, Calls
+from storage.tables.records import CallRecord, CallRecords
+from storage.text import to_column
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +21,7 @@ _MAX_WAITING = 50_000
 _REMEMBERED_TOOL_LISTS = 1024
 _TOOL_LIST_SECONDS = 600
 _MAX_TOOLS = 1000
+KEYLESS_DENIALS = 20
 
 
 class Recorder:
@@ -27,6 +30,8 @@ class Recorder:
         self._metrics = metrics
         self._calls = calls
         self._tool_lists: Recent[int, float] = Recent(_REMEMBERED_TOOL_LISTS)
+        self.keyless_denials: deque[CallRecord] = deque(maxlen=KEYLESS_DENIALS)
+        """The latest. Anyone can cause these, so the ledger only counts them."""
         self._flushing = threading.Lock()
         self._waiting: deque[CallRecords] = deque(maxlen=_MAX_WAITING)
 
@@ -45,7 +50,10 @@ class Recorder:
             self._offered_tools(account),
             [entries.batch_record(account, batch) for batch in tally.batches],
             warm_up.batches if warm_up else (),
+            bool(account.work.context and account.work.context.is_a_turn),
         )
+        if records.call.denied and not records.call.caller:
+            self.keyless_denials.append(_in_brief(records.call))
         self._waiting.append(records)
         if self.collector and account.call.trace.sampled:
             self.collector.send(account, records)
@@ -73,3 +81,8 @@ class Recorder:
         self._tool_lists.put(same, account.call.started)
         sizes = zip(names[:_MAX_TOOLS], request.tool_sizes, strict=False)
         return {account.call.keyless(name): size for name, size in sizes}
+
+
+def _in_brief(call: CallRecord) -> CallRecord:
+    path, error = (to_column(text, TEXT_CHARACTERS) for text in (call.path, call.error))
+    return replace(call, path=path, error=error, session="")

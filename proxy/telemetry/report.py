@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from proxy.core.descriptions import timestamp
+from proxy.telemetry import savings
 from storage.tables.records import DAY, day_of
 from storage.tables.reports import TRAFFIC_SUMS, Facts, Reports
 
@@ -22,9 +23,11 @@ def build(reports: Reports, since: float | None, caller: str | None) -> dict[str
     traffic = reports.traffic(start, caller)
     by_caller = groupby(traffic, itemgetter("caller"))
     prompts = ({"caller": name} | _summed(list(edges), PROMPT_PARTS) for name, edges in by_caller)
+    totals = _summed(traffic, TRAFFIC_SUMS)
     return {
         "since": timestamp(start) if since else None,
-        "totals": _summed(traffic, TRAFFIC_SUMS),
+        "avoided_prefill": savings.of_period(traffic, totals, reports.traffic(start) if caller else traffic),
+        "totals": totals,
         "conversations": reports.conversation_sizes(start, caller, PERCENTS),
         "batches": reports.batch_totals(start, caller),
         "prompts": [split for split in prompts if any(split[part] for part in PROMPT_PARTS)],

@@ -90,6 +90,10 @@ class CallSpans:
         parent = trace.parent_id if beside_call or self._account.work.warm_up else trace.span_id
         remote = beside_call and trace.caller_sampled is not None
         link = trace.link if kind is SpanKind.SERVER else None
+        # By HTTP's conventions a 4xx is the client's error, and none of the server's.
+        is_error = "error.type" in kept and not (
+            kind is SpanKind.SERVER and 400 <= self._records.call.status < 500
+        )
         return self._new_span(
             self._safe(name).strip(),
             span_context(trace.trace_id, own_id or new_span_id()),
@@ -97,7 +101,7 @@ class CallSpans:
             attributes=kept,
             links=[Link(span_context(*link, remote=True))] if link else (),
             kind=kind,
-            status=Status(StatusCode.ERROR if "error.type" in kept else StatusCode.UNSET),
+            status=Status(StatusCode.ERROR if is_error else StatusCode.UNSET),
             start_time=int(interval.started * 1e9),
             end_time=int(max(interval.ended, interval.started) * 1e9),
         )
@@ -249,7 +253,8 @@ def _reply_attributes(this: Round, error: str) -> dict[str, Any]:
     finish = "error" if error and this.status == 200 else reply and reply.finish_reason
     counts = {
         "gen_ai.usage.input_tokens": usage.input,
-        "gen_ai.usage.cache_read.input_tokens": usage.cached,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached if usage.reports_cache else None,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_writes or None,
         "gen_ai.usage.output_tokens": usage.output,
         "gen_ai.usage.reasoning.output_tokens": usage.reasoning or None,
     }

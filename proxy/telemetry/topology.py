@@ -19,7 +19,7 @@ def graph(policy: Policy, traffic: list[Facts]) -> dict[str, Any]:
         for name, route in caller.routes.items():
             edges[caller.name, name] = {"configured": _granted(route)}
     for seen in traffic:
-        if seen["upstream"]:
+        if seen["calls"] or seen["denials"] or seen["upstream"]:  # All, so that they add up to the report's.
             totals = with_timestamps({name: seen[name] for name in _OBSERVED})
             edges.setdefault((seen["caller"], seen["upstream"]), {})["observed"] = totals
     return {

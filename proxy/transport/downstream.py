@@ -1,6 +1,8 @@
 """Writing to the client: relayed responses, and our own errors."""
 
 import contextlib
+import zlib
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,6 +21,8 @@ from proxy.core.call import Call, Routed
 from proxy.transport.upstream import UpstreamResponse
 
 _JSON = "application/json"
+# An upstream's error is in the last of what the client got.
+_KEPT_WRITES, _KEPT_BYTES = 4, 128 * 1024
 # The specification has a client act on these: mend its request, get a token, or open a new session.
 _STATUSES_OF_MCP = (400, 401, 404)
 
@@ -36,6 +40,7 @@ class Downstream:
         self._call = call
         self._counts_tokens = False
         self._has_ended = False
+        self._sent: deque[bytes] = deque(maxlen=_KEPT_WRITES)
 
     @property
     def has_begun(self) -> bool:
@@ -63,9 +68,12 @@ class Downstream:
     def use(self, response: web.StreamResponse) -> None:
         self.response, self.ending = response, replace(self.ending, status=response.status)
 
-    def succeed(self, *, upstream_failed: bool = False) -> None:
+    def succeed(self, *, upstream_failed: bool = False, said: bytes = b"") -> None:
         """The client has all that was relayed, which may be the upstream's error."""
         self.ending = replace(self.ending, outcome=Outcome.UPSTREAM_ERROR if upstream_failed else Outcome.OK)
+        if upstream_failed:
+            coding = self.response.headers.get(hdrs.CONTENT_ENCODING, "")
+            self.ending = replace(self.ending, said=said or _start_of(b"".join(self._sent), coding))
 
     def note_output(self) -> None:
         if self.ending.first_chunk_seconds is None:
@@ -81,12 +89,14 @@ class Downstream:
         """With `last` the client has the whole response, and need not wait for the call to be recorded."""
         if not self._has_ended:
             self._has_ended = last
+            self._sent.extend(filter(None, [data[:_KEPT_BYTES]]))
             await (self.response.write_eof(data) if last else self.response.write(data))
 
     async def relay_whole(self, upstream: UpstreamResponse, body: bytes) -> None:
         headers = upstream.headers
         headers.popall(hdrs.CONTENT_LENGTH, None)
         self.use(web.Response(status=upstream.status, reason=upstream.reason, headers=headers, body=body))
+        self._sent.append(body[:_KEPT_BYTES])
         await self.response.prepare(self._call.request)
         await self.write(b"", last=True)
 
@@ -123,6 +133,15 @@ class Downstream:
                 await self.write(self._errors.error_event(error))
         elif not isinstance(self.response, web.WebSocketResponse):  # That has had its close code.
             abort(self._call.request)
+
+
+def _start_of(body: bytes, coding: str) -> bytes:
+    if coding not in ("gzip", "deflate"):
+        return b"" if coding not in ("", "identity") else body
+    try:
+        return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, _KEPT_BYTES)
+    except zlib.error:
+        return b""
 
 
 def abort(request: web.BaseRequest) -> None:

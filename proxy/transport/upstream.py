@@ -19,7 +19,7 @@ from interceptors.wire import sse
 from interceptors.wire.errors import ProxyError
 from proxy.core import credentials, durations
 from proxy.core.account import Round
-from proxy.core.call import COMPACTION, Authorised
+from proxy.core.call import COMPACTION, WINDOW, Authorised
 from proxy.core.limits import Limits
 from proxy.transport import headers as header_rules
 from proxy.transport import stdio
@@ -300,7 +300,12 @@ def _url_for(call: Authorised) -> URL:
 
 
 def _headers_for(call: Authorised, this: Round, *, is_edited: bool, reads_reply: bool) -> CIMultiDict[str]:
-    dropped = [*header_rules.OF_THE_CLIENT_CONNECTION, durations.HEADER.lower(), COMPACTION.lower()]
+    dropped = [
+        *header_rules.OF_THE_CLIENT_CONNECTION,
+        durations.HEADER.lower(),
+        COMPACTION.lower(),
+        WINDOW.lower(),
+    ]
     dropped += header_rules.OF_THE_EXACT_BYTES if is_edited else ()
     dropped += header_rules.METHOD_OVERRIDES if call.policy.callers else ()
     dropped += ["idempotency-key"] if this.is_own else ()  # It names the client's request, not this one.

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from interceptors.dialects import reading
 from interceptors.dialects.base import OwnReply, Reply, ReplyOptions, ToolCall, Usage
 from interceptors.wire import exact_json, sse
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
@@ -46,19 +47,27 @@ def read_text(content: object) -> str:
 
 
 def read_usage(reply: dict[str, Any]) -> Usage | None:
+    timings = as_object(reply.get("timings"))  # llama.cpp sends these even when usage was not asked for
+    seconds = reading.seconds_in(timings.get("prompt_ms"), 1000)
     if usage := as_object(reply.get("usage")):
-        cached = as_object(usage.get("prompt_tokens_details")).get("cached_tokens")
+        details = as_object(usage.get("prompt_tokens_details"))
+        figures = details.get("cached_tokens"), usage.get("prompt_cache_hit_tokens"), timings.get("cache_n")
         return Usage(
             input=as_count(usage.get("prompt_tokens")),
-            cached=as_count(cached) or as_count(usage.get("prompt_cache_hit_tokens")),
+            cached=max(map(as_count, figures)),
             output=as_count(usage.get("completion_tokens")),
             reasoning=as_count(as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")),
-            reports_cache=cached is not None or "prompt_cache_hit_tokens" in usage,
+            reports_cache=figures != (None, None, None),
+            cache_writes=as_count(details.get("cache_write_tokens")),
+            prefill_seconds=seconds,
+            costs=reading.costs_in(usage),
         )
-    if timings := as_object(reply.get("timings")):  # llama.cpp sends these even when usage was not asked for
+    if timings:
         cached = as_count(timings.get("cache_n"))
         read, written = as_count(timings.get("prompt_n")), as_count(timings.get("predicted_n"))
-        return Usage(cached + read, cached, written, reports_cache=True)
+        return Usage(
+            cached + read, cached, written, reports_cache="cache_n" in timings, prefill_seconds=seconds
+        )
     return None
 
 

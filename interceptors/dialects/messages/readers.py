@@ -40,6 +40,7 @@ def _reply(message: Part, earlier_text: str, options: ReplyOptions) -> tuple[Rep
 def _total_usage(message: Part, earlier: Usage) -> Part:
     """The last round's input, and every round's output."""
     usage = as_object(message.get("usage"))
+    reading.add_costs(usage, earlier)
     return usage | {"output_tokens": as_count(usage.get("output_tokens")) + earlier.output}
 
 

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterable
 
 from interceptors.dialects.base import OwnReply, ToolCall, Usage
-from interceptors.dialects.reading import Part, is_by_program, named_event
+from interceptors.dialects.reading import Part, costs_in, is_by_program, named_event
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_count, as_object, as_text
 from storage.text import to_text
@@ -41,6 +41,8 @@ def read_usage(usage: Part) -> Usage:
         as_count(usage.get("output_tokens")),
         as_count(as_object(usage.get("output_tokens_details")).get("thinking_tokens")),
         reports_cache=usage.get("cache_read_input_tokens") is not None,
+        cache_writes=as_count(usage.get("cache_creation_input_tokens")),
+        costs=costs_in(usage),
     )
 
 

@@ -17,8 +17,9 @@ def _reply(ending: Part, turn: Part, delivered_text: str, options: ReplyOptions)
     parts = reading.sort_parts(_calls(turn), read_call, options, cut_off=reason == "length")
     counts = (ending.get("prompt_eval_count"), cached, ending.get("eval_count"))
     read, found, written = map(as_count, counts)
+    seconds = reading.seconds_in(ending.get("prompt_eval_duration"), 1e9)
     return Reply(
-        Usage(read, found, written, reports_cache=cached is not None),
+        Usage(read, found, written, reports_cache=cached is not None, prefill_seconds=seconds),
         hidden_calls=parts.hidden_calls,
         client_calls=parts.client_calls,
         delivered_text=delivered_text,

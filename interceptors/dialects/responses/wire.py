@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Iterable
 
 from interceptors.dialects.base import OwnReply, ToolCall, Usage
-from interceptors.dialects.reading import Part, is_by_program, named_event
+from interceptors.dialects.reading import Part, costs_in, is_by_program, named_event
 from interceptors.wire import exact_json
 from interceptors.wire.exact_json import as_count, as_list, as_object, as_text
 from storage.text import to_text
@@ -48,13 +48,16 @@ def text_of(items: Iterable[Part]) -> str:
 
 def read_usage(response: Part) -> Usage:
     usage = as_object(response.get("usage"))
-    cached = as_object(usage.get("input_tokens_details")).get("cached_tokens")
+    details = as_object(usage.get("input_tokens_details"))
+    cached = details.get("cached_tokens")
     return Usage(
         as_count(usage.get("input_tokens")),
         as_count(cached),
         as_count(usage.get("output_tokens")),
         as_count(as_object(usage.get("output_tokens_details")).get("reasoning_tokens")),
         reports_cache=cached is not None,
+        cache_writes=as_count(details.get("cache_write_tokens")),
+        costs=costs_in(usage),
     )
 
 

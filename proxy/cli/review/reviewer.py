@@ -20,7 +20,7 @@ from interceptors.wire.errors import ProxyError
 from proxy.cli.review.brief import INSTRUCTIONS, Brief
 from proxy.cli.review.masking import PolicyMasker
 from storage.store import Store
-from storage.tables.records import CallRecord, CallRecords
+from storage.tables.records import CallRecord, CallRecords, Category
 from storage.text import to_bytes
 
 MAX_READS = 12
@@ -120,11 +120,13 @@ class Reviewer:
             resolved_model=self.alias.model,
             status=status,
             outcome="ok" if status == 200 else "upstream_error",
+            category=Category.OK if status == 200 else Category.FAILED,
             left_machine=self.upstream.remote and bool(size),
             rounds=int(bool(size)),
             sent_bytes=size,
             input_tokens=usage.input,
             cached_tokens=usage.cached,
+            cache_reported_tokens=usage.input * usage.reports_cache,
             output_tokens=usage.output,
         )
         self.store.calls.add([CallRecords(record)])

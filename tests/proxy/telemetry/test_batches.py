@@ -61,7 +61,8 @@ async def test_a_batch_in_the_middle_of_a_turn_is_shown_as_not_hidden(cold):
     assert await proxy.metric("toolweir_batch_freed_tokens_total") == batch["freed_tokens"]
     assert await proxy.metric("toolweir_batch_prefill_tokens_total") == batch["prefill_tokens"]
     saved, added = [await proxy.metric(f"toolweir_{name}_bytes_total") for name in ("saved", "injected")]
-    assert await proxy.metric("toolweir_net_saved_bytes") == saved - added > 0
+    assert await proxy.metric("toolweir_net_saved_bytes") < saved - added < 0  # Making room is no saving.
+    assert call["saved_tokens"] == -call["batch_tokens"] == -batch["prefill_tokens"]
 
     await cold.send()
     line = f"{aged} results, {batch['freed_tokens']:,} freed, {batch['prefill_tokens']:,} to prefill"

@@ -82,7 +82,7 @@ async def test_a_turn_is_one_trace_with_no_key_or_content(network, spawn, protoc
 
     allowed, denied = collector.named("POST /to/tutor/v1/runs")
     assert collector.named("invoke_agent tutor")[0].parent == allowed.id
-    assert (allowed.failed, denied.failed, denied.attributes["error.type"]) == (False, True, "no_route")
+    assert (allowed.failed, denied.failed, denied.attributes["error.type"]) == (False, False, "no_route")
     private = (key_of("emily"), AGENT_KEY, "confidential", "secret-target", "gauge_read", "mended")
     assert [text for text in private if text.encode() in collector.raw or text in proxy.log] == []
     assert f"trace {first.trace}" in proxy.log

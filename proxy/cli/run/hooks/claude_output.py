@@ -9,6 +9,8 @@ import sys
 _PROTOCOL = 1
 # Claude Code cuts a failure's output there, with its own words about the exit code.
 _FAILURE_CHARACTERS, _SUCCESS_CHARACTERS = 9950, 30_000
+# Of a success, it shows a preview and a path.
+_PREVIEW_CHARACTERS = 2250
 # With JSON's escapes, this still fits in --max-body.
 _LARGEST_BYTES = 20_000_000
 _GREETING_SECONDS, _WORK_SECONDS = 3, 60
@@ -35,6 +37,7 @@ def hand_over(status: int, command_line: str) -> None:
         return
     arguments = json.dumps({"command": _command_in(command_line)})
     result = {"tool": "Bash", "arguments": arguments, "result": output, "exit_code": status, "limit": limit}
+    result["stock_size"] = limit if status else _PREVIEW_CHARACTERS
     answer = _ask(proxy, "/plugin/results", json.dumps(result, ensure_ascii=False).encode(errors="replace"))
     # Of an output that has no digest, Claude Code saves a success's. A failure's middle would be lost.
     pointer = f"{answer['pointer']}\n{output}" if status and answer.get("pointer") else None

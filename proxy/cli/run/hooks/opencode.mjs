@@ -29,6 +29,7 @@ export const Toolweir = async () => {
         request: requests.get(sessionID),
         result,
         exit_code: exit,
+        stock_size: Buffer.byteLength(output.output),
         // opencode stops reading when a command exits, and nothing shows whether it had read all.
         may_lack_ends: exit !== undefined,
       }));

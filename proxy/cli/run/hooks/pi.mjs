@@ -77,6 +77,7 @@ export default function (pi) {
       arguments: JSON.stringify(event.input),
       request,
       result,
+      stock_size: Buffer.byteLength(text),
       exit_code: event.isError ? Number(/code (\d+)$/.exec(status)?.[1]) : 0,
     });
     const digest = await digestOf(handover, file, (result) => ending && result.trimEnd().endsWith(ending) && question(result));
