@@ -44,9 +44,15 @@ function numbered({ batches, latest_batches: latest }) {
   return latest.map((batch, index) => ({ ...batch, number: earlier + index + 1 }));
 }
 
+/** The calls that show its growth. A request for a title or a summary has no tools, and would be a dip. */
+export function turnsOf({ items }) {
+  const hasTools = items.some((call) => call.schema_tokens > 0);
+  return items.filter((call) => call.category !== "failed" && (call.schema_tokens > 0 || !hasTools));
+}
+
 /** Where each stands on the chart: halfway between the last prompt without it and the first with it. */
 export function batchMarks(conversation) {
-  const places = new Map(conversation.items.map((call, index) => [call.id, index]));
+  const places = new Map(turnsOf(conversation).map((call, index) => [call.id, index]));
   return numbered(conversation)
     .filter((batch) => places.has(batch.call))
     .map((batch) => ({

@@ -19,6 +19,12 @@ export function legend(entries) {
   );
 }
 
+/** Drawn at full width and then scaled down to a phone's, a chart's text could not be read. */
+function widthFor(fullWidth) {
+  const share = innerWidth > 900 && fullWidth < 900 ? 0.55 : 1; // It stands beside another card.
+  return Math.min(fullWidth, Math.max(share * innerWidth - 62, 300));
+}
+
 function ticks(most) {
   const rough = Math.max(most, 4) / 4;
   const unit = 10 ** Math.floor(Math.log10(rough));
@@ -36,8 +42,7 @@ export function growthLegend(marks) {
 
 /** Each of `marks` has a `label`, a `title`, and its place among the calls' indices in `at`. */
 export function growthChart(calls, marks, fullWidth = 1270, height = 300) {
-  // Drawn at full width and then scaled down to a phone's, its text could not be read.
-  const width = Math.min(fullWidth, Math.max(innerWidth - 62, 300));
+  const width = widthFor(fullWidth);
   const [left, right, top, bottom] = [48, 62, marks.length ? 24 : 14, 30];
   const levels = ticks(Math.max(...calls.flatMap((call) => [call.context_tokens, call.unshortened_tokens])));
   const x = (index) => left + (width - left - right) * (calls.length > 1 ? index / (calls.length - 1) : 0.5);
@@ -106,8 +111,10 @@ function edgeStyle({ observed }) {
   return observed?.denials ? ["red", "dashed"] : ["slate", "dashed"];
 }
 
-export function callGraph({ items: edges, upstreams }) {
-  const [width, row, boxWidth, boxHeight] = [760, 62, 190, 46];
+export function callGraph({ items, upstreams }) {
+  const edges = items.filter((edge) => edge.upstream);
+  const width = widthFor(760);
+  const [row, boxWidth, boxHeight] = [62, Math.min(190, 0.37 * width), 46];
   const callers = [...new Set(edges.map((edge) => edge.caller))];
   const targets = [
     ...new Set([...upstreams.map((each) => each.name), ...edges.map((edge) => edge.upstream)]),
@@ -120,8 +127,8 @@ export function callGraph({ items: edges, upstreams }) {
   function node(x, middle, name, note) {
     return [
       h("rect.node", { x, y: middle - boxHeight / 2, width: boxWidth, height: boxHeight, rx: 8 }),
-      h("text.name", { x: x + 12, y: middle - 3 }, clip(name, 21)),
-      h("text", { x: x + 12, y: middle + 14 }, clip(note, 27)),
+      h("text.name", { x: x + 12, y: middle - 3 }, clip(name, Math.floor((boxWidth - 16) / 8.2))),
+      h("text", { x: x + 12, y: middle + 14 }, clip(note, Math.floor((boxWidth - 16) / 6.4))),
     ];
   }
 
@@ -146,7 +153,9 @@ export function callGraph({ items: edges, upstreams }) {
         { d, style: { strokeWidth: 1.5 + 3.5 * Math.sqrt(calls / most) } },
         h("title", label || "No calls"),
       ),
-      !shared && h("text.halo", { x: end - 10, y: to + (to > from ? 20 : -10), "text-anchor": "end" }, label),
+      !shared &&
+        width > 560 &&
+        h("text.halo", { x: end - 10, y: to + (to > from ? 20 : -10), "text-anchor": "end" }, label),
     );
   }
 

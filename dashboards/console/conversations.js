@@ -1,12 +1,12 @@
 import { admin, get } from "./api.js";
-import { batchesCard, batchMarks } from "./batches.js";
+import { batchesCard, batchMarks, turnsOf } from "./batches.js";
 import { callsTable, NO_CALLS, unplannedBreaks } from "./calls.js";
 import { bar, growthChart, growthLegend } from "./charts.js";
-import { badge, card, empty, h, heading, link, older, table, tile } from "./dom.js";
-import { bytes, compact, count, duration, percent, plural, time } from "./format.js";
+import { badge, card, empty, h, heading, link, PAGE_ROWS, pager, table, tile } from "./dom.js";
+import { bytes, cachedShare, compact, count, duration, plural, time } from "./format.js";
 import { promptSplit } from "./overview.js";
 
-const CALLS_LISTED = 100;
+const CALLS_LISTED = 50;
 
 function list(page, query) {
   const most = Math.max(...page.items.flatMap((each) => [each.tokens, each.unshortened_tokens]));
@@ -31,7 +31,7 @@ function list(page, query) {
   };
   return [
     heading("Conversations", "Sizes are in tokens. Those without Toolweir are estimates."),
-    h("section.card", table(columns, page.items, NO_CALLS()), older(page, ["conversations"], query)),
+    h("section.card", table(columns, page.items, NO_CALLS()), pager(page, ["conversations"], query)),
   ];
 }
 
@@ -40,26 +40,35 @@ function firstForm({ handler, decision }) {
   return badge(handler === "repeat" ? "pointers for what it repeats" : `a digest: ${handler}`);
 }
 
-function results(rows) {
+function results({ id, results: latest, result_count: total }, query) {
+  const [rows, offset] = [latest.slice(-PAGE_ROWS).reverse(), Number(query.offset ?? 0)];
   const columns = {
     Time: (result) => time(result.started),
     Tool: (result) => result.tool,
     "The model got": firstForm,
     Artifact: (result) =>
-      result.artifact ? link(h("code", result.artifact), ["artifacts", result.artifact]) : "–",
+      result.artifact
+        ? link(h("code", result.artifact), ["artifacts", result.artifact], { conversation: id })
+        : "–",
     ">Output": (result) => bytes(result.size),
     ">Shown": (result) => bytes(result.shown_size),
     ">Ran for": (result) => duration(result.seconds),
   };
-  return table(
-    columns,
-    rows.slice(-CALLS_LISTED),
-    empty("No tool has run", "Each result will be listed with what the model was shown of it."),
+  const place = rows.length && `${count(offset + 1)}–${count(offset + rows.length)} of ${count(total)}`;
+  return card(
+    "Tool results",
+    place ? `${place}, the newest first. A tool's time is the gap between two calls.` : null,
+    table(
+      columns,
+      rows,
+      empty("No tool has run", "Each result will be listed with what the model was shown of it."),
+    ),
+    pager({ next: offset + rows.length < total }, ["conversations", id], query),
   );
 }
 
-function one(conversation) {
-  const { items } = conversation;
+function one(conversation, query) {
+  const [{ items }, turns] = [conversation, turnsOf(conversation)];
   const title = heading(
     "Conversation",
     `${conversation.caller} → ${conversation.upstream}, ${conversation.model}, begun at ${time(conversation.started)}`,
@@ -80,7 +89,10 @@ function one(conversation) {
       ),
       tile(
         "Prefix cache hits",
-        percent(sum("cached_tokens"), sum("input_tokens")),
+        cachedShare({
+          cached_tokens: sum("cached_tokens"),
+          cache_reported_tokens: sum("cache_reported_tokens"),
+        }),
         `${plural(breaks, "unplanned break")} by Toolweir`,
       ),
       tile("Digests", count(sum("digests")), `${plural(sum("retrievals"), "read")} by the model`),
@@ -96,18 +108,20 @@ function one(conversation) {
         `${duration(sum("proxy_seconds"))} in Toolweir; tools ${duration(sum("tool_seconds"))}`,
       ),
     ),
-    card("Context growth, in tokens", growthLegend(marks), h("div.padded", growthChart(items, marks))),
+    items.length < conversation.calls &&
+      h(
+        "p.quiet.sum",
+        `The sums and the chart have the last ${count(items.length)} of its ${count(conversation.calls)} calls.`,
+      ),
+    turns.length > 0 &&
+      card("Context growth, in tokens", growthLegend(marks), h("div.padded", growthChart(turns, marks))),
     batchesCard(conversation),
-    card("The latest prompt", "estimated", h("div.padded", promptSplit(items.at(-1)))),
+    card("The latest prompt", "estimated", h("div.padded", promptSplit(turns.at(-1) ?? items.at(-1)))),
+    results(conversation, query),
     card(
-      "Tool results",
-      "A tool's time is the gap between the reply that called it and the next request.",
-      results(conversation.results),
-    ),
-    card(
-      "Calls",
-      link("Filter", ["calls"], { conversation: conversation.id }),
-      callsTable(sent.slice(-CALLS_LISTED)),
+      sent.length > CALLS_LISTED ? `The last ${CALLS_LISTED} calls` : "Calls",
+      link(`All ${plural(conversation.calls, "call")}`, ["calls"], { conversation: conversation.id }),
+      callsTable(sent.slice(-CALLS_LISTED).reverse()),
     ),
   ];
 }
@@ -115,7 +129,7 @@ function one(conversation) {
 export const conversations = {
   load: async (id, query) =>
     id
-      ? { conversation: await get(["admin", "conversations", id]) }
-      : { page: await admin("conversations", { ...query, limit: 50 }) },
-  render: ({ page, conversation }, query) => (page ? list(page, query) : one(conversation)),
+      ? { conversation: await get(["admin", "conversations", id], { offset: query.offset }) }
+      : { page: await admin("conversations", { ...query, limit: PAGE_ROWS }) },
+  render: ({ page, conversation }, query) => (page ? list(page, query) : one(conversation, query)),
 };

@@ -1,31 +1,20 @@
-// Builds elements. Strings only ever become text nodes, so nothing that a tool printed can become markup.
+// Describes elements, which Preact then updates in place. So focus, scrolling and typing outlast an update.
+// Strings only ever become text nodes, so nothing that a tool printed can become markup.
 
-const SVG_TAGS = new Set(["svg", "g", "path", "line", "circle", "rect", "text", "title"]);
+import { createElement, isValidElement } from "./preact.js";
 
-/** `spec` is a tag with classes, such as "td.number". */
+export const PAGE_ROWS = 50;
+
+const isAttributes = (part) => part?.constructor === Object && !isValidElement(part);
+
+/** `spec` is a tag with classes, such as "td.number". A part that is false keeps its place among the others. */
 export function h(spec, ...parts) {
   const [tag, ...classes] = spec.split(".");
-  const element = SVG_TAGS.has(tag)
-    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
-    : document.createElement(tag);
-  for (const name of classes.filter(Boolean)) element.classList.add(name);
-  for (const part of parts.flat(Infinity).filter(isPresent)) {
-    if (part instanceof Node || typeof part !== "object") element.append(part);
-    else setAttributes(element, part);
-  }
-  return element;
-}
-
-function isPresent(value) {
-  return value !== null && value !== undefined && value !== false;
-}
-
-function setAttributes(element, attributes) {
-  for (const [name, value] of Object.entries(attributes).filter(([, value]) => isPresent(value))) {
-    if (name === "style") Object.assign(element.style, value);
-    else if (typeof value === "function") element.addEventListener(name, value);
-    else element.setAttribute(name, value);
-  }
+  const attributes = Object.assign(
+    { class: classes.join(" ").trim() || null },
+    ...parts.filter(isAttributes),
+  );
+  return createElement(tag, attributes, ...parts.filter((part) => !isAttributes(part)));
 }
 
 export function queryOf(values) {
@@ -70,7 +59,10 @@ export function facts(pairs) {
   );
 }
 
-/** `columns` maps each title to a function of a row. A title may begin with > for numbers, or ~ for long text. */
+/**
+ * `columns` maps each title to a function of a row. A title may begin with > for numbers, or ~ for long text.
+ * A row with an `id` keeps its element when others come before it.
+ */
 export function table(columns, rows, otherwise) {
   if (!rows.length) return otherwise;
   const style = (title) => ({ ">": "number", "~": "wraps" })[title[0]] ?? "";
@@ -81,6 +73,7 @@ export function table(columns, rows, otherwise) {
   const body = rows.map((row) =>
     h(
       "tr",
+      { key: row.id },
       entries.map(([title, cell]) => h(`td.${style(title)}`, cell(row))),
     ),
   );
@@ -89,19 +82,21 @@ export function table(columns, rows, otherwise) {
 
 /** Submitting it goes to `path`, with its fields added to `query`. */
 export function form(path, query, ...fields) {
-  const submit = (event) => {
+  const onSubmit = (event) => {
     event.preventDefault();
-    location.hash = address(path, { ...query, ...Object.fromEntries(new FormData(event.target)) });
+    const wanted = address(path, { ...query, ...Object.fromEntries(new FormData(event.target)) });
+    if (wanted === location.hash) dispatchEvent(new HashChangeEvent("hashchange"));
+    else location.hash = wanted;
   };
-  return h("form", { submit }, fields);
+  return h("form", { onSubmit }, fields);
 }
 
 export function choice(label, name, options, chosen = "") {
-  const change = (event) => event.target.form.requestSubmit();
+  const onChange = (event) => event.target.form.requestSubmit();
   const items = Object.entries(options).map(([value, text]) =>
-    h("option", { value, selected: value === chosen }, text),
+    h("option", { value, defaultSelected: value === chosen }, text),
   );
-  return h("label", label, h("select", { name, change }, items));
+  return h("label", label, h("select", { name, onChange }, items));
 }
 
 export function periodChoice(path, query) {
@@ -117,13 +112,22 @@ export function periodChoice(path, query) {
   );
 }
 
-/** A link to the page that a listing's `next` names. */
-export function older(page, path, query) {
-  if (!page.next) return null;
-  const following = Object.fromEntries(new URL(page.next, location.origin).searchParams);
-  return h(
-    "a.more",
-    { href: address(path, { ...query, before: following.before, offset: following.offset }) },
-    "Older",
+/** Totals come by whole days, so a list that is to match one must begin with its first day. */
+export function firstDay(since) {
+  const days = { "0s": 0, "7d": 7, "30d": 30 }[since];
+  return days === undefined ? since : new Date(Date.now() - days * 86_400_000).toISOString().slice(0, 10);
+}
+
+/** Links to the pages before and after this one. `anchor` holds later pages still while new rows arrive. */
+export function pager(page, path, query, { labels = ["Newer", "Older"], anchor = {} } = {}) {
+  const offset = Number(query.offset ?? 0);
+  const earlier = offset > PAGE_ROWS ? { offset: offset - PAGE_ROWS } : { offset: null, before: null };
+  return (
+    (offset > 0 || query.before || page.next) &&
+    h(
+      "div.pager",
+      (offset > 0 || Boolean(query.before)) && link(labels[0], path, { ...query, ...earlier }),
+      page.next && link(labels[1], path, { ...anchor, ...query, offset: offset + PAGE_ROWS }),
+    )
   );
 }

@@ -1,5 +1,5 @@
 import { admin, get } from "./api.js";
-import { badge, card, empty, facts, h, heading, link, older, table } from "./dom.js";
+import { badge, card, empty, facts, h, heading, link, PAGE_ROWS, pager, table } from "./dom.js";
 import { bytes, count, plural, time } from "./format.js";
 
 const NOTE_SHOWN = 300;
@@ -20,7 +20,7 @@ function list(page, query) {
   );
   return [
     heading("Evals", "Moments that users marked for review."),
-    h("section.card", table(columns, page.items, none), older(page, ["evals"], query)),
+    h("section.card", table(columns, page.items, none), pager(page, ["evals"], query)),
   ];
 }
 
@@ -73,6 +73,6 @@ export const evals = {
   load: async (id, query) =>
     id
       ? { record: await get(["admin", "evals", id]) }
-      : { page: await admin("evals", { ...query, limit: 50 }) },
+      : { page: await admin("evals", { ...query, limit: PAGE_ROWS }) },
   render: ({ page, record }, query) => (page ? list(page, query) : one(record)),
 };

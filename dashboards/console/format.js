@@ -5,6 +5,9 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 export const count = (number) => number.toLocaleString("en");
 export const compact = (number) => COMPACT.format(number);
 export const percent = (part, whole) => (whole ? `${Math.round((100 * part) / whole)}%` : "–");
+export const cachedShare = ({ cached_tokens: cached, cache_reported_tokens: known }) =>
+  percent(cached, known);
+export const route = ({ caller, upstream }) => `${caller || "unknown"} → ${upstream || "Toolweir"}`;
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
 export function bytes(size) {
@@ -16,7 +19,8 @@ export function duration(seconds) {
   if (seconds === null) return "–";
   if (seconds < 0.9995) return `${(seconds * 1000).toFixed(seconds < 0.00995 ? 1 : 0)} ms`;
   if (seconds < 119.95) return `${seconds.toFixed(1)} s`;
-  return `${Math.floor(Math.round(seconds) / 60)} min ${Math.round(seconds) % 60} s`;
+  const [whole, large, small] = seconds < 7200 ? [seconds, "min", "s"] : [seconds / 60, "h", "min"];
+  return `${Math.floor(Math.round(whole) / 60)} ${large} ${Math.round(whole) % 60} ${small}`;
 }
 
 export function time(stamp) {

@@ -1,12 +1,14 @@
 // Shows the page that the address names, and keeps it fresh. A page has `load`, for its data, and `render`.
 
-import { admin, ApiError, hasKey, setKey } from "./api.js";
+import { admin, ApiError, get, hasKey, setKey } from "./api.js";
 import { artifacts } from "./artifacts.js";
 import { calls } from "./calls.js";
 import { conversations } from "./conversations.js";
 import { empty, h, link } from "./dom.js";
 import { evals } from "./evals.js";
 import { overview } from "./overview.js";
+import { leavePlace, returnToPlace } from "./places.js";
+import { createElement, Fragment, render } from "./preact.js";
 import { routes } from "./routes.js";
 import { tools } from "./tools.js";
 
@@ -24,7 +26,9 @@ const REFRESH_MILLISECONDS = 2000;
 
 const main = document.querySelector("main");
 const element = (id) => document.getElementById(id);
-let shown = { address: null, path: null, data: null };
+let shownPath = null;
+let shownAddress = null;
+let draw = () => {};
 let latest = 0;
 let timer;
 
@@ -39,31 +43,17 @@ function place() {
   };
 }
 
-/** Keeps the keyboard's place, and where each listing is scrolled to. */
-function replaceContent(content, samePage) {
-  const identity = (node) =>
-    `${node.tagName} ${node.getAttribute("name") ?? node.getAttribute("aria-label") ?? node.textContent}`;
-  const focused = main.contains(document.activeElement) && identity(document.activeElement);
-  const scrolled = new Map(
-    [...main.querySelectorAll(".listing")].map((node) => [identity(node), node.scrollTop]),
-  );
-  main.replaceChildren(...content.filter(Boolean));
-  if (samePage)
-    [...main.querySelectorAll("a, input, select, button, .listing")]
-      .find((node) => identity(node) === focused)
-      ?.focus({ preventScroll: true });
-  for (const listing of main.querySelectorAll(".listing")) {
-    const chosen = listing.getAttribute("aria-label") === "Original" && listing.querySelector(".chosen");
-    listing.scrollTop = chosen
-      ? chosen.offsetTop - listing.clientHeight / 3
-      : (samePage && scrolled.get(identity(listing))) || 0;
-  }
+/** Another `key` gets new elements. With the same, those on the screen are updated. */
+function display(key, content) {
+  draw = () => render(createElement(Fragment, { key }, ...content()), main);
+  draw();
 }
 
-function signIn(error) {
-  const submit = (event) => {
+function signIn(refusal) {
+  const onSubmit = (event) => {
     event.preventDefault();
     setKey(new FormData(event.target).get("key").trim());
+    event.target.reset();
     refresh();
   };
   const field = h("input", {
@@ -73,7 +63,10 @@ function signIn(error) {
     pattern: "[ -~]+",
     autocomplete: "current-password",
   });
-  main.replaceChildren(
+  element("notice").textContent = "";
+  document.title = "Sign in · Toolweir";
+  shownAddress = null;
+  display("sign in", () => [
     h(
       "section.card.sign-in",
       h("h1", "Sign in"),
@@ -83,31 +76,35 @@ function signIn(error) {
         h("code", "admin: true"),
         ". The key stays in this tab.",
       ),
-      h("form", { submit }, h("label", "Admin key", field), h("button", "Open")),
-      hasKey() && h("p", { role: "alert" }, error.message),
+      h("form", { onSubmit }, h("label", "Admin key", field), h("button", "Open")),
+      refusal && h("p.alert", { role: "alert" }, refusal),
     ),
-  );
-  field.focus();
+  ]);
+  main.querySelector("input").focus();
 }
 
 async function show(turn) {
   const { path, name, id, query } = place();
   const [title, page] = PAGES.get(name);
-  const moved = shown.address !== location.hash;
+  const [address, moved] = [location.hash, shownAddress !== location.hash];
   const live = await admin("live");
+  if (turn !== latest) return;
   element("notice").textContent = Object.values(live.problems).join(" · ");
-  const busy = document.activeElement.matches("main input, main select") || !getSelection().isCollapsed;
-  if (!moved && (busy || page.isStill?.(id))) return;
+  if (!moved && page.isStill?.(id)) return;
   const data = await page.load(id, query);
-  const fingerprint = JSON.stringify([data, name === "" && live]);
-  if (turn !== latest || (!moved && fingerprint === shown.data)) return;
+  if (turn !== latest) return;
   document.title = `${title} · Toolweir`;
-  replaceContent(page.render(data, query, live), path === shown.path);
-  if (path !== shown.path && shown.path !== null) {
-    main.focus({ preventScroll: true });
-    scrollTo(0, 0);
+  display(path, () => page.render(data, query, live));
+  if (moved) {
+    for (const form of main.querySelectorAll("form")) form.reset();
+    const isNewPage = path !== shownPath;
+    if (isNewPage && shownPath !== null) main.focus({ preventScroll: true });
+    if (!returnToPlace()) {
+      if (isNewPage || !id) scrollTo(0, 0);
+      page.arrive?.(main);
+    }
   }
-  shown = { address: location.hash, path, data: fingerprint };
+  [shownPath, shownAddress] = [path, address];
 }
 
 async function refresh() {
@@ -117,16 +114,19 @@ async function refresh() {
   for (const tab of document.querySelectorAll("nav a"))
     tab.ariaCurrent = tab.hash === `#/${place().name}` ? "page" : null;
   try {
+    const needsKey = !hasKey() && (await get(["console", "access"])).needs_key;
+    if (needsKey) return turn === latest && signIn();
     await show(turn);
   } catch (error) {
     if (turn !== latest) return;
-    if (!(error instanceof ApiError)) {
-      element("notice").textContent = "Toolweir does not answer. The console will keep trying.";
-      console.error(error);
+    if (error instanceof ApiError) {
+      if (error.needsKey) return signIn(hasKey() && error.message);
+      shownAddress = null;
+      display("error", () => [h("section.card", empty("This can't be shown", error.message))]);
     } else {
-      shown = { ...shown, address: null, data: null };
-      if (error.needsKey) return signIn(error);
-      main.replaceChildren(h("section.card", empty("This can't be shown", error.message)));
+      const fault = error.name === "TimeoutError" ? "is not answering in time" : "does not answer";
+      element("notice").textContent = `Toolweir ${fault}, so this page may be stale. It will keep trying.`;
+      if (error.name !== "TimeoutError") console.error(error);
     }
   }
   if (turn === latest) timer = setTimeout(tick, REFRESH_MILLISECONDS);
@@ -144,7 +144,10 @@ function setTheme(theme) {
   element("theme").textContent = `Theme: ${theme}`;
 }
 
-document.querySelector("nav").append(...[...PAGES].map(([name, [title]]) => link(title, [name])));
+render(
+  [...PAGES].map(([name, [title]]) => link(title, [name])),
+  document.querySelector("nav"),
+);
 element("skip").addEventListener("click", () => main.focus());
 element("pause").addEventListener(
   "click",
@@ -155,8 +158,14 @@ element("theme").addEventListener("click", () =>
 );
 element("sign-out").addEventListener("click", () => {
   setKey("");
+  signIn(); // at once, so that nothing stays on the screen if the proxy is slow
   refresh();
 });
-addEventListener("hashchange", refresh);
+addEventListener("hashchange", () => {
+  leavePlace();
+  shownAddress = null;
+  refresh();
+});
+addEventListener("resize", () => draw()); // Charts are drawn for the window's width.
 setTheme(localStorage.getItem("toolweir-theme") ?? THEMES[0]);
 refresh();

@@ -1,9 +1,9 @@
 import { admin, get } from "./api.js";
-import { batchMarks, batchTotalsCard } from "./batches.js";
-import { callsTable, NO_CALLS } from "./calls.js";
+import { batchMarks, batchTotalsCard, turnsOf } from "./batches.js";
+import { callsTable, NO_CALLS, WITHOUT_PROBES } from "./calls.js";
 import { bar, growthChart, growthLegend, legend } from "./charts.js";
-import { badge, card, empty, h, heading, link, periodChoice, table, tile } from "./dom.js";
-import { bytes, compact, count, duration, percent, plural } from "./format.js";
+import { badge, card, empty, firstDay, h, heading, link, periodChoice, table, tile } from "./dom.js";
+import { bytes, cachedShare, compact, count, duration, percent, plural } from "./format.js";
 
 const PARTS = [
   ["accent", "Tool output", "tool_output_tokens"],
@@ -24,40 +24,72 @@ export function promptSplit(prompt) {
   ];
 }
 
-function tiles({ totals }, mode) {
-  const digesting = mode === "handlers" || mode === "reference";
+function savingsTile({ totals, avoided_prefill: saved }, mode) {
+  if (mode !== "handlers" && mode !== "reference")
+    return tile(
+      "Tokens that digests would save",
+      compact(totals.possible_tokens),
+      `estimated; the mode is ${mode}`,
+    );
+  const sign = saved.tokens < 0 ? -1 : 1;
+  const seconds = sign * saved.seconds;
+  const time =
+    saved.seconds === null
+      ? "no rate of prefill is measured yet"
+      : `${seconds < 0 ? "−" : ""}${duration(Math.abs(seconds))} at the measured rate`;
+  return tile(
+    sign < 0 ? "Prefill added" : "Prefill avoided",
+    compact(sign * saved.tokens),
+    `tokens; ${time}`,
+  );
+}
+
+function tiles(report, mode, since) {
+  const { totals } = report;
+  const listed = (text, show) => link(text, ["calls"], { show, since: firstDay(since) });
+  const known = totals.cache_reported_tokens;
   return h(
     "div.tiles",
-    digesting
-      ? tile(
-          "Tokens saved",
-          compact(totals.saved_tokens),
-          `estimated, net of ${plural(totals.retrievals, "read")}`,
-        )
-      : tile(
-          "Tokens that digests would save",
-          compact(totals.possible_tokens),
-          `estimated; the mode is ${mode}`,
-        ),
+    savingsTile(report, mode),
     tile(
       "Prefix cache hits",
-      percent(totals.cached_tokens, totals.input_tokens),
-      `of ${compact(totals.input_tokens)} input tokens`,
+      cachedShare(totals),
+      known ? `of ${compact(known)} input tokens` : "no server has given a cache figure",
     ),
-    tile("Calls", count(totals.calls), `${count(totals.errors)} failed, ${count(totals.denials)} denied`),
-    tile("Left this machine", bytes(totals.bytes_that_left), plural(totals.tokens_that_left, "token")),
+    tile("Calls", listed(count(totals.calls), "calls"), [
+      listed(`${count(totals.errors)} failed`, "failed"),
+      "; also ",
+      listed(`${count(totals.denials)} denied`, "denied"),
+    ]),
+    tile(
+      "Left this machine",
+      listed(bytes(totals.bytes_that_left), "left"),
+      plural(totals.tokens_that_left, "token"),
+    ),
+  );
+}
+
+function savingsSum({ avoided_prefill: saved }) {
+  const { kept_out: keptOut, tools, reads, batches, explanation, untimed_tokens: untimed } = saved;
+  if (!(keptOut || tools || saved.tokens)) return null;
+  return h(
+    "p.quiet.sum",
+    `Against what agents would have sent, digests ${keptOut < 0 ? "added" : "kept out"} ${count(Math.abs(keptOut))} tokens. `,
+    `Our tools cost ${count(tools)}, reads ${count(reads)}, and batches ${count(batches)}. `,
+    saved.seconds !== null && untimed !== 0 && `No time is known for ${count(Math.abs(untimed))} tokens. `,
+    explanation.join(" "),
   );
 }
 
 function growth(conversation) {
-  if (!conversation?.items.length)
+  if (!conversation || !turnsOf(conversation).length)
     return card(
       "Context growth",
       null,
       empty("No conversation yet", "Its prompt's size will be drawn here, with and without Toolweir."),
     );
   const marks = batchMarks(conversation);
-  const chart = h("div.padded", growthChart(conversation.items, marks, 740, 232), growthLegend(marks));
+  const chart = h("div.padded", growthChart(turnsOf(conversation), marks, 740, 232), growthLegend(marks));
   return card(
     "Context growth, in tokens",
     link("Open this conversation", ["conversations", conversation.id]),
@@ -97,9 +129,9 @@ function openCalls(live) {
     call.rounds > 1 ? "retrieving" : call.first_chunk_seconds === null ? "waiting for output" : "streaming";
   const columns = {
     Route: (call) => `${call.caller} → ${call.upstream || "…"}`,
+    State: (call) => badge(state(call), "warn"),
     Request: (call) => `${call.method} ${call.path}`,
     Model: (call) => call.model,
-    State: (call) => badge(state(call), "warn"),
     ">Open for": (call) => duration(call.seconds),
   };
   return (
@@ -111,7 +143,7 @@ export const overview = {
   async load(_id, query) {
     const [report, recent, conversations] = await Promise.all([
       admin("report", { since: query.since }),
-      admin("calls", { limit: 8 }),
+      admin("calls", { category: WITHOUT_PROBES, limit: 8 }),
       admin("conversations", { limit: 20 }),
     ]);
     const latest = conversations.items.find((each) => each.calls > 3) ?? conversations.items[0];
@@ -123,10 +155,16 @@ export const overview = {
       `Mode: ${live.mode}. ${live.open ? `${plural(live.open, "call")} open.` : "No call is open."}`,
       periodChoice([], query),
     ),
-    tiles(report, live.mode),
+    tiles(report, live.mode, query.since),
+    savingsSum(report),
     openCalls(live),
     h("div.columns.wide-left", growth(conversation), contents(report)),
     batchTotalsCard(report),
-    card("Latest calls", link("All calls", ["calls"]), callsTable(recent.items, NO_CALLS())),
+    card(
+      "Latest calls",
+      link("All calls", ["calls"]),
+      callsTable(recent.items),
+      !recent.items.some((call) => call.category !== "denied") && NO_CALLS(),
+    ),
   ],
 };

@@ -1,7 +1,8 @@
 import { admin } from "./api.js";
+import { keylessCard } from "./calls.js";
 import { callGraph, GRAPH_LEGEND, legend } from "./charts.js";
-import { badge, card, empty, facts, h, heading, link, periodChoice, table } from "./dom.js";
-import { bytes, count, time } from "./format.js";
+import { badge, card, empty, facts, firstDay, h, heading, link, periodChoice, table } from "./dom.js";
+import { bytes, count, route, time } from "./format.js";
 
 function policyStatus(policy) {
   if (!policy.file)
@@ -17,7 +18,9 @@ function policyStatus(policy) {
         "p",
         badge(name, tone),
         " ",
-        text.replace(`${policy.file}:`, "Line ").replace(/^Line {2}|(?<=: )(error|warning): /, ""),
+        text
+          .slice(policy.file.length)
+          .replace(/^(?::(\d+))?: (?:error|warning): /, (_, line) => (line ? `Line ${line}: ` : "")),
       ),
     );
   return h(
@@ -34,7 +37,8 @@ function policyStatus(policy) {
   );
 }
 
-function grants({ configured }) {
+function grants({ configured, upstream }) {
+  if (!upstream) return "–";
   if (!configured) return badge("no route", "bad");
   const { capabilities = ["everything"], models, tools } = configured;
   return [
@@ -44,27 +48,38 @@ function grants({ configured }) {
   ];
 }
 
-function edges(items) {
+function edges(items, since) {
   const seen = (field, format) => (edge) => (edge.observed ? format(edge.observed[field]) : "–");
+  const listed = (text, edge, show) =>
+    link(text, ["calls"], {
+      caller: edge.caller || "unknown",
+      upstream: edge.caller && edge.upstream,
+      show,
+      since,
+    });
+  const counted = (field, show) => (edge) =>
+    edge.observed?.[field] ? listed(count(edge.observed[field]), edge, show) : seen(field, count)(edge);
   const columns = {
-    Route: (edge) =>
-      link(`${edge.caller} → ${edge.upstream}`, ["calls"], { caller: edge.caller, upstream: edge.upstream }),
+    Route: (edge) => listed(route(edge), edge),
+    ">Calls": counted("calls", "calls"),
+    ">Failed": counted("errors", "failed"),
+    ">Denied": counted("denials", "denied"),
     Grants: grants,
-    ">Calls": seen("calls", count),
-    ">Failed": seen("errors", count),
-    ">Denied": seen("denials", count),
     ">Tokens": seen("charged_tokens", count),
     ">Left this machine": seen("bytes_that_left", bytes),
     ">Last call": seen("last_call", time),
   };
-  return table(columns, items, empty("No routes", "Give a caller some in the policy."));
+  const rows = items.map((edge) => ({ ...edge, id: route(edge) }));
+  return table(columns, rows, empty("No routes", "Give a caller some in the policy."));
 }
 
 function denials(items) {
   const columns = {
     Time: (call) => link(time(call.started), ["calls", call.id]),
-    Reason: (call) => badge(call.outcome.replaceAll("_", " "), "bad"),
-    "~What the caller was told": (call) => call.error,
+    "~What the caller was told": (call) => [
+      badge(call.outcome.replaceAll("_", " "), "bad"),
+      h("p.reason", call.error),
+    ],
   };
   return table(
     columns,
@@ -78,20 +93,19 @@ export const routes = {
     Promise.all([
       admin("topology", { since: query.since }),
       admin("policy"),
-      admin("calls", {
-        denied: "true",
-        since: query.since === "0s" ? new Date().toISOString().slice(0, 10) : query.since,
-        limit: 15,
-      }),
+      admin("calls", { category: "denied", since: firstDay(query.since), limit: 15 }),
+      admin("keyless", { since: firstDay(query.since) }),
     ]),
-  render: ([topology, policy, denied], query) => [
+  render: ([topology, policy, denied, keyless], query) => [
     heading("Routes and policy", "Who may call whom, and who did.", periodChoice(["routes"], query)),
     h(
       "div.columns.wide-left",
       card("Call graph", legend(GRAPH_LEGEND), h("div.padded", callGraph(topology))),
       card("Policy", null, policyStatus(policy)),
     ),
-    card("Routes", null, edges(topology.items)),
-    card("Latest denials", link("All denials", ["calls"], { show: "denied" }), denials(denied.items)),
+    card("Routes", null, edges(topology.items, firstDay(query.since))),
+    (denied.items.length > 0 || !keyless.denials) &&
+      card("Latest denials", link("All denials", ["calls"], { show: "denied" }), denials(denied.items)),
+    keylessCard(keyless),
   ],
 };
