@@ -78,7 +78,7 @@ _NET = f"({_AVOIDED} - {_ADDED})"
 _HAS_PROMPTS = total("context_tokens_count", "upstream")
 _NET_SECONDS = (
     f"sum({_NET} * {_seconds_a_token('upstream')} "
-    f"or ({_NET} unless {_HAS_PROMPTS}) * on () group_left {_seconds_a_token()})"
+    f"or ({_NET} unless {_HAS_PROMPTS}) * on () group_left () {_seconds_a_token()})"
 )
 _NET_SAVED = stat(
     "Prefill avoided, in tokens",

@@ -2,18 +2,20 @@ import asyncio
 import json
 import math
 import os
+import re
 import subprocess
 
 import pytest
 import yaml
 
 from dashboards import generate
-from tests.support.chat import big_log
+from tests.support.chat import big_log, chat, tool_turn
 from tests.support.collector import Collector
+from tests.support.household import mixed_traffic
 from tests.support.policy import bearer, key_of
 from tests.support.proxy import ROOT, free_port, until
 from tests.support.reading import Reader, with_a_window
-from tests.support.traffic import agent_turn
+from tests.support.traffic import agent_turn, report_of, timed
 
 pytestmark = pytest.mark.prometheus
 
@@ -109,3 +111,42 @@ async def test_every_panel_has_data_under_traffic(network, spawn, prometheus):
         ["promtool", "check", "metrics"], input=scraped, capture_output=True, check=False
     )
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, b"")
+
+
+async def test_the_overviews_figures_are_the_reports(network, prometheus):
+    network.document["callers"]["otto"]["metrics"] = True
+    proxy = (await with_a_window(network, warm=False).start()).proxy
+    ask = await prometheus(proxy.url.removeprefix("http://"))
+
+    async def value_of(query):
+        data = await ask(query)
+        return float(data["result"][0]["value"][1]) if data and data["result"] else None
+
+    await until(lambda: value_of("up"))
+    await mixed_traffic(network, 3)
+    await Reader(network).read_until_a_batch()
+    network.model.will(timed(2000, 20_000))
+    await proxy.send(chat(*tool_turn(big_log(9))), headers=bearer("otto"))
+    report = await report_of(proxy)
+    totals, saved = report["totals"], report["avoided_prefill"]
+    expected = {
+        "Prefill avoided, in tokens": saved["tokens"],
+        "Prefill avoided, in time": saved["seconds"],
+        "Calls": totals["calls"],
+        "Failed calls": totals["errors"],
+        "Denials": totals["denials"],
+        "Prefix cache hits": totals["cached_tokens"] / totals["cache_reported_tokens"],
+    }
+    assert all(expected.values())
+
+    async def is_scraped():
+        return await value_of('toolweir_calls_total{category="ok"}') == totals["calls"] - totals["errors"]
+
+    await until(is_scraped)
+    # `increase` extrapolates to the ends of its range. These counters began at zero, so they are exact.
+    shown = {
+        title: await value_of(re.sub(r"increase\((.+?)\[5m\]\)", r"\1", query))
+        for title, query in queries()
+        if title in expected
+    }
+    assert shown == pytest.approx(expected)

@@ -2,8 +2,9 @@
 
 import json
 
-from tests.support.chat import big_log, call, calls, chat, read_call, result_of
-from tests.support.model import events_for, streaming
+from tests.support.chat import assistant, big_log, call, calls, chat, read_call, result_of
+from tests.support.model import events_for, responding, streaming
+from tests.support.policy import bearer
 
 TASK = "Fix the confidential build."
 
@@ -24,6 +25,14 @@ def answering(model, message, cached=0):
     return reply
 
 
+def timed(tokens, milliseconds):
+    """llama-server's reply, with its own clock."""
+    usage = {"prompt_tokens": tokens, "completion_tokens": 1}
+    choice = {"index": 0, "message": assistant("Seen."), "finish_reason": "stop"}
+    timings = {"cache_n": 0, "prompt_n": tokens, "prompt_ms": milliseconds}
+    return responding(200, {"choices": [choice], "usage": usage, "timings": timings})
+
+
 async def agent_turn(proxy, model, output=None, headers=None, task=TASK, reads=True, **fields):
     """Two calls: the model runs a noisy tool, then reads some of it back and answers. Gives the history."""
     output, made = output or big_log(), call("terminal", command="make secret-target")
@@ -37,3 +46,7 @@ async def agent_turn(proxy, model, output=None, headers=None, task=TASK, reads=T
         response = await proxy.send(chat(*turns, task=task, stream=True, **fields), headers=headers or {})
         assert response.status == 200
     return [*history, {"role": "assistant", "content": "It is mended."}]
+
+
+async def report_of(proxy):
+    return json.loads((await proxy.fetch("/admin/report", headers=bearer("operator"))).data)

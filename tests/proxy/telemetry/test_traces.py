@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.chat import ERROR_LINE, chat, user
 from tests.support.collector import Collector
-from tests.support.model import chunk, streaming
+from tests.support.model import chunk, responding, streaming
 from tests.support.policy import AGENT_KEY, SESSION, bearer, key_of
 from tests.support.proxy import free_port, until
 from tests.support.traffic import TASK, agent_turn
@@ -156,3 +156,19 @@ async def test_json_logs_have_a_line_for_each_call(spawn, model):
         "local-27b",
         "info",
     )
+
+
+async def test_spans_have_cache_writes_and_keep_to_the_sdks_limits(traced, model):
+    proxy, collector = await traced(
+        OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT="30", OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="SPAN_ONLY"
+    )
+    usage = {"input_tokens": 5, "cache_creation_input_tokens": 900, "cache_read_input_tokens": 100}
+    reply = {"type": "message", "role": "assistant", "content": [{"type": "text", "text": "Hello. " * 20}]}
+    model.routes["/v1/messages"] = responding(200, reply | {"stop_reason": "end_turn", "usage": usage})
+    await proxy.fetch("/v1/messages", "POST", json={"model": "m", "max_tokens": 9, "messages": [user(TASK)]})
+    await collector.wait_for_calls(1)
+    await until(lambda: collector.named("chat m"))
+    [found] = [span.attributes for span in collector.named("chat m")]
+    counts = [found[f"gen_ai.usage.{part}input_tokens"] for part in ("", "cache_read.", "cache_write.")]
+    assert counts == [1005, 100, 900]
+    assert max(len(value) for value in found.values() if isinstance(value, str)) == 30
