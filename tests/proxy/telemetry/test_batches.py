@@ -258,4 +258,4 @@ async def test_without_callers_the_stubs_of_earlier_callers_are_not_shown(cold, 
     await cold.read_until_a_batch()
     await cold.network.proxy.stop()
     response = await (await start()).fetch(f"/admin/digests/{id_of(source(1))}")
-    assert json.loads(response.data) == {"items": []}
+    assert json.loads(response.data) == {"items": [], "conversations": []}
