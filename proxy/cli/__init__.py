@@ -7,6 +7,7 @@ import sys
 import click
 
 from proxy.cli.artifacts import artifacts
+from proxy.cli.audit import audit
 from proxy.cli.demo import demo
 from proxy.cli.digest import digest
 from proxy.cli.doctor import doctor
@@ -25,7 +26,21 @@ from storage.errors import ArtifactError, LedgerError, StoreError
 
 
 @click.group(
-    commands=[run, serve, demo, digest, artifacts, storage, policy, report, evals, review, setup, doctor],
+    commands=[
+        run,
+        serve,
+        demo,
+        audit,
+        digest,
+        artifacts,
+        storage,
+        policy,
+        report,
+        evals,
+        review,
+        setup,
+        doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(package_name="toolweir", message="toolweir %(version)s")

@@ -1,0 +1,77 @@
+"""`toolweir audit`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from interceptors.policy.ageing import AgeingSettings
+from interceptors.policy.model import Policy
+from interceptors.policy.upstreams import Upstream
+from proxy.cli import options, terminal
+from proxy.config.settings import PolicyOptions
+
+# The decisions are made for an upstream. Nothing is sent to this one.
+_UPSTREAM = Upstream.parse("toolweir-audit", "http://audit.invalid")
+_FIELDS = {"ageing": "enabled"} | {name: name for name in ("mode", *options.OUTPUT_SIZES)}
+
+
+@click.command()
+@click.argument("paths", nargs=-1, type=options.PATH, metavar="[PATH]...")
+@options.number("--window", 1024, default=65_536, help="The model's window, in tokens.")
+@options.policy("Take `outputs` and `ageing` from this file.")
+@options.outputs
+@options.setting(
+    "--ageing",
+    type=click.BOOL,
+    metavar="on|off",
+    default="on",
+    help="Shorten old results when the window fills.",
+)
+@options.as_json
+def audit(paths: tuple[Path, ...], window: int, as_json: bool, **given: Any) -> None:
+    """Say what Toolweir would have done to your past conversations.
+
+    It reads those of Hermes, Claude Code, Codex, opencode and pi, from their usual places or from each PATH,
+    a file or a folder. It changes nothing, and uses no model or network.
+    """
+    from proxy.cli.audit import figures, finding, printing, workers
+
+    policy, places = _policy(given), paths or finding.usual_places()
+    problems: list[finding.Problem] = []
+
+    def complain(problem: finding.Problem) -> None:
+        problems.append(problem)
+        terminal.say(f"toolweir: {problem.path}: {problem.cause}", err=True)
+
+    sources = finding.sources_in(places, complain, are_named=bool(paths))
+    replays = workers.replay_all(sources, policy, window, complain)
+    if not replays:
+        raise click.ClickException(
+            f"found no conversation in {', '.join(map(str, places))}; "
+            "give the path of a transcript, or of a folder that has some"
+        )
+    facts = figures.build(replays, problems, window)
+    if as_json:
+        click.echo(json.dumps(facts, indent=2))
+    else:
+        printing.show(facts)
+
+
+def _policy(given: dict[str, Any]) -> Policy:
+    """Only what decides a result's form is kept. Transcripts lack the schemas that lazy tools work on."""
+    outputs, ageing = options.outputs_from(given), AgeingSettings(enabled=given["ageing"])
+    if file := given["policy"]:
+        from proxy.config.document import read_bytes
+        from proxy.config.loading import load
+
+        source = click.get_current_context().get_parameter_source
+        chosen = frozenset(
+            field for name, field in _FIELDS.items() if source(name) != ParameterSource.DEFAULT
+        )
+        rules = PolicyOptions(_UPSTREAM, file, outputs, given=chosen, ageing=ageing)
+        loaded = load(str(file), read_bytes(file), rules).policy
+        outputs, ageing = loaded.outputs, loaded.ageing
+    return Policy({_UPSTREAM.name: _UPSTREAM}, _UPSTREAM.name, outputs=outputs, ageing=ageing)
