@@ -3,10 +3,7 @@
 import { queryOf } from "./dom.js";
 
 const KEY = "toolweir-key";
-// These touch no storage, so if one is slow, the proxy itself hangs.
-const QUICK_ROUTES = ["admin/live", "console/access"];
-const QUICK_MILLISECONDS = 5000;
-const SLOW_MILLISECONDS = 60_000;
+const TIMEOUT_MILLISECONDS = 60_000;
 
 export class ApiError extends Error {
   constructor(status, code, message) {
@@ -23,12 +20,11 @@ export const hasKey = () => Boolean(sessionStorage.getItem(KEY));
 export const setKey = (key) => sessionStorage.setItem(KEY, key);
 
 export async function request(path, query = {}, headers = {}) {
-  const patience = QUICK_ROUTES.includes(path.join("/")) ? QUICK_MILLISECONDS : SLOW_MILLISECONDS;
   const authorization = hasKey() ? { Authorization: `Bearer ${sessionStorage.getItem(KEY)}` } : {};
   const url = `/${path.map(encodeURIComponent).join("/")}${queryOf(query)}`;
   const response = await fetch(url, {
     headers: { ...authorization, ...headers },
-    signal: AbortSignal.timeout(patience),
+    signal: AbortSignal.timeout(TIMEOUT_MILLISECONDS),
   });
   if (response.ok) return response;
   const { error } = await response.json().catch(() => ({}));

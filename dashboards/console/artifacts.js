@@ -6,6 +6,8 @@ const PAGE_LINES = 500;
 const PAGE_BYTES = 2 * 2 ** 20;
 const LINE_CHARACTERS = 3000;
 const COLOUR_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
+// A match's column is counted without these, which include colour codes that a terminal spelt out.
+const UNSEARCHED = /(\x1b|\^\[)\[[0-9;?]*[A-Za-z]/g;
 // As people write numbers: 1208, 1,208, 1.208 or 1 208.
 const WHOLE_NUMBER = /^(\d+|\d{1,3}([,.'\s]\d{3})+)$/;
 const REVISIONS = {
@@ -48,8 +50,10 @@ function lineIn(typed, lines) {
 /** Without a choice, those of the latest conversation, since two may have been shown different digests. */
 async function formsOf(id, conversation) {
   const found = await get(["admin", "digests", id], { conversation });
-  const latest = found.conversations[0]?.id;
-  return conversation || !latest ? { ...found, conversation } : formsOf(id, latest);
+  if (conversation || !found.conversations.length) return { ...found, conversation };
+  const latest = await formsOf(id, found.conversations[0].id);
+  // One that took the result over with another's history has no record of its digest.
+  return latest.items.length ? latest : formsOf(id, found.conversations.at(-1).id);
 }
 
 async function loadOne(id, query) {
@@ -105,7 +109,7 @@ function folded(text) {
 }
 
 function marked({ text, column, match, offset, cut }) {
-  const characters = [...text.replace(COLOUR_CODES, "")];
+  const characters = [...text.replace(UNSEARCHED, "")];
   const [before, after] = [characters.slice(0, column), characters.slice(column + [...match].length)];
   return [offset > 0 && "…", before.join(""), match && h("mark", match), after.join(""), cut && "…"];
 }
@@ -178,7 +182,11 @@ function digestCard(place, digest, number, isAlone) {
 }
 
 function whatTheModelSaw(place, { items, conversation, conversations }) {
-  const why = "The result went whole: it was working material, the mode is advisory, or it was uploaded.";
+  const why = [
+    "A result goes whole if it is working material or the mode is advisory, and an upload goes to no model.",
+    conversations.length > 1 &&
+      " If it came here with an earlier conversation's history, choose that one above.",
+  ];
   const names = conversations.map((each) => [each.id, `${route(each)}, begun at ${time(each.started)}`]);
   const { conversation: _, ...query } = place.query;
   return h(
@@ -193,7 +201,7 @@ function whatTheModelSaw(place, { items, conversation, conversations }) {
     items.map((each, number) =>
       each.form === "digest" ? digestCard(place, each, number, items.length === 1) : revisionCard(each),
     ),
-    !items.length && card("What the model saw", null, empty("No digest was made", why)),
+    !items.length && card("What the model saw", null, empty("No digest is on record", why)),
   );
 }
 
@@ -221,6 +229,8 @@ function one({ meta, forms, chosen, fault, found, first, lines }, query) {
       defaultValue: query.q ?? "",
       placeholder: "Search the original",
       "aria-label": "Search the original",
+      // Or the page would scroll past the matches, to a line that was chosen before.
+      onInput: ({ target }) => (target.form.elements.line.value = ""),
     }),
     h("input", {
       name: "line",

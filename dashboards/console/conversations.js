@@ -102,11 +102,10 @@ function one(conversation, query) {
           count(conversation.batches),
           `${plural(conversation.rereads, "re-read")} by the model`,
         ),
-      tile(
-        "Time in calls",
-        duration(sum("seconds")),
-        `${duration(sum("proxy_seconds"))} in Toolweir; tools ${duration(sum("tool_seconds"))}`,
-      ),
+      tile("Time in calls", duration(sum("seconds")), [
+        `${duration(sum("proxy_seconds"))} in Toolweir`,
+        sum("tool_seconds") > 0 && `; tools ${duration(sum("tool_seconds"))}`,
+      ]),
     ),
     items.length < conversation.calls &&
       h(
@@ -120,7 +119,7 @@ function one(conversation, query) {
     results(conversation, query),
     card(
       sent.length > CALLS_LISTED ? `The last ${CALLS_LISTED} calls` : "Calls",
-      link(`All ${plural(conversation.calls, "call")}`, ["calls"], { conversation: conversation.id }),
+      link("Filter and sort them all", ["calls"], { conversation: conversation.id }),
       callsTable(sent.slice(-CALLS_LISTED).reverse()),
     ),
   ];

@@ -23,6 +23,7 @@ const PAGES = new Map([
 ]);
 const THEMES = ["system", "light", "dark"];
 const REFRESH_MILLISECONDS = 2000;
+const PATIENCE_MILLISECONDS = 5000;
 
 const main = document.querySelector("main");
 const element = (id) => document.getElementById(id);
@@ -88,11 +89,11 @@ async function show(turn) {
   const [title, page] = PAGES.get(name);
   const [address, moved] = [location.hash, shownAddress !== location.hash];
   const live = await admin("live");
+  const isCurrent = !moved && page.isStill?.(id);
+  const data = isCurrent || (await page.load(id, query));
   if (turn !== latest) return;
   element("notice").textContent = Object.values(live.problems).join(" · ");
-  if (!moved && page.isStill?.(id)) return;
-  const data = await page.load(id, query);
-  if (turn !== latest) return;
+  if (isCurrent) return;
   document.title = `${title} · Toolweir`;
   display(path, () => page.render(data, query, live));
   if (moved) {
@@ -107,12 +108,21 @@ async function show(turn) {
   [shownPath, shownAddress] = [path, address];
 }
 
+function warnOfStaleness(fault) {
+  element("notice").textContent = `Toolweir ${fault}, so this page may be stale. It will keep trying.`;
+}
+
 async function refresh() {
   const turn = ++latest;
   clearTimeout(timer);
   element("sign-out").hidden = !hasKey();
   for (const tab of document.querySelectorAll("nav a"))
     tab.ariaCurrent = tab.hash === `#/${place().name}` ? "page" : null;
+  // The requests go on after the warning, since a long report may just be slow.
+  const warning = setTimeout(
+    () => turn === latest && warnOfStaleness("is slow to answer"),
+    PATIENCE_MILLISECONDS,
+  );
   try {
     const needsKey = !hasKey() && (await get(["console", "access"])).needs_key;
     if (needsKey) return turn === latest && signIn();
@@ -122,12 +132,14 @@ async function refresh() {
     if (error instanceof ApiError) {
       if (error.needsKey) return signIn(hasKey() && error.message);
       shownAddress = null;
+      element("notice").textContent = "";
       display("error", () => [h("section.card", empty("This can't be shown", error.message))]);
     } else {
-      const fault = error.name === "TimeoutError" ? "is not answering in time" : "does not answer";
-      element("notice").textContent = `Toolweir ${fault}, so this page may be stale. It will keep trying.`;
+      warnOfStaleness("does not answer");
       if (error.name !== "TimeoutError") console.error(error);
     }
+  } finally {
+    clearTimeout(warning);
   }
   if (turn === latest) timer = setTimeout(tick, REFRESH_MILLISECONDS);
 }

@@ -76,6 +76,7 @@ function savingsSum({ avoided_prefill: saved }) {
     "p.quiet.sum",
     `Against what agents would have sent, digests ${keptOut < 0 ? "added" : "kept out"} ${count(Math.abs(keptOut))} tokens. `,
     `Our tools cost ${count(tools)}, reads ${count(reads)}, and batches ${count(batches)}. `,
+    `That ${saved.tokens < 0 ? "adds" : "avoids"} ${count(Math.abs(saved.tokens))} in all. `,
     saved.seconds !== null && untimed !== 0 && `No time is known for ${count(Math.abs(untimed))} tokens. `,
     explanation.join(" "),
   );
