@@ -4,7 +4,7 @@ import itertools
 
 from tests.support.chat import big_log, chat, tool_turn, user
 from tests.support.model import chunk, event, responding, streaming
-from tests.support.policy import bearer, routing_block
+from tests.support.policy import SESSION, bearer, routing_block
 from tests.support.traffic import agent_turn, answering
 
 OUT_OF_MEMORY = "CUDA out of memory. Tried to allocate 2.00 GiB"
@@ -34,8 +34,12 @@ async def mixed_traffic(network, rounds):
 async def long_conversation(network, results):
     history = []
     for number in range(results):
-        history += tool_turn(big_log(number) if number % 30 == 1 else f"done {number}\n" * 40, f"step_{number % 7}")
+        history += tool_turn(
+            big_log(number) if number % 30 == 1 else f"done {number}\n" * 40, f"step_{number % 7}"
+        )
         if number % 5 == 4 or number == results - 1:
             network.model.will(answering(network.model, {"content": "On."}, 100 * number))
-            await network.call("emily", CHAT, chat(*history, task="Do it all.", stream=True))
+            await network.call(
+                "emily", CHAT, chat(*history, task="Do it all.", stream=True), **{SESSION: "long"}
+            )
             history += [{"role": "assistant", "content": "On."}, user("Go on.")]

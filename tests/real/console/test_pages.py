@@ -1,12 +1,12 @@
 import asyncio
 import contextlib
 import re
-import shutil
 
 import pytest
-from playwright.async_api import async_playwright, expect
+from playwright.async_api import expect
 
 from tests.support.chat import BIG, TERMINAL, chat, id_of, tool_turn, user
+from tests.support.console import ATTACK, TABS, open_tab, sign_in
 from tests.support.model import chunk, streaming
 from tests.support.policy import bearer, key_of
 from tests.support.proxy import ROOT, TOOLWEIR
@@ -14,38 +14,6 @@ from tests.support.reading import Reader, source, with_a_window
 from tests.support.traffic import agent_turn
 
 pytestmark = pytest.mark.browser
-
-ATTACK = '<script>window.hacked = 1</script><img src=x onerror="window.hacked = 1">'
-QUIET = (
-    "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
-)
-TABS = ("Overview", "Calls", "Conversations", "Tools", "Artifacts", "Evals", "Routes")
-
-
-@pytest.fixture
-async def page():
-    """It fails the test on any script error, breach of the page's policy, or request to another origin."""
-    async with async_playwright() as playwright:
-        chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-        browser = await playwright.chromium.launch(
-            executable_path=chromium, args=[*QUIET.split(), "--disable-sync"]
-        )
-        page, faults, origins = await browser.new_page(), [], set()
-        expect.set_options(timeout=20_000)
-        page.on("pageerror", lambda error: faults.append(str(error)))
-        page.on(
-            "console",
-            lambda said: said.type != "error" or "status of 4" in said.text or faults.append(said.text),
-        )
-        page.on("request", lambda request: origins.add(request.url.split("/")[2]))
-        yield page
-        await browser.close()
-    assert (faults, len(origins)) == ([], 1)
-
-
-async def open_tab(page, name):
-    await page.get_by_role("navigation").get_by_role("link", name=name).click()
-    await expect(page.get_by_role("heading", level=1)).to_contain_text(name)
 
 
 async def test_every_empty_page_says_what_will_fill_it(page, proxy):
@@ -91,7 +59,10 @@ async def test_it_needs_an_admins_key_and_works_by_keyboard_in_both_themes(page,
     await network.start()
     await network.call("emily", "/to/frontier/v1/chat/completions", chat())
     await page.goto(f"{network.proxy.url}/console")
-    for name, then in (("emily", page.get_by_role("alert")), ("operator", page.get_by_text("Tokens saved"))):
+    for name, then in (
+        ("emily", page.get_by_role("alert")),
+        ("operator", page.get_by_text("Prefix cache hits")),
+    ):
         await expect(page.get_by_label("Admin key")).to_be_focused()
         await page.keyboard.type(key_of(name))
         await page.keyboard.press("Enter")
@@ -115,7 +86,7 @@ async def test_it_needs_an_admins_key_and_works_by_keyboard_in_both_themes(page,
     assert len(backgrounds) == 2
 
 
-async def test_the_demo_fills_it(page):
+async def test_the_demo_fills_it_and_names_no_trace_for_a_hop_without_one(page):
     demo = await asyncio.create_subprocess_exec(
         *TOOLWEIR, "demo", "--stay", stdout=asyncio.subprocess.PIPE, cwd=ROOT
     )
@@ -126,11 +97,15 @@ async def test_the_demo_fills_it(page):
         ).to_be_visible()
         await page.get_by_role("link", name="Open this conversation").click()
         await expect(page.get_by_text("a digest: unittest").first).to_be_visible()
-        await page.locator("a[href^='#/calls/']").nth(1).click()
+        await page.get_by_role("row", name="1 read").get_by_role("link").click()
         await expect(page.get_by_text("In 2 rounds")).to_be_visible()
         for name in TABS:
             await open_tab(page, name)
             await expect(page.locator(".empty")).to_have_count(int(name == "Evals"))  # the demo saves none
+        await page.get_by_role("row", name=re.compile("hop")).get_by_role("link").click()
+        await expect(page.get_by_role("definition").filter(has_text=re.compile("^hop 5"))).to_have_text(
+            "hop 5"
+        )
         await page.close()
     finally:
         with contextlib.suppress(ProcessLookupError):
@@ -151,9 +126,7 @@ async def test_batches_warm_ups_and_stubs_are_shown_at_a_phones_width(page, netw
     await reader.read_until_a_batch()
 
     await page.set_viewport_size({"width": 390, "height": 800})
-    await page.goto(f"{network.proxy.url}/console")
-    await page.get_by_label("Admin key").fill(key_of("operator"))
-    await page.keyboard.press("Enter")
+    await sign_in(page, network)
     await expect(page.get_by_role("row", name=re.compile("^not hidden 1 "))).to_be_visible()
     await page.get_by_role("link", name="Open this conversation").click()
     await expect(
