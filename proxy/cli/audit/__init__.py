@@ -74,4 +74,4 @@ def _policy(given: dict[str, Any]) -> Policy:
         rules = PolicyOptions(_UPSTREAM, file, outputs, given=chosen, ageing=ageing)
         loaded = load(str(file), read_bytes(file), rules).policy
         outputs, ageing = loaded.outputs, loaded.ageing
-    return Policy({_UPSTREAM.name: _UPSTREAM}, _UPSTREAM.name, outputs=outputs, ageing=ageing)
+    return Policy({_UPSTREAM.name: _UPSTREAM}, outputs=outputs, ageing=ageing)

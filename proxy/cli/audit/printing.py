@@ -50,6 +50,8 @@ def _headlines(facts: dict[str, Any]) -> Iterator[str]:
     yield from (f"  {sentence}" for sentence in saved["explanation"])
     without, with_us = facts["compactions"]["without"], facts["compactions"]["with"]
     yield f"Compactions: {with_us:,} with Toolweir, and {without:,} without. Batches: {facts['batches']:,}."
+    if with_us < without and facts["prompt_tokens"]["with"] > facts["prompt_tokens"]["without"]:
+        yield "  Prompts add up to more with Toolweir, since fewer compactions leave more history in them."
     if not names["used"]:
         yield "Hidden and then used: nothing to judge, since no call took a name from a result."
         return
@@ -127,7 +129,10 @@ def _cautions(facts: dict[str, Any]) -> Iterator[str]:
         "Tokens are estimates, at four bytes each, without images or reasoning. Instructions and tool "
         "schemas are taken to be of the agent's usual size."
     )
-    yield f"Compactions are simulated, at {COMPACTS_AT:.0%} of the window, with Toolweir and without."
+    yield (
+        f"Compactions are simulated, at {COMPACTS_AT:.0%} of the window, with Toolweir and without. "
+        "Writing their summaries is not counted."
+    )
     yield (
         "The model answers as recorded. A real one would read some results back, at a cost that is not "
         "counted, and may miss things that are not names."

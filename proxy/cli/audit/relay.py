@@ -21,7 +21,7 @@ class Relay:
         self.totals: Counter[str] = Counter()
         self._memory, self._policy = Memory(store), policy
         self._origin = Origin(LOCAL_USER.name, compacts_by_usage=True)
-        self._destination = Destination(policy.default_upstream or "", "", "chat_completions", window)
+        self._destination = Destination(next(iter(policy.upstreams)), "", "chat_completions", window)
         listed = [{"type": "function", "function": {"name": name}} for name in sorted(tools)]
         self._tools = exact_json.dump(listed)
         self._known = History()
@@ -40,10 +40,10 @@ class Relay:
         conversation.rewrite()
         conversation.fit()
         self._known = request.history
-        forms = self._forms | {entry.raw: entry for entry in history}
-        self._forms = {raw: forms.get(raw) or Entry.of(raw) for raw in request.entries}
+        forms, shown = self._forms | {entry.raw: entry for entry in history}, request.entries
+        self._forms = {raw: forms.get(raw) or Entry.of(raw) for raw in shown}
         added = conversation.tally.prompt.schemas - sum(request.tool_sizes)
-        return Prompt([self._forms[raw] for raw in request.entries], added)
+        return Prompt([self._forms[raw] for raw in shown], added)
 
     def answer(self, reply: Message) -> None:
         """Ends the turn of the last prompt. One that overflowed before it saved nothing, and cost nothing."""

@@ -4,11 +4,12 @@ import os
 import signal
 import sqlite3
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from pathlib import Path
+from types import FrameType
 
 import click
 
@@ -27,8 +28,9 @@ _MOST_WORKERS = 8
 def replay_all(sources: Sequence[Source], policy: Policy, window: int, complain: Complain) -> list[Replay]:
     count, replays = max(min(len(sources), os.cpu_count() or 1, _MOST_WORKERS), 1), []
     with tempfile.TemporaryDirectory(prefix="toolweir-audit-") as scratch:
-        # Ctrl-C ends the workers without a traceback, and this process clears up after them.
-        pool = ProcessPoolExecutor(count, initializer=signal.signal, initargs=(signal.SIGINT, signal.SIG_DFL))
+        # The stores hold the user's text, so a signal must not leave them behind.
+        _on_stop(signal.default_int_handler)
+        pool = ProcessPoolExecutor(count, initializer=_on_stop, initargs=(signal.SIG_DFL,))
         try:
             # The workers are forked here, before the bar starts its thread.
             outcomes = pool.map(partial(_audit, policy, window, Path(scratch)), sources)
@@ -57,6 +59,11 @@ def read(source: Source, complain: Complain) -> Transcript | None:
         cause = f"left out {counted(len(damaged), 'line')} of broken JSON, starting at line {damaged[0]:,}"
         complain(Problem(source.path, cause))
     return transcript
+
+
+def _on_stop(handler: Callable[[int, FrameType | None], object] | int) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, handler)
 
 
 def _audit(policy: Policy, window: int, scratch: Path, source: Source) -> tuple[Replay | None, list[Problem]]:

@@ -14,7 +14,8 @@ from storage.text import to_bytes
 TABLES = {"sessions", "messages"}
 
 _OPENING_BYTES = 60_000
-_SUMMARY = "[CONTEXT COMPACTION"
+# The last opens a copied message that a summary has been merged into.
+_SUMMARIES = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]", "[PRIOR CONTEXT")
 _JSON_CONTENT = "\0json:"
 # A compaction may clip longer arguments.
 _LASTING_ARGUMENTS = 200
@@ -65,7 +66,7 @@ def _without_copies(rows: list[Row]) -> Iterator[Row]:
         if row["role"] == "tool":
             if steps and not is_in_tail:
                 steps[-1].append(row)
-        elif any(_SUMMARY in text for text in texts_in(_content(row))):
+        elif any(text.startswith(_SUMMARIES) for text in texts_in(_content(row))):
             while steps and seen[mark := _mark(steps[-1][0])] > 1:
                 seen[mark] -= 1
                 steps.pop()
