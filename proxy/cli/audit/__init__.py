@@ -5,17 +5,8 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
-from interceptors.policy.ageing import AgeingSettings
-from interceptors.policy.model import Policy
-from interceptors.policy.upstreams import Upstream
 from proxy.cli import options, terminal
-from proxy.config.settings import PolicyOptions
-
-# The decisions are made for an upstream. Nothing is sent to this one.
-_UPSTREAM = Upstream.parse("toolweir-audit", "http://audit.invalid")
-_FIELDS = {"ageing": "enabled"} | {name: name for name in ("mode", *options.OUTPUT_SIZES)}
 
 
 @click.command()
@@ -37,9 +28,9 @@ def audit(paths: tuple[Path, ...], window: int, as_json: bool, **given: Any) -> 
     It reads those of Hermes, Claude Code, Codex, opencode and pi, from their usual places or from each PATH,
     a file or a folder. It changes nothing, and uses no model or network.
     """
-    from proxy.cli.audit import figures, finding, printing, workers
+    from proxy.cli.audit import figures, finding, printing, settings, workers
 
-    policy, places = _policy(given), paths or finding.usual_places()
+    policy, places = settings.policy_from(given), paths or finding.usual_places()
     problems: list[finding.Problem] = []
 
     def complain(problem: finding.Problem) -> None:
@@ -58,20 +49,3 @@ def audit(paths: tuple[Path, ...], window: int, as_json: bool, **given: Any) -> 
         click.echo(json.dumps(facts, indent=2))
     else:
         printing.show(facts)
-
-
-def _policy(given: dict[str, Any]) -> Policy:
-    """Only what decides a result's form is kept. Transcripts lack the schemas that lazy tools work on."""
-    outputs, ageing = options.outputs_from(given), AgeingSettings(enabled=given["ageing"])
-    if file := given["policy"]:
-        from proxy.config.document import read_bytes
-        from proxy.config.loading import load
-
-        source = click.get_current_context().get_parameter_source
-        chosen = frozenset(
-            field for name, field in _FIELDS.items() if source(name) != ParameterSource.DEFAULT
-        )
-        rules = PolicyOptions(_UPSTREAM, file, outputs, given=chosen, ageing=ageing)
-        loaded = load(str(file), read_bytes(file), rules).policy
-        outputs, ageing = loaded.outputs, loaded.ageing
-    return Policy({_UPSTREAM.name: _UPSTREAM}, outputs=outputs, ageing=ageing)

@@ -1,0 +1,33 @@
+"""The policy that a replay is under."""
+
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from interceptors.policy.ageing import AgeingSettings
+from interceptors.policy.model import Policy
+from interceptors.policy.upstreams import Upstream
+from proxy.cli import options
+from proxy.config.settings import PolicyOptions
+
+# The decisions are made for an upstream. Nothing is sent to this one.
+_UPSTREAM = Upstream.parse("toolweir-audit", "http://audit.invalid")
+_FIELDS = {"ageing": "enabled"} | {name: name for name in ("mode", *options.OUTPUT_SIZES)}
+
+
+def policy_from(given: dict[str, Any]) -> Policy:
+    """Only what decides a result's form is kept. Transcripts lack the schemas that lazy tools work on."""
+    outputs, ageing = options.outputs_from(given), AgeingSettings(enabled=given["ageing"])
+    if file := given["policy"]:
+        from proxy.config.document import read_bytes
+        from proxy.config.loading import load
+
+        source = click.get_current_context().get_parameter_source
+        chosen = frozenset(
+            field for name, field in _FIELDS.items() if source(name) != ParameterSource.DEFAULT
+        )
+        rules = PolicyOptions(_UPSTREAM, file, outputs, given=chosen, ageing=ageing)
+        loaded = load(str(file), read_bytes(file), rules).policy
+        outputs, ageing = loaded.outputs, loaded.ageing
+    return Policy({_UPSTREAM.name: _UPSTREAM}, outputs=outputs, ageing=ageing)
