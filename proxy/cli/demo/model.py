@@ -30,6 +30,8 @@ class ScriptedModel:
             yield self
 
     async def _complete(self, request: web.BaseRequest) -> web.Response:
+        if not request.path.endswith("/chat/completions"):
+            raise web.HTTPNotFound  # The proxy also asks for the size of the window.
         body = await request.json()
         messages = body["messages"]
         self.results = [message["content"] for message in messages if message["role"] == "tool"]

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import re
+from asyncio.subprocess import PIPE
 
 import pytest
 from playwright.async_api import expect
@@ -88,7 +89,7 @@ async def test_it_needs_an_admins_key_and_works_by_keyboard_in_both_themes(page,
 
 async def test_the_demo_fills_it_and_names_no_trace_for_a_hop_without_one(page):
     demo = await asyncio.create_subprocess_exec(
-        *TOOLWEIR, "demo", "--stay", stdout=asyncio.subprocess.PIPE, cwd=ROOT
+        *TOOLWEIR, "demo", "--stay", stdout=PIPE, stderr=PIPE, cwd=ROOT
     )
     try:
         await page.goto((await demo.stdout.readuntil(b"/console\n")).split()[-1].decode())
@@ -110,7 +111,8 @@ async def test_the_demo_fills_it_and_names_no_trace_for_a_hop_without_one(page):
     finally:
         with contextlib.suppress(ProcessLookupError):
             demo.terminate()
-        await demo.wait()
+        _, complaints = await demo.communicate()
+    assert b"Traceback" not in complaints
 
 
 async def test_batches_warm_ups_and_stubs_are_shown_at_a_phones_width(page, network):
