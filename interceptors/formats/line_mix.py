@@ -71,7 +71,7 @@ _PATTERNS = {
     Look.PROSE: (r"#++ |[-*>] |\d++\. |\||```|(?:\S++ ){5}|.*[。、，]",),
 }
 _LOOKS = re.compile("|".join(f"(?P<{look.name}>{'|'.join(each)})" for look, each in _PATTERNS.items()))
-_KEY_OR_CALL = re.compile(r"[\w.]++(?:: |\()")
+_KEY_OR_CALL = re.compile(r"[\w.]++(?=(?: \d++)?: |\()")
 _SENTENCE = re.compile(r"\s*+[^\"'\[{].*?(?: [^\W\d_]++,?){8}")
 _NUMBERS = re.compile(r"[0-9a-f]{7,}+|\d++")
 

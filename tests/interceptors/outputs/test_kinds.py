@@ -222,3 +222,8 @@ def test_a_table_that_was_opened_for_editing_keeps_its_lines():
     table = "key,text,page\n" + "".join(f"{a}.{b},{a} {b},settings-page\n" for a, b in PAIRS)
     assert verdict_on(table, "Read", {"file_path": "strings.csv"}).shown is None
     assert verdict_on(table, arguments={"command": "cat strings.csv"}).handler == "data"
+
+
+def test_prints_after_a_test_runners_dots_are_not_taken_for_a_chain_of_calls():
+    printed = "".join(f".station {n}: head {n % 17 * 5} cm, width {n % 5} m\n" for n in range(2000))
+    assert verdict_on(envelope(printed, 0)).decision == "digested"
