@@ -18,12 +18,14 @@ from storage.forgetting import Forgetter
 from storage.ledger.base import Ledger
 from storage.tables import expiry, facts, quotes
 from storage.tables.calls import Calls
+from storage.tables.dispatches import Dispatches
 from storage.tables.evals import Evals
 from storage.tables.holds import Holds
 from storage.tables.keyed import KeyedTable
 from storage.tables.pins import Delivery, Pins, Receipt, UntrustedMark
 from storage.tables.released import Released
 from storage.tables.reports import Reports
+from storage.tables.tickets import Tickets
 from storage.tables.turns import QuotingTable, RevisionSet, Rounds, Turns
 from storage.tables.upstream_facts import Owner, ToolHint
 from storage.tables.warming import Warming
@@ -69,6 +71,8 @@ class Store:
         self.reports = Reports(self.ledger)
         self.holds = Holds(self.ledger, clock)
         self.warming = Warming(self.ledger)
+        self.tickets = Tickets(self.ledger, clock)
+        self.dispatches = Dispatches(self.ledger, clock)
         self.damaged_artifacts = 0
         self.ledger.on_replaced.append(self._write_back)
         for part in (self.catalogue, self.pins, self.rounds, self.revisions):

@@ -113,6 +113,8 @@ function details(call) {
         ? call.model
         : [call.model, call.resolved_model].filter(Boolean).join(" → "),
     Host: call.host,
+    "Fallback for": call.fallback_from,
+    Masked: call.masks > 0 && plural(call.masks, "secret"),
     Sizes: `${bytes(call.received_bytes)} received, ${bytes(call.sent_bytes)} sent on, ${bytes(call.reply_bytes)} in reply`,
     Conversation: call.conversation && link(call.conversation, ["conversations", call.conversation]),
     Trace: link(call.trace_id, ["calls"], { trace_id: call.trace_id }),

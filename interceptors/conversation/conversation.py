@@ -122,7 +122,7 @@ class Conversation:
         request, ancestry, tally = self.request, self._ancestry, self.tally
         offer = ancestry.latest.offer if ancestry.latest and not self.is_opening else None
         if offer is None and request.tool_names:
-            offer = new_offer(request, self._policy)
+            offer = new_offer(request, self._policy, self._origin.caller)
         self._offered = add_tools(request, offer, tally)
         chains.go_on(request, self._store, self._origin.caller)
         is_unchanged = self._prompt.build(ancestry, self._offered, self._draft.dialect, self._memory)

@@ -34,14 +34,14 @@ class OfferedTools:
     """The client has our tools from a plugin or a relay."""
 
 
-def new_offer(request: ModelRequest, policy: Policy) -> bytes:
+def new_offer(request: ModelRequest, policy: Policy, caller: str) -> bytes:
     declared = _declared(request)
     needed = 0 if declared else len(DEFINITIONS)
     if not (policy.outputs.mode.digests and request.allows_hidden_rounds and _has_room(request, needed)):
         return NO_OFFER
     tools = [definition.fields for definition in DEFINITIONS]
-    if policy.lazy_keep is not None and _has_room(request, needed + 1):
-        tools.append(LOAD.fields | {"keep": policy.lazy_keep.texts})
+    if (keep := policy.lazy_keep_of(caller)) is not None and _has_room(request, needed + 1):
+        tools.append(LOAD.fields | {"keep": keep.texts})
     return exact_json.dump({"tools": tools})
 
 

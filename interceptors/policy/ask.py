@@ -45,6 +45,11 @@ class Ask:
         """The same, on another tier."""
         return replace(self, upstream=alias.upstream, alias=alias)
 
+    def sent_to(self, upstream: str) -> "Ask":
+        """The same model and fields at another upstream, which has its own window and no tiers."""
+        alias = self.alias and Alias(self.alias.name, upstream, self.alias.model, fields=self.alias.fields)
+        return replace(self, upstream=upstream, alias=alias)
+
     @property
     def model(self) -> str:
         return self.models[0] if self.models else ""

@@ -51,6 +51,7 @@ class Route:
     read_only: bool = False
     methods: Patterns = field(default_factory=Patterns)
     websockets: Patterns | None = None
+    mask_secrets: bool = True
 
     @property
     def hides_tools(self) -> bool:
@@ -71,6 +72,7 @@ class Caller:
     max_hops: int | None = None
     routes: Mapping[str, Route] = field(default_factory=dict)
     metrics: bool = False
+    lazy_keep: Patterns | None = None
 
 
 LOCAL_USER = Caller("local", admin=True)
@@ -113,8 +115,14 @@ class Policy:
     servers: Servers = field(default_factory=Servers)
     record_tasks: bool = False
     lazy_keep: Patterns | None = None
-    """The tools whose schemas stay whole. None while lazy tools are off."""
+    """The trusted user's. A caller has its own."""
     other_hosts: OtherHosts = OtherHosts.REFUSE
+    keys: frozenset[str] = field(default=frozenset(), repr=False)
+    """All that it holds, so that none leaves the machine in a request's text."""
+
+    def lazy_keep_of(self, caller: str) -> Patterns | None:
+        """The tools whose schemas stay whole. None while lazy tools are off."""
+        return self.callers[caller].lazy_keep if caller in self.callers else self.lazy_keep
 
     @cached_property
     def _by_key(self) -> dict[bytes, Caller]:

@@ -10,6 +10,8 @@ from urllib.parse import quote, unquote, urlsplit
 
 from interceptors.wire.errors import DenialError
 
+QUEUE = 256
+
 _PRIVATE_DOMAINS = (".local", ".lan", ".internal", ".home.arpa", ".localhost", ".svc", ".ts.net")
 _VERSION_SEGMENT = re.compile(r"/v\d+\w*(?:/|$)")
 
@@ -60,6 +62,11 @@ class Upstream:
     """The window of its models, in tokens."""
     warm: bool | None = None
     """Whether it gets warm-ups. None leaves that to what the server is."""
+    slots: int | None = None
+    """How many calls it gets at once."""
+    queue: int = QUEUE
+    """How many more may wait."""
+    fallback: str | None = None
     program: Program | None = None
     """Toolweir starts it, so it has no URL."""
     via: str | None = field(default=None, repr=False)

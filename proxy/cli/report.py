@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from interceptors.policy.model import LOCAL_USER
 from proxy.cli import options, terminal
 from proxy.cli.stored import Location, located, opened_store
 from proxy.core import units
@@ -45,9 +46,10 @@ def report(since: float | None, caller: str | None, as_json: bool, location: Loc
         for title, columns, rows in _sections(facts):
             click.secho(f"\n{title}", bold=True)
             terminal.print_table(columns, rows) if rows else click.echo("None.")
-        if keep := facts["suggested_keep"]:
+        for name, keep in facts["suggested_keep_by_caller"].items():
+            place = "the policy" if name == LOCAL_USER.name else f"callers.{name}"
             click.echo(
-                "\nThese tools made nine in ten calls. To send outlines of the others, add to the policy:"
+                f"\nThese tools made nine in ten calls. To send outlines of the others, add to {place}:"
             )
             click.echo(f"lazy_tools: {{enabled: true, keep: {json.dumps(keep)}}}")
 

@@ -107,8 +107,13 @@ def _settings(entries: PolicyFile, policy: Policy) -> Advice:
         yield ("hosts",), "with no callers, whoever can call Toolweir by these names needs no key"
     if policy.outputs.budget >= policy.outputs.threshold:
         yield ("outputs",), "the budget is not below the threshold, so the smaller results will go whole"
-    if entries.lazy_tools.enabled and not (mode := policy.outputs.mode).digests:
-        yield ("lazy_tools", "enabled"), f"it has no effect in {mode} mode, which changes no request"
+    lazy = {("callers", name): each.lazy_tools for name, each in entries.callers.items()}
+    for place, entry in [((), entries.lazy_tools), *lazy.items()]:
+        if entry and entry.enabled and not (mode := policy.outputs.mode).digests:
+            yield (
+                (*place, "lazy_tools", "enabled"),
+                f"it has no effect in {mode} mode, which changes no request",
+            )
     if policy.other_hosts is OtherHosts.TUNNEL and policy.callers:
         yield ("capture", "other_hosts"), "every caller can reach other hosts, with no route and no record"
     if entries.storage.ledger and not policy.servers.artifacts:

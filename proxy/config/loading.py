@@ -1,10 +1,12 @@
 """Makes the policy that calls use from a file and the command line's options."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl, urlsplit
 
 from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.model import Alias, Caller, Policy, Route, RouteLimits, hash_key
@@ -17,6 +19,7 @@ from proxy.config.document import PolicyDocument, read_bytes
 from proxy.config.findings import Finding
 from proxy.config.settings import PolicyOptions
 from proxy.config.validation import Variables, validate, validate_storage
+from proxy.core.masking import SECRET_NAME
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
 
@@ -43,7 +46,7 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
         upstreams | ({extra.name: extra} if extra else {}),
         entries.default_upstream or (models[0] if len(models) == 1 else None),
         aliases={name: _alias(name, entry) for name, entry in entries.models.items()},
-        callers={name: _caller(name, entry) for name, entry in entries.callers.items()},
+        callers={name: _caller(name, entry, entries.lazy_tools) for name, entry in entries.callers.items()},
         hosts=Patterns(host.lower() for host in entries.hosts),
         origins=frozenset(entries.origins),
         outputs=_under(options.outputs, options.given, **dict(outputs) | {"tools": tools}),
@@ -51,8 +54,9 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
         retention=_under(options.retention, options.given, **retention),
         servers=options.servers.over(Servers(storage.ledger, storage.artifacts)),
         record_tasks=storage.record_tasks,
-        lazy_keep=Patterns(entries.lazy_tools.keep) if entries.lazy_tools.enabled else None,
+        lazy_keep=_lazy_keep(entries.lazy_tools),
         other_hosts=entries.capture.other_hosts,
+        keys=frozenset(filter(None, _keys(entries))),
     )
     return Loaded(policy, advice.warnings(document, entries, policy), document)
 
@@ -77,7 +81,7 @@ def _upstream(name: str, entry: schema.UpstreamEntry) -> Upstream:
     else:
         upstream = Upstream.parse(name, entry.url or "", entry.kind)
     remote = upstream.remote if entry.remote is None else entry.remote
-    alike = entry.model_dump(include={"lane", "api_key", "context", "warm"})
+    alike = entry.model_dump(include={"lane", "api_key", "context", "warm", "slots", "queue", "fallback"})
     return replace(upstream, remote=remote, stall_seconds=entry.stall_timeout, **alike)
 
 
@@ -87,12 +91,27 @@ def _alias(name: str, entry: schema.AliasEntry) -> Alias:
     return Alias(name, entry.upstream, model, entry.context, entry.promote_to, entry.reasoning, fields)
 
 
-def _caller(name: str, entry: schema.CallerEntry) -> Caller:
+def _caller(name: str, entry: schema.CallerEntry, lazy_tools: schema.LazyToolsEntry) -> Caller:
     routes = {to: _route(route) for to, route in entry.routes.items()}
-    lanes = frozenset(entry.lanes)
+    alike = entry.model_dump(include={"admin", "allow_self", "max_hops", "metrics"})
+    keep = _lazy_keep(entry.lazy_tools or lazy_tools)
     return Caller(
-        name, hash_key(entry.key), entry.admin, lanes, entry.allow_self, entry.max_hops, routes, entry.metrics
+        name, hash_key(entry.key), lanes=frozenset(entry.lanes), routes=routes, lazy_keep=keep, **alike
     )
+
+
+def _lazy_keep(entry: schema.LazyToolsEntry) -> Patterns | None:
+    return Patterns(entry.keep) if entry.enabled else None
+
+
+def _keys(entries: schema.PolicyFile) -> Iterator[str | None]:
+    """A variable or a parameter counts by its name. Others hold words that any prompt may have."""
+    for upstream in entries.upstreams.values():
+        yield upstream.api_key
+        named = [*upstream.env.items(), *parse_qsl(urlsplit(upstream.url or "").query)]
+        yield from (value for name, value in named if re.search(SECRET_NAME, name, re.IGNORECASE))
+    for caller in entries.callers.values():
+        yield from (caller.key, *(route.api_key for route in caller.routes.values()))
 
 
 def _route(entry: schema.RouteEntry) -> Route:

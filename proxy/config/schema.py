@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.model import Capability, OtherHosts
 from interceptors.policy.outputs import MIN_BUDGET, Mode
-from interceptors.policy.upstreams import Kind, Lane, Program, Upstream
+from interceptors.policy.upstreams import QUEUE, Kind, Lane, Program, Upstream
 from proxy.core import units
 from storage.backends import location
 
@@ -111,6 +111,12 @@ class UpstreamEntry(PolicySection):
     """The window of its models, in tokens. By default, --context, or else what the server says."""
     warm: bool | None = None
     """Whether it gets warm-ups. By default, only if it is recognised as local inference."""
+    slots: Count | None = None
+    """How many calls it gets at once. Others wait, and callers take turns. By default, any number."""
+    queue: Count = QUEUE
+    """How many calls may wait for a slot."""
+    fallback: str | None = None
+    """The upstream that takes a call when this one can't be connected to, if the caller has that route."""
 
 
 class AliasEntry(PolicySection):
@@ -150,7 +156,16 @@ class RouteEntry(PolicySection):
     """Paths at which it may open a WebSocket. By default /agent, if it has all of an MCP server's tools."""
     api_key: Secret | None = None
     """Sent on this route instead of the upstream's."""
+    mask_secrets: bool = True
+    """For a remote agent: also mask what only looks like a secret. The policy's keys are always masked."""
     limits: LimitsEntry = Field(default_factory=LimitsEntry)
+
+
+class LazyToolsEntry(PolicySection):
+    enabled: bool = False
+    """Show the model an outline of each tool, and let it load the rest when it needs to."""
+    keep: list[Text] = []
+    """The tools that stay whole, with * and ? as wildcards."""
 
 
 class CallerEntry(PolicySection):
@@ -165,6 +180,8 @@ class CallerEntry(PolicySection):
     """Whether it may call the upstream that has its own name."""
     max_hops: Count | None = None
     """The deepest hop of a Herald task that it may send."""
+    lazy_tools: LazyToolsEntry | None = None
+    """In place of the policy's own."""
     routes: dict[str, RouteEntry] = {}
     """By upstream. No entry, no call."""
 
@@ -201,13 +218,6 @@ class AgeingEntry(PolicySection):
     """The share of the window at which a batch is made."""
     down_to: Share = AgeingSettings().down_to
     """The share that a batch aims to leave in use."""
-
-
-class LazyToolsEntry(PolicySection):
-    enabled: bool = False
-    """Show the model an outline of each tool, and let it load the rest when it needs to."""
-    keep: list[Text] = []
-    """The tools that stay whole, with * and ? as wildcards."""
 
 
 class CaptureEntry(PolicySection):

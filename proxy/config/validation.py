@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from types import NoneType
 from typing import Any, get_args
 
 from pydantic import ValidationError
@@ -122,6 +123,7 @@ def _section_at(key: Key) -> type[PolicySection]:
     kind: Any = PolicyFile
     for part in key:
         kind = get_args(kind)[-1] if get_args(kind) else kind.model_fields[part].annotation
+        kind = get_args(kind)[0] if NoneType in get_args(kind) else kind
     return kind  # type: ignore[no-any-return]
 
 
@@ -136,6 +138,7 @@ def _faults(entries: PolicyFile, extra_upstream: str | None) -> Faults:
 
     named: list[tuple[Key, str | None]] = [(("default_upstream",), entries.default_upstream)]
     named += [(("models", name, "upstream"), alias.upstream) for name, alias in entries.models.items()]
+    named += [(("upstreams", name, "fallback"), each.fallback) for name, each in entries.upstreams.items()]
     for name, caller in entries.callers.items():
         named += [(("callers", name, "routes", to), to) for to in caller.routes]
     for key, target in named:
@@ -146,6 +149,7 @@ def _faults(entries: PolicyFile, extra_upstream: str | None) -> Faults:
     yield from _address_faults(entries)
     yield from _ladder_faults(entries)
     yield from _ageing_faults(entries)
+    yield from _sharing_faults(entries)
 
     owners: dict[str, str] = {}
     for name, caller in entries.callers.items():
@@ -179,9 +183,26 @@ def _ageing_faults(entries: PolicyFile) -> Faults:
         blamed = "down_to" if "down_to" in ageing.model_fields_set else "at"
         yield ("ageing", blamed), f"down_to ({ageing.down_to:g}) must be less than at ({ageing.at:g})"
     for name, upstream in entries.upstreams.items():
-        for field in ("context", "warm") if upstream.kind is not Kind.MODEL else ():
+        for field in (
+            ("context", "warm", "slots", "queue", "fallback") if upstream.kind is not Kind.MODEL else ()
+        ):
             if field in upstream.model_fields_set:
                 yield ("upstreams", name, field), "only a model upstream has this; remove it"
+
+
+def _sharing_faults(entries: PolicyFile) -> Faults:
+    upstreams = entries.upstreams
+    for name, upstream in upstreams.items():
+        key, step, seen = ("upstreams", name), upstream.fallback, {name}
+        if "queue" in upstream.model_fields_set and not upstream.slots:
+            yield (*key, "queue"), "no call waits without slots; add that, or remove this"
+        if step in upstreams and upstreams[step].kind is not upstream.kind:
+            yield (*key, "fallback"), "that is another kind of upstream; name a model"
+        while step in upstreams and step not in seen:
+            seen.add(step)
+            step = upstreams[step].fallback
+        if step == name:
+            yield (*key, "fallback"), "these fallbacks lead back to this upstream; remove one"
 
 
 def _ladder_faults(entries: PolicyFile) -> Faults:

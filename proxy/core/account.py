@@ -42,6 +42,7 @@ class Round:
     """False if no connection was made."""
     status: int = 0
     sent_bytes: int = 0
+    masks: int = 0
     reply_bytes: int = 0
     first_output: float | None = None
     ended: float | None = None
@@ -102,6 +103,12 @@ class Work:
     """Attempts that the window had no room for. Each went somewhere too, so each is recorded."""
     warm_up: WarmUp | None = None
     """The call is no client's, but a warm-up that followed one."""
+    waits: Sequence[tuple[float, float]] = ()
+    """When each wait for a slot began and ended, in seconds into the call."""
+
+    @property
+    def wait_seconds(self) -> float:
+        return sum(ended - began for began, ended in self.waits)
 
     @property
     def usage(self) -> Usage:
@@ -154,7 +161,8 @@ class Account:
         """The time before and between rounds, in which nothing but Toolweir kept the client waiting."""
         rounds, received = self.work.rounds, self.call.received if isinstance(self.call, Received) else 0
         ends = [received, *(each.ended or each.started for each in rounds)]
-        return sum(max(each.started - free, 0) for each, free in zip(rounds, ends, strict=False))
+        between = sum(max(each.started - free, 0) for each, free in zip(rounds, ends, strict=False))
+        return max(between - self.work.wait_seconds, 0)
 
     @property
     def charged_tokens(self) -> int:

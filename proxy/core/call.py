@@ -159,6 +159,12 @@ class Received(Identified):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Routed(Received):
     ask: Ask
+    fallback_from: str = ""
+    """The upstream that it was meant for, and that could not be reached."""
+
+    def key_for(self, grant: Grant) -> str:
+        """The trusted user's key was meant for one upstream, so no fallback gets it."""
+        return (grant.api_key or "") if self.fallback_from else super().key_for(grant)
 
     @property
     def model(self) -> str:

@@ -25,9 +25,9 @@ class Masker:
         self._shapes = [re.compile(shape) for shape in (*_SHAPES, *more_shapes)]
 
     def text(self, text: str) -> str:
-        return self._without_shapes(self._without_known(text))
+        return self._without_shapes(self.without_known(text))
 
-    def _without_known(self, text: str) -> str:
+    def without_known(self, text: str) -> str:
         for secret in self._known:
             text = text.replace(secret, self._mask)
         return text

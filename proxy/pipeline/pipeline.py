@@ -1,16 +1,19 @@
 """The phases of a proxied call, in order: identify, admit, route, authorise, relay and record."""
 
 import logging
+from dataclasses import replace
 
 from aiohttp import web
 
 from interceptors.wire.errors import ProxyError
+from proxy.core.account import Account, Ending
+from proxy.core.call import Authorised
 from proxy.pipeline.admission import Admission
 from proxy.pipeline.identity import check_page, identify
 from proxy.pipeline.open_call import Entrance, OpenCall
 from proxy.pipeline.relaying import Relays
 from proxy.pipeline.revocation import Revocations
-from proxy.pipeline.routing import Router, authorise_call, route
+from proxy.pipeline.routing import Router, authorise_call, route, to_its_fallback
 from proxy.transport import cors
 from proxy.transport.downstream import abort, json_response
 
@@ -61,7 +64,23 @@ class Pipeline:
                 return
             routed = current.reach(route(received))
             downstream.expect_replies_to(routed)
-            authorised = current.reach(authorise_call(routed))
-            current.relay = relay = self._relays.choose(authorised, downstream)
+            await self._relay(current, current.reach(authorise_call(routed)))
+
+    async def _relay(self, current: OpenCall, call: Authorised) -> None:
+        current.relay = relay = self._relays.choose(call, current.downstream)
+        try:
             async with self._revocations.watching(relay):
                 await relay.run()
+        except ProxyError as error:
+            work = relay.work()
+            # Once anything has been sent, a second try could have it done twice.
+            was_sent = current.downstream.has_begun or any(each.reached for each in work.rounds)
+            if was_sent or error.code != "upstream_unreachable" or not (moved := to_its_fallback(relay.call)):
+                raise
+            attempt = replace(relay.call, trace=relay.call.trace.child())
+            self._entrance.record(
+                Account(attempt, call.elapsed, Ending(error.status, error.code, error), work)
+            )
+        else:
+            return
+        await self._relay(current, moved)

@@ -74,3 +74,17 @@ def authorise_call(call: Routed) -> Authorised:
     stays = call.request.path.startswith("/to/")  # It has named its upstream.
     tiers = {} if stays else authorise_tiers(call.policy, call.caller, call.ask)
     return Authorised(**vars(call), grant=grant, tiers=tiers)
+
+
+def to_its_fallback(call: Authorised) -> Authorised | None:
+    """None if its upstream has none, or the caller may not make this call there."""
+    if (name := call.grant.upstream.fallback) is None:
+        return None
+    ask = call.ask.sent_to(name)
+    try:
+        grant = authorise(call.policy, call.caller, ask)
+    except ProxyError:
+        return None
+    return replace(
+        call, ask=ask, grant=grant, tiers={}, fallback_from=call.ask.upstream, received=call.elapsed
+    )

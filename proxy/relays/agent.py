@@ -46,7 +46,7 @@ class AgentRelay(Relay):
         self._operation = call.ask.endpoint.operation
         self._ownership = Ownership(store, call.policy, call.caller.name, call.ask.upstream)
         self._holds, self._edge = store.holds, (call.caller.name, call.ask.upstream)
-        self._models, self._evals = models, evals
+        self._models, self._evals, self._dispatches = models, evals, store.dispatches
         self._request: ModelRequest | None = None
         self._model, self._run, self._session = call.model, "", ""
 
@@ -80,6 +80,8 @@ class AgentRelay(Relay):
         """The edited body, or the answer to a ;;eval. This uses the ledger, so it blocks."""
         call = self.call
         edits = call.edits | (self._check_ownership() if call.policy.callers else {})
+        if call.ask.task:
+            self._dispatches.note(call.ask.upstream, call.ask.task, call.trace.trace_id, call.trace.span_id)
         if (request := parse_request(call, edits)) is None:
             return call.body_with(edits)
         sent, command = commands.hide_past_exchanges(request), commands.last_command(request.messages)

@@ -11,6 +11,7 @@ from proxy.core.call import Authorised
 from proxy.core.limits import Limits
 from proxy.core.threads import Pools
 from proxy.relays.route_limits import RouteCounts, RouteHold
+from proxy.relays.slots import Slots
 from proxy.relays.warm_ups import WarmUps
 from proxy.transport.downstream import Downstream
 from proxy.transport.upstream import UpstreamClient, UpstreamResponse
@@ -23,6 +24,7 @@ class Outbound:
     limits: Limits
     pools: Pools
     warm_ups: WarmUps
+    slots: Slots
 
 
 class Relay(abc.ABC):
@@ -37,14 +39,16 @@ class Relay(abc.ABC):
         self._has_sent = False
         self._tally = Tally()
         self._hold = RouteHold(outbound.route_counts, self._rounds)
+        self._slots, self._slot, self._slot_at = outbound.slots, contextlib.AsyncExitStack(), ""
+        self._waits: list[tuple[float, float]] = []
 
     async def run(self) -> None:
-        async with self._hold:
+        async with self._hold, self._slot:
             await self._relay()
 
     def work(self) -> Work:
         """So far."""
-        return Work(self._rounds, self._tally, self.call.model)
+        return Work(self._rounds, self._tally, self.call.model, waits=self._waits)
 
     @abc.abstractmethod
     async def _relay(self) -> None:
@@ -58,10 +62,24 @@ class Relay(abc.ABC):
     @contextlib.asynccontextmanager
     async def _send(self, edited: bytes | None, *, reads_reply: bool) -> AsyncIterator[UpstreamResponse]:
         with self._warm_ups.giving_way_to(self.call):
+            await self._take_slot()
             async with self._client.send(
                 self.call, self._new_round(), edited, reads_reply=reads_reply
             ) as upstream:
                 yield upstream
+
+    async def _take_slot(self) -> None:
+        """It is kept through hidden rounds, or another call could push this prompt out of the cache."""
+        call, upstream = self.call, self.call.grant.upstream
+        if upstream.address == self._slot_at:
+            return
+        await self._slot.aclose()
+        self._slot_at, began = upstream.address, call.elapsed
+        if upstream.slots and call.ask.starts_work:
+            try:
+                await self._slot.enter_async_context(self._slots.taken(call))
+            finally:
+                self._waits.append((began, call.elapsed))
 
     async def _pass_through(self, edited: bytes | None) -> None:
         await self._hold.take(self.call)

@@ -16,11 +16,12 @@ from interceptors.conversation.refusals import Refusals
 from interceptors.conversation.standing import Standing
 from interceptors.conversation.tiers import Ladder
 from interceptors.dialects import Dialect, asks_for_a_reply
-from interceptors.dialects.base import OwnReply, Reply
+from interceptors.dialects.base import OwnReply, Reply, Role
 from interceptors.dialects.request import ModelRequest
 from interceptors.dialects.resent import ResentHistories
 from interceptors.outputs.tally import PrefixBreak
 from interceptors.policy.stored_responses import StoredResponses
+from interceptors.policy.upstreams import Kind
 from proxy.core.account import Account, Context, Ending, Outcome, Work
 from proxy.core.call import COMPACTION, WINDOW, Authorised
 from proxy.relays.base import Outbound, Relay
@@ -95,7 +96,8 @@ class ModelRelay(Relay):
         is_large = len(self.call.body.plain or b"") > _READ_IN_PLACE_BYTES
         request = None if is_large else parse_request(self.call, self.call.edits)
         # A thread is needed for storage. Most openings read none, and are done sooner without.
-        if request and not (self.call.tiers or has_past(request) or commands.last_command(request.messages)):
+        looks_up = self.call.tiers or self._possible_agents
+        if request and not (looks_up or has_past(request) or commands.last_command(request.messages)):
             prepared = self._prepare(request)
         else:
             await self._services.commits.finished()
@@ -201,6 +203,13 @@ class ModelRelay(Relay):
         if is_early:
             await ahead.warm(self.call, conversation, reply)
 
+    @property
+    def _possible_agents(self) -> list[str]:
+        """The upstreams that this caller may be: the agent of its name, or else any that is no caller."""
+        policy, own = self.call.policy, self.call.caller.name
+        agents = [name for name, each in policy.upstreams.items() if each.kind is Kind.AGENT]
+        return [own] if own in agents else [name for name in agents if name not in policy.callers]
+
     def _stored_responses(self) -> StoredResponses | None:
         call, store = self.call, self._services.memory.store
         applies = call.policy.callers and self._dialect.name == "responses"
@@ -251,6 +260,10 @@ class ModelRelay(Relay):
         conversation = Conversation(request, origin, destination, call.policy, self._services.memory)
         if (parent := conversation.parent) and not conversation.user_has_spoken:
             self.call = replace(call, trace=call.trace.joining(parent.trace_id, parent.root_span))
+        elif agents := self._possible_agents:
+            words = next((each.text for each in reversed(request.messages) if each.role is Role.USER), "")
+            if dispatch := self._services.memory.store.dispatches.find(agents, words):
+                self.call = replace(call, trace=call.trace.joining(*dispatch))
         return conversation
 
     def _obey(self, command: Command, conversation: Conversation) -> str:

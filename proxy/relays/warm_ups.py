@@ -21,6 +21,7 @@ from proxy.core.account import Account, Ending, Outcome, Round, WarmUp, Work
 from proxy.core.call import Authorised
 from proxy.core.threads import ThreadPool
 from proxy.relays.route_limits import RouteCounts
+from proxy.relays.slots import Slots
 from proxy.transport.upstream import UpstreamClient
 from storage.tables.warming import Warming
 
@@ -34,12 +35,13 @@ class WarmUps:
         self,
         client: UpstreamClient,
         counts: RouteCounts,
+        slots: Slots,
         warming: Warming,
         threads: ThreadPool,
         record: Callable[[Account], None],
     ) -> None:
         self._client, self._counts, self._record = client, counts, record
-        self._warming, self._threads = warming, threads
+        self._slots, self._warming, self._threads = slots, warming, threads
         self._open_rounds: Counter[str] = Counter()
         self._waiting: dict[str, asyncio.Task[None]] = {}
         """For each server's address, the latest warm-up. It may be sending."""
@@ -100,7 +102,7 @@ class WarmUps:
                 if sending is None or sending.cancelled():
                     if time.monotonic() > deadline or not self.may_send(call, tokens):
                         return
-                    if not self._open_rounds[address]:
+                    if await self._slots.are_all_free(call) and not self._open_rounds[address]:
                         self._sending[address] = sending = self._task(self._send(call, body, purpose))
         finally:
             if sending:
@@ -114,7 +116,8 @@ class WarmUps:
         call = replace(call, trace=call.trace.child(), started=time.time(), clock_start=time.perf_counter())
         this, watcher, ending = Round(1, 0, is_own=True), UsageWatcher(), Ending()
         try:
-            async with self._client.send(call, this, body, reads_reply=True) as upstream:
+            slot = self._slots.taken(call) if call.grant.upstream.slots else contextlib.nullcontext()
+            async with slot, self._client.send(call, this, body, reads_reply=True) as upstream:
                 async for chunk in upstream.chunks:
                     watcher.feed(chunk)
             ending = Ending(upstream.status, Outcome.OK if upstream.status == 200 else Outcome.UPSTREAM_ERROR)

@@ -29,6 +29,7 @@ from proxy.relays.base import Outbound
 from proxy.relays.evals import EvalSaver
 from proxy.relays.route_limits import RouteCounts
 from proxy.relays.runs import RunWatcher
+from proxy.relays.slots import Slots
 from proxy.relays.warm_ups import WarmUps
 from proxy.routes import console
 from proxy.routes.admin import AdminRoutes
@@ -103,12 +104,16 @@ class Server:
                 self.policy.on_change.append(bridge.adopt)
             client = UpstreamClient(self._settings.limits, self._settings.instance)
             stack.push_async_callback(client.close)
+            slots = Slots(self.store, self._pools.calls)
+            stack.push_async_callback(slots.close)
             warm_ups = WarmUps(
-                client, self._route_counts, self.store.warming, self._pools.calls, self.entrance.record
+                client, self._route_counts, slots, self.store.warming, self._pools.calls, self.entrance.record
             )
             stack.push_async_callback(warm_ups.close)
             self.policy.on_change.append(warm_ups.end_all)
-            outbound = Outbound(client, self._route_counts, self._settings.limits, self._pools, warm_ups)
+            outbound = Outbound(
+                client, self._route_counts, self._settings.limits, self._pools, warm_ups, slots
+            )
             await self._pools.upkeep.run(self._open_storage)
             if self.is_successor:
                 await self.policy.reload_if_changed()

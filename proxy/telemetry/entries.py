@@ -8,6 +8,7 @@ from interceptors.outputs.tally import Batch, Decision, NewResult
 from interceptors.wire.errors import DenialError
 from proxy.core import durations
 from proxy.core.account import CLIENT_CLOSED, Account, Context
+from proxy.core.call import Routed
 from proxy.telemetry import endings, savings
 from storage.tables.records import WARM_UP, BatchRecord, CallRecord, ResultRecord
 
@@ -54,6 +55,9 @@ def record_of(account: Account) -> CallRecord:
         conversation=work.warm_up.conversation if work.warm_up else account.conversation,
         first_chunk_seconds=ending.first_chunk_seconds,
         proxy_seconds=account.proxy_seconds,
+        wait_seconds=work.wait_seconds,
+        fallback_from=call.fallback_from if isinstance(call, Routed) else "",
+        masks=max((each.masks for each in work.rounds if each.reached), default=0),
         tool_seconds=_tool_seconds(account),
         **savings.of_call(account),
         **(_of_prompt(account, work.context) if work.context else _of_rpcs(account)),

@@ -46,6 +46,9 @@ class Metrics:
 
         self.requests = counter("requests", "Proxied calls.", *edge, "dialect", "status", "outcome")
         self.calls = counter("calls", "Requests, by what the report counts them as.", "category")
+        self.slot_wait = histogram("slot_wait_seconds", "Wait for a slot.", _SECONDS, "upstream")
+        self.fallbacks = counter("fallbacks", "Calls that an upstream was away for.", "upstream")
+        self.masks = counter("masks", "Secrets taken out of requests that left the machine.", *edge)
         self.duration = histogram("request_duration_seconds", "Length of a call.", _SECONDS, "upstream")
         self.first_chunk = histogram(
             "time_to_first_chunk_seconds", "Wait for a stream's first output.", _SECONDS, "upstream"
@@ -185,6 +188,12 @@ class Metrics:
     def _count_use(self, account: Account, record: CallRecord, caller: str, upstream: str) -> None:
         if record.sent_bytes:
             self.sent.labels(caller, upstream, str(record.left_machine).lower()).inc(record.sent_bytes)
+        if record.masks:
+            self.masks.labels(caller, upstream).inc(record.masks)
+        if record.fallback_from:
+            self.fallbacks.labels(record.fallback_from).inc()
+        if account.work.waits:
+            self.slot_wait.labels(upstream).observe(record.wait_seconds)
         if record.input_tokens or record.output_tokens:
             model, usage = self._model_label(record.resolved_model), account.work.usage
             for kind in ("input", *["cached"] * usage.reports_cache, "output", "reasoning"):

@@ -34,6 +34,11 @@ def build(reports: Reports, since: float | None, caller: str | None) -> dict[str
         "tools": reports.tools(start, caller, _MAX_TOOLS),
         "unused_tools": reports.unused_tools(start, caller, _MAX_TOOLS),
         "suggested_keep": _worth_keeping(reports.uses_of_offered_tools(start, caller)),
+        "suggested_keep_by_caller": {
+            name: keep
+            for name in sorted({edge["caller"] for edge in traffic})
+            if (keep := _worth_keeping(reports.uses_of_offered_tools(start, name)))
+        },
         "left_machine": [
             {key: edge[column] for key, column in _LEFT.items()}
             for edge in traffic

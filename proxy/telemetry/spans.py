@@ -57,6 +57,9 @@ class CallSpans:
             yield self._server_span()
         if upstream := self._account.upstream:
             yield from (self._round_span(upstream, each, with_content) for each in work.rounds)
+        for began, ended in work.waits:
+            started = self._records.call.started
+            yield self._span("wait_for_slot", Interval(started + began, started + ended), {})
         for batch in work.tally.batches:
             yield self._span("age_results", batch.took, _batch_attributes(batch))
         results = list(zip(work.tally.results, self._records.results, strict=True))
@@ -130,6 +133,8 @@ class CallSpans:
             "toolweir.outcome": record.outcome,
             "toolweir.policy.denied": record.denied,
             "toolweir.left_machine": record.left_machine,
+            "toolweir.masks": record.masks or None,
+            "toolweir.fallback_from": record.fallback_from,
             "toolweir.model.requested": record.model,
             "toolweir.prefix_breaks": record.prefix_breaks or None,
             "toolweir.rereads": record.rereads or None,

@@ -21,6 +21,7 @@ from proxy.core import credentials, durations
 from proxy.core.account import Round
 from proxy.core.call import COMPACTION, WINDOW, Authorised
 from proxy.core.limits import Limits
+from proxy.core.policy_masking import masked_body, may_need_masks
 from proxy.transport import headers as header_rules
 from proxy.transport import stdio
 from proxy.transport.masked_errors import ErrorMasker
@@ -107,6 +108,10 @@ class UpstreamClient:
         """One round, with the client's body unless it is `edited`. Leaving the block early cuts the round."""
         upstream, secrets = call.grant.upstream, call.grant.secrets
         reads_reply = reads_reply or bool(secrets) or upstream.kind is not Kind.MODEL
+        plain = call.body.plain or b"" if edited is None else edited
+        if may_need_masks(call.policy, call.grant, plain):
+            masked, this.masks = await asyncio.to_thread(masked_body, call.policy, call.grant, plain)
+            edited = masked if this.masks else edited
         body = call.body.sent if edited is None else edited
         stall = None if call.ask.is_endless else self._stall_seconds(upstream)
         this.sent_bytes = len(body)
@@ -309,6 +314,7 @@ def _headers_for(call: Authorised, this: Round, *, is_edited: bool, reads_reply:
     dropped += header_rules.OF_THE_EXACT_BYTES if is_edited else ()
     dropped += header_rules.METHOD_OVERRIDES if call.policy.callers else ()
     dropped += ["idempotency-key"] if this.is_own else ()  # It names the client's request, not this one.
+    dropped += credentials.KEY_HEADERS if call.fallback_from and not call.grant.api_key else ()
     headers = header_rules.end_to_end(call.request.headers, *dropped)
     credentials.swap(headers, call.key, call.grant.api_key, call.request.path)
     if call.key and (given := headers.get("Idempotency-Key")):

@@ -384,5 +384,26 @@ MIGRATIONS: tuple[tuple[Step, ...], ...] = (
         "ALTER TABLE receipts ADD COLUMN pin TEXT NOT NULL DEFAULT ''",
         "CREATE TABLE deliveries (key BLOB PRIMARY KEY, content BLOB NOT NULL, created REAL NOT NULL)",
         "CREATE INDEX deliveries_by_age ON deliveries (created)",
+        "ALTER TABLE calls ADD COLUMN wait_seconds REAL NOT NULL DEFAULT 0",
+        "ALTER TABLE calls ADD COLUMN fallback_from TEXT NOT NULL DEFAULT ''",
+        "ALTER TABLE calls ADD COLUMN masks INTEGER NOT NULL DEFAULT 0",
+        """CREATE TABLE tickets (
+            id TEXT PRIMARY KEY,
+            caller TEXT NOT NULL,
+            arrived REAL NOT NULL,
+            round INTEGER NOT NULL,
+            served INTEGER NOT NULL,
+            process TEXT NOT NULL,
+            lease REAL NOT NULL,
+            server TEXT NOT NULL
+        )""",
+        """CREATE TABLE dispatches (
+            task TEXT NOT NULL,
+            agent TEXT NOT NULL,
+            trace_id TEXT NOT NULL,
+            span_id TEXT NOT NULL,
+            created REAL NOT NULL,
+            PRIMARY KEY (task, agent)
+        )""",
     ),
 )

@@ -78,6 +78,12 @@ class CallRecord:
     first_chunk_seconds: float | None = None
     proxy_seconds: float = 0
     """The part of `seconds` that Toolweir itself took."""
+    wait_seconds: float = 0
+    """The part of `seconds` in which it waited for a slot."""
+    fallback_from: str = ""
+    """The upstream that it was meant for, and that could not be reached."""
+    masks: int = 0
+    """The secrets that were taken out of its request."""
     tool_seconds: float | None = None
     """The wait for the client's tools, before this call."""
     context_tokens: int = 0

@@ -54,8 +54,8 @@ def review(
 ) -> None:
     """Ask a frontier model to review the period's evals. It also reads FILES, and applies nothing."""
     from proxy.cli.review.brief import gather
-    from proxy.cli.review.masking import PolicyMasker
     from proxy.cli.review.reviewer import MAX_READS, Reviewer
+    from proxy.core.policy_masking import PolicyMasker
     from storage.forgetting import REVIEWS
 
     rules = load_file(given["policy"], given["upstream"]).policy

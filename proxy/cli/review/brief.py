@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from proxy.cli.review.masking import PolicyMasker
 from proxy.core.descriptions import timestamp, with_timestamps
+from proxy.core.policy_masking import PolicyMasker
 from proxy.telemetry import report
 from storage.store import Store
 from storage.tables.evals import Record

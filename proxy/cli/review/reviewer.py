@@ -18,7 +18,7 @@ from interceptors.retrieval.tools import Retriever
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
 from proxy.cli.review.brief import INSTRUCTIONS, Brief
-from proxy.cli.review.masking import PolicyMasker
+from proxy.core.policy_masking import PolicyMasker
 from storage.store import Store
 from storage.tables.records import CallRecord, CallRecords, Category
 from storage.text import to_bytes
