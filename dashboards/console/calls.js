@@ -75,12 +75,13 @@ export function callsTable(rows, otherwise) {
 }
 
 function timing(call) {
-  const upstream = Math.max(call.seconds - call.proxy_seconds, 0);
-  const waiting =
-    call.first_chunk_seconds === null ? null : Math.max(call.first_chunk_seconds - call.proxy_seconds, 0);
+  const before = call.proxy_seconds + call.wait_seconds;
+  const upstream = Math.max(call.seconds - before, 0);
+  const waiting = call.first_chunk_seconds === null ? null : Math.max(call.first_chunk_seconds - before, 0);
   const parts = [
     ["slate", "The client's tools, before the call", call.tool_seconds],
     ["violet", "Toolweir", call.proxy_seconds],
+    ["red", "Waiting for a slot", call.wait_seconds || null],
     ["amber", "Waiting for the first output", waiting],
     ["accent", waiting === null ? "The upstream" : "Streaming", upstream - (waiting ?? 0)],
   ].filter(([, , seconds]) => seconds !== null);
@@ -137,7 +138,7 @@ function oneCall(call) {
     heading(`${isWarmUp(call) ? "Warm-up" : "Call"} ${call.id}`, `${route(call)}, at ${time(call.started)}`),
     call.error &&
       card("What the client was told", outcome(call), h("div.padded", h("p.verbatim", call.error))),
-    call.rounds > 0 &&
+    (call.rounds > 0 || call.wait_seconds > 0) &&
       card("Where the time went", duration(call.seconds + (call.tool_seconds ?? 0)), timing(call)),
     card("Details", null, h("div.padded", details(call))),
   ];

@@ -36,6 +36,9 @@ def log_call(account: Account, records: CallRecords) -> None:
     notes = [f"{record.caller} -> {record.upstream}"] if has_edge else []
     notes += [f"{record.rpc_method} {record.tool}"[:200].strip()] if record.rpc_method else []
     notes += [record.outcome] if record.outcome != Outcome.OK else []
+    notes += [f"fallback for {record.fallback_from}"] if record.fallback_from else []
+    notes += [f"waited {record.wait_seconds:.2f} s for a slot"] if record.wait_seconds >= 0.01 else []
+    notes += [f"{counted(record.masks, 'secret')} masked"] if record.masks else []
     if record.input_tokens:
         cached = f" ({record.cached_tokens:,} cached)" * bool(record.cache_reported_tokens)
         notes.append(f"{record.input_tokens:,} tokens in{cached}, {record.output_tokens:,} out")
@@ -46,9 +49,8 @@ def log_call(account: Account, records: CallRecords) -> None:
     notes += [f"prefix break ({reason})" for reason in account.work.tally.prefix_breaks]
     request = "warm-up" if record.is_warm_up else f"{record.method} {record.path[:200]}"
     line = f"{request} {record.status} in {record.seconds:.2f} s"
-    line = ", ".join([line, *notes, f"trace {record.trace_id}"]) + f": {record.error[:500]}" * bool(
-        record.error
-    )
+    line = ", ".join([line, *notes, f"trace {record.trace_id}"])
+    line += f": {record.error[:500]}" if record.error else ""
     log.log(level, "%s", printable(line.replace("\n", " ")), extra={"call": record})
 
 

@@ -119,6 +119,9 @@ class Model:
             return await self.routes[request.path](request)
         if not request.path.endswith("/chat/completions"):
             return web.json_response({"error": {"message": "no such route"}}, status=404)
+        return await self.answer(request, seen)
+
+    async def answer(self, request, seen):
         step = self.script.pop(0) if self.script else self.otherwise(seen.body)
         if callable(step):
             return await step(request)
