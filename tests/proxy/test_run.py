@@ -74,7 +74,7 @@ async def test_the_agent_has_the_process_and_its_own_proxy_ends_with_it(home, mo
     install(
         home,
         "claude",
-        'trap "exit 7" INT; echo "$$ $ANTHROPIC_BASE_URL $NO_PROXY $*"; while :; do read -r _; done',
+        'trap "exit 7" TERM; echo "$$ $ANTHROPIC_BASE_URL $NO_PROXY $*"; while :; do read -r _; done',
     )
     pipe = subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
@@ -85,7 +85,7 @@ async def test_the_agent_has_the_process_and_its_own_proxy_ends_with_it(home, mo
     model.routes["/anthropic/v1/messages"] = responding(418, {})
     async with http.post(f"{url}/v1/messages", json={}, headers={"x-api-key": "mine"}) as response:
         assert (response.status, model.seen[-1].headers["x-api-key"]) == (418, "mine")
-    process.send_signal(signal.SIGINT)
+    process.send_signal(signal.SIGTERM)  # A background job ignores SIGINT, and then no shell can trap it.
     assert b"/console" in (await process.communicate())[1]
     assert process.returncode == 7
     await until(
