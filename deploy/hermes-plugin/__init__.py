@@ -338,3 +338,5 @@ def register(ctx: Any) -> None:
         ctx.register_tool(name=tool["name"], toolset="toolweir", schema=tool, handler=handler)
     # Setup has tool_output.max_bytes name this variable, so the limit is raised only while we run.
     os.environ["TOOLWEIR_OUTPUT_LIMIT"] = str(_OUTPUT_LIMIT)
+    # In the same way, a header for Toolweir's MCP relays says that they can leave results to us.
+    os.environ["TOOLWEIR_PLUGIN"] = "on"

@@ -26,6 +26,8 @@ COMPACTION = "X-Toolweir-Compaction"
 """With the value `usage`, the Hermes plugin says that Hermes goes by the server's count of tokens."""
 WINDOW = "X-Toolweir-Window"
 """In tokens, as Hermes takes it to be. Hermes's own cut of a result depends on that."""
+PLUGIN = "X-Toolweir-Plugin"
+"""With the value `on`, an MCP client says that our plugin runs in it, and will hand us each large result."""
 # Each client has its own name for it, such as X-Claude-Code-Session-Id or session_id. MCP's is a credential.
 _SESSION_HEADER = re.compile(r"(?!mcp-)(?:.*[-_])?session[-_](?:id|affinity)", re.IGNORECASE)
 

@@ -4,17 +4,19 @@ import asyncio
 import codecs
 import contextlib
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 
 from aiohttp import hdrs
 
 from interceptors.mcp import own_tools, replies
 from interceptors.mcp.listing import Hint, ToolHints
 from interceptors.outputs.shortener import Shortener
+from interceptors.policy.outputs import Mode
 from interceptors.wire import exact_json, rpc, sse
 from interceptors.wire.errors import DenialError, ProxyError, quoted
 from interceptors.wire.rpc import SESSION_HEADER, Rpc
 from proxy.core.account import Round
-from proxy.core.call import Authorised
+from proxy.core.call import PLUGIN, Authorised
 from proxy.relays.base import Outbound, Relay
 from proxy.relays.mcp_sessions import CallSession, Sessions
 from proxy.transport.downstream import Downstream, rpc_response
@@ -33,7 +35,11 @@ class McpRelay(Relay):
         self._ask, self._grant, self._unanswered = call.ask, call.grant, downstream.unanswered
         self._store = store
         self._session = CallSession(call, store, self._pools.calls, sessions)
-        shortener = Shortener(store, call.caller.name, call.policy.outputs)
+        outputs = call.policy.outputs
+        if call.request.headers.get(PLUGIN) == "on":
+            # The plugin's digest is the better one, since it knows the user's request. It has our tools too.
+            outputs = replace(outputs, mode=Mode.TELEMETRY)
+        shortener = Shortener(store, call.caller.name, outputs)
         self._replies = replies.Replies(call.grant, shortener, self._tally, self._unanswered, self._session)
 
     async def _relay(self) -> None:

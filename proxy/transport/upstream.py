@@ -19,7 +19,7 @@ from interceptors.wire import sse
 from interceptors.wire.errors import ProxyError
 from proxy.core import credentials, durations
 from proxy.core.account import Round
-from proxy.core.call import COMPACTION, WINDOW, Authorised
+from proxy.core.call import COMPACTION, PLUGIN, WINDOW, Authorised
 from proxy.core.limits import Limits
 from proxy.core.policy_masking import masked_body, may_need_masks
 from proxy.transport import headers as header_rules
@@ -310,6 +310,7 @@ def _headers_for(call: Authorised, this: Round, *, is_edited: bool, reads_reply:
         durations.HEADER.lower(),
         COMPACTION.lower(),
         WINDOW.lower(),
+        PLUGIN.lower(),
     ]
     dropped += header_rules.OF_THE_EXACT_BYTES if is_edited else ()
     dropped += header_rules.METHOD_OVERRIDES if call.policy.callers else ()

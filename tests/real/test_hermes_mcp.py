@@ -36,3 +36,23 @@ async def test_hermes_reads_the_middle_of_a_relayed_page_of_a_million_characters
         assert "8000|Paragraph 8000: the gauge at station 168 " in read
         assert "<untrusted_tool_result" in read
     assert (await network.call("emily", f"/artifacts/{id_in(digest)}/raw")).data.decode() == page(1_000_000)
+
+
+async def test_with_the_plugin_there_is_one_pair_of_tools_and_one_digest_that_knows_the_request(
+    network, tmp_path
+):
+    fetch = calls(call("mcp__ego__get_page", size=300_000))
+    network.model.otherwise = lambda body: "Found." if results_in(body) else fetch
+    async with Relay().running() as relay:
+        url = await start_with_relay(network, relay.url)
+        servers = {
+            "ego": {"url": url, "headers": bearer("emily") | {"X-Toolweir-Plugin": "${TOOLWEIR_PLUGIN}"}}
+        }
+        hermes = Hermes(tmp_path, f"{network.proxy.url}/v1", key_of("emily"), mcp_servers=servers)
+        hermes.set_up(network.proxy.url)
+        await hermes.ask("What does `Paragraph 3141` say?")
+
+    body = next(each for each in network.model.chats if results_in(each))
+    assert [name for name in tool_names(body) if "artifact" in name] == ["artifact_read", "artifact_search"]
+    [digest] = results_in(body)
+    assert (digest.count("The proxy shortened"), "Paragraph 3141:" in digest) == (1, True)
