@@ -30,6 +30,8 @@ class Dispatches:
 
     def find(self, agents: Iterable[str], words: str) -> tuple[str, str] | None:
         """The trace and span of the task that one of these agents is working on."""
+        if self._ledger.problem:  # A trace is not worth a call's wait for it.
+            return None
         parts, names = words.rsplit("\n\n", _MOST_ADDED_PARAGRAPHS), {*agents}
         tasks = [_hashed("\n\n".join(parts[:count])) for count in range(len(parts), 0, -1)]
         sql = "SELECT task, agent, trace_id, span_id FROM dispatches WHERE created > ? AND task IN"

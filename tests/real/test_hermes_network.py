@@ -183,6 +183,16 @@ async def test_herald_and_an_escalation_work_through_the_proxy(lab):
         "broker",
         len(json.dumps(escalation)),
     )
+    everything = json.loads((await proxy.fetch("/admin/calls?limit=500", headers=bearer("operator"))).data)
+    traces = {
+        operation: {
+            each["trace_id"]
+            for each in everything["items"]
+            if each["operation"] == operation and each["rounds"] and each["category"] == "ok"
+        }
+        for operation in ("infer", "chat", "start_run")
+    }
+    assert traces["start_run"] and traces["chat"] | traces["start_run"] <= traces["infer"]
     assert not any(key_of("emily").encode() in tap.received for tap in taps.values())
     assert await proxy.metric("toolweir_policy_denials_total", caller="tutor") == 0
     assert await proxy.metric("toolweir_policy_denials_total", caller="none") == 0

@@ -8,7 +8,9 @@ from tests.support.chat import chat
 from tests.support.console import ATTACK, call_link, card, enter, follow, open_tab, rows, sign_in
 from tests.support.household import CHAT, OUT_OF_MEMORY, mixed_traffic
 from tests.support.model import responding
-from tests.support.proxy import until
+from tests.support.policy import key_of
+from tests.support.proxy import free_port, until
+from tests.support.slots import Turnstile
 
 pytestmark = pytest.mark.browser
 
@@ -116,3 +118,21 @@ async def test_the_filter_finds_the_unknown_caller(page, network):
     await expect(rows(page)).to_have_text([re.compile(f"401 unknown key.*POST {CHAT}")])
     await enter(page, "Caller", "nobody")
     await expect(page.get_by_text("No call matches")).to_be_visible()
+
+
+async def test_a_call_shows_its_wait_its_fallback_and_its_masks(page, network):
+    upstreams = network.document["upstreams"]
+    upstreams["local"] |= {"url": f"http://127.0.0.1:{free_port()}/v1", "fallback": "spare"}
+    upstreams["spare"] = {"kind": "model", "url": network.model.url, "slots": 1, "remote": True}
+    network.document["callers"]["emily"]["routes"]["spare"] = {"capabilities": ["infer"]}
+    turnstile = Turnstile(network.model)
+    await network.start()
+    calls = [asyncio.create_task(network.call("emily", CHAT, chat(task=key_of("otto")))) for _ in range(2)]
+    await network.proxy.wait_for_metric("toolweir_calls_total", 2, category="failed")
+    turnstile.open()
+    await asyncio.gather(*calls)
+    await sign_in(page, network, f"calls/{(await network.calls())[0]['id']}")
+    await expect(card(page, "Where the time went")).to_contain_text("Waiting for a slot")
+    await expect(card(page, "Details")).to_contain_text(
+        re.compile(r"Fallback for\s*local\s*Masked\s*1 secret")
+    )
