@@ -67,6 +67,16 @@ class Ownership:
         """Makes it this caller's, whoever had it before."""
         self._store.owners.replace({self._key(resource, name): Owner(self._caller)})
 
+    def adopt(self, resource: Resource, name: str) -> None:
+        """Makes it this caller's if it is nobody's. Raises ProxyError if it is, or may be, another's."""
+        what = f"The {resource} {quoted(name)} at '{self._upstream}'"
+        if self._may_have_lost_its_owner(resource, name):
+            raise ProxyError(409, "not_owner", f"{what} may be another caller's, as the ledger was rebuilt.")
+        if not self._owner(resource, name):
+            self.claim(resource, name)
+        if (owner := self._owner(resource, name)) and owner.caller != self._caller:
+            raise ProxyError(409, "not_owner", f"{what} belongs to {owner.caller}, and stays so.")
+
     def owns(self, resource: Resource, name: str) -> bool:
         return self._owner(resource, name) == Owner(self._caller)
 
@@ -114,7 +124,12 @@ class Ownership:
 
     def _require(self, resource: Resource, name: str) -> None:
         if not self.owns(resource, name):
-            mend = ". Create a session with POST /api/sessions first" if resource is Resource.SESSION else ""
+            mend = ". An admin can give it to this caller, with POST /admin/owners"
+            if resource is Resource.SESSION:
+                mend += (
+                    ", which `toolweir setup hermes --policy FILE` does for Herald's earlier chats. "
+                    "Or create a session with POST /api/sessions"
+                )
             reason = f"the {resource} {quoted(name)} is not one that it began through Toolweir"
             raise self._denial(reason + mend)
 

@@ -3,7 +3,8 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,7 @@ from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
 from proxy.cli.terminal import say
 from proxy.config.findings import PolicyError, suggestion
-from proxy.config.settings import PolicyOptions
+from proxy.config.settings import UNSET, PolicyOptions
 from proxy.core.units import counted
 
 if TYPE_CHECKING:
@@ -32,13 +33,19 @@ def _reporting() -> Iterator[None]:
         click.get_current_context().exit(1)
 
 
-def load_file(file: Path, upstream: Upstream | None, *, needs_secrets: bool = True) -> "Loaded":
+def load_file(
+    file: Path,
+    upstream: Upstream | None,
+    *,
+    needs_secrets: bool = True,
+    variables: Mapping[str, str] = os.environ,
+) -> "Loaded":
     from proxy.config.document import read_bytes
     from proxy.config.loading import load
 
     def variable(name: str) -> str | None:
-        value = os.environ.get(name)
-        return value if value or needs_secrets else f"http://{name}.invalid"
+        value = variables.get(name)
+        return value if value or needs_secrets else f"http://{name}{UNSET}"
 
     with _reporting():
         return load(str(file), read_bytes(file), PolicyOptions(upstream), variable)
@@ -110,20 +117,28 @@ def schema() -> None:
 @policy.command()
 @click.argument("file", type=options.PATH, required=False)
 @options.upstream
-@click.option("--caller", help="The agent's name in the policy.")
+@click.option("--caller", help="The agent's name in the policy, or the first profile's.")
 @click.option(
     "--from-hermes",
     metavar="CONFIG",
     type=options.PATH,
-    help="Import the model and the hermes_herald.profiles of this config.yaml.",
+    multiple=True,
+    help="Import a Hermes profile, by its config.yaml or its home. Repeat it for each profile.",
 )
-def init(file: Path | None, upstream: Upstream | None, caller: str | None, from_hermes: Path | None) -> None:
+def init(
+    file: Path | None, upstream: Upstream | None, caller: str | None, from_hermes: tuple[Path, ...]
+) -> None:
     """Write a first policy to FILE, which must not exist, or else print it."""
+    from proxy.cli.hermes.config import ConfigError
+    from proxy.cli.hermes.importing import policy_for
     from proxy.config import starter
 
     url = f"{upstream}?{upstream.query}".rstrip("?") if upstream else None
-    with _reporting():
-        made = starter.from_hermes(from_hermes, url, caller) if from_hermes else starter.plain(url, caller)
+    name = str(file or "FILE")
+    try:
+        made = policy_for(from_hermes, url, caller, name) if from_hermes else starter.plain(url, caller)
+    except ConfigError as error:
+        raise click.ClickException(str(error)) from error
     if file is None:
         click.echo(made.text(), nl=False)
     else:
@@ -132,5 +147,4 @@ def init(file: Path | None, upstream: Upstream | None, caller: str | None, from_
                 output.write(made.text())
         except OSError as error:
             raise click.ClickException(f"can't create {file}: {(error.strerror or '').lower()}") from error
-    start = f"Start it with: toolweir serve --policy {file or 'FILE'}"
-    say(f"{made.instructions()}\n{start}", err=True)
+    say(made.instructions(shlex.quote(name)), err=True)

@@ -1,5 +1,6 @@
 """`toolweir setup`."""
 
+import os
 import re
 import shlex
 import sys
@@ -43,7 +44,7 @@ def setup() -> None:
     type=options.Parsed("name", _variable_name),
     help="The variable with Hermes's key as a caller, if the policy has callers.",
 )
-@options.policy("The policy whose upstreams are to serve Hermes's fallbacks, side tasks and subagents.")
+@options.policy("The policy whose upstreams are to serve Hermes's other models, Herald and MCP servers.")
 @click.option("--allow-bypass", is_flag=True, help="Go on even if some of those can't go through Toolweir.")
 @click.option("--yes", "-y", is_flag=True, help="Don't ask. Without a terminal, it is required.")
 @click.option("--dry-run", is_flag=True, help="Show the change, and write nothing.")
@@ -59,34 +60,44 @@ def hermes(
     dry_run: bool,
     undo: bool,
 ) -> None:
-    """Send Hermes's model calls through Toolweir, and install the plugin and its context engine."""
-    from proxy.cli.hermes import plans
+    """Send Hermes's calls through Toolweir, and install the plugin and its context engine."""
+    from proxy.cli.hermes import chats, plans
     from proxy.cli.hermes.config import Config, ConfigError
 
     if not home.is_dir():
         raise click.ClickException(f"there is no Hermes home at {home}; run Hermes once, or set HERMES_HOME")
     files = Home(home)
     url = options.address_from(url, port, files.plugin_settings.get("url"))
+    rules, is_unfinished = None, False
     try:
         config = Config(files.config)
         if undo:
             plan = plans.undoing(files, config)
         else:
-            rules = load_file(policy, None, needs_secrets=False).policy if policy else None
+            known = files.variables | dict(os.environ)
+            rules = load_file(policy, None, needs_secrets=False, variables=known).policy if policy else None
             plan = plans.setting_up(files, config, url, key_env, rules, allow_bypass=allow_bypass)
+            plan.record.policy = str(policy.absolute()) if policy else plan.record.policy
         _show(plan)
-        if not (plan.changes_config or plan.changes_plugin):
+        if not (plan.changes_config or plan.changes_plugin or plan.earlier_chats.upstreams):
             click.echo("There is nothing to undo." if undo else "Hermes is already set up.")
         elif dry_run:
             click.echo("This was a dry run, so nothing is changed.")
         elif yes or _is_confirmed():
+            changes_plugin = plan.changes_plugin
             if backup := plan.carry_out():
                 say(f"The config as it was is in {backup}")
-            click.echo("Done. Restart Hermes if it is running.")
+            if rules and plan.earlier_chats.upstreams:
+                outcomes, is_unfinished = chats.hand_over(plan.earlier_chats, url, rules)
+                say("\n".join(outcomes))
+            is_changed = plan.changes_config or changes_plugin
+            click.echo(
+                "Done. Restart Hermes if it is running." if is_changed else "Hermes is already set up."
+            )
         else:
             raise click.ClickException("nothing is changed")
     except plans.BypassError as error:
-        why = "A call that Toolweir refuses would go there instead, so nothing is changed"
+        why = "Calls could go there unchecked, even one that Toolweir has refused, so nothing is changed"
         raise click.ClickException(
             f"{'. '.join(error.args)}. {why}. To accept that, add --allow-bypass"
         ) from error
@@ -95,7 +106,8 @@ def hermes(
     except OSError as error:
         raise click.ClickException(f"can't write in {home}: {error.strerror}. The config is whole") from error
     if not undo:
-        say(_next_steps(url, plan.record.upstream, policy))
+        file = str(policy or plan.record.policy or ("YOUR_POLICY_FILE" if key_env else ""))
+        say(_next_steps(url, plan.record.upstream, file, home, is_unfinished=is_unfinished))
 
 
 def _is_confirmed() -> bool:
@@ -113,15 +125,20 @@ def _show(plan: "Plan") -> None:
     if plan.changes_plugin:
         verb = "Remove" if plan.plugin_settings is None else "Install"
         say(f"{verb} the plugin: {plan.home.plugin}")
+    for session, upstream in plan.earlier_chats.upstreams.items():
+        say(f"Give Herald's chat {session} at {upstream} to {plan.earlier_chats.caller}, if it has no owner")
     for note in plan.notes:
         say(f"Note: {note}")
 
 
-def _next_steps(url: str, upstream: str, policy: Path | None) -> str:
+def _next_steps(url: str, upstream: str, policy: str, home: Path, *, is_unfinished: bool) -> str:
     address = urlsplit(url)
-    if not is_loopback(address.hostname or ""):
-        return f"Hermes needs Toolweir at {url}. Check with:\n  toolweir doctor"
-    port = "" if address.port in (None, DEFAULT_PORT) else f" --port {address.port}"
+    place = "" if home == Path.home() / ".hermes" else f" --hermes-home {shlex.quote(str(home))}"
     server = shlex.quote(display.masked(upstream)) if upstream else "YOUR_MODEL_SERVER_URL"
-    source = f"--policy {shlex.quote(str(policy))}" if policy else f"--upstream {server}"
-    return f"Start the proxy, then check it:\n  toolweir serve {source}{port}\n  toolweir doctor"
+    source = f"--policy {shlex.quote(policy)}" if policy else f"--upstream {server}"
+    again = f"  toolweir setup hermes{place} {source}  # gives Herald's chats their owner\n" * is_unfinished
+    check = f"{again}  toolweir doctor{place}"
+    if not is_loopback(address.hostname or ""):
+        return f"Hermes needs Toolweir at {url}{f', run with {source}' * bool(policy)}. Check with:\n{check}"
+    port = "" if address.port in (None, DEFAULT_PORT) else f" --port {address.port}"
+    return f"Start the proxy, then check it:\n  toolweir serve {source}{port}\n{check}"

@@ -12,6 +12,8 @@ from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
 
 DEFAULT_PORT = 8790
+UNSET = ".invalid"
+"""How the stand-in for an unset variable ends, where a command reads a policy without needing its secrets."""
 
 
 @dataclass(frozen=True, slots=True)

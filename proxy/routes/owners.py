@@ -36,12 +36,20 @@ class OwnerRoutes:
     async def _give(self, call: Identified) -> web.Response:
         given = exact_json.load_object((await self._bodies.read(call, self._threads)).plain or b"")
         caller, upstream = str(given.pop("caller", "")), str(given.pop("upstream", ""))
+        if_unowned = given.pop("if_unowned", False)
         if caller not in call.policy.callers or upstream not in call.policy.callers[caller].routes:
             raise ProxyError(400, "bad_parameter", "Name a caller, and an upstream that it has a route to.")
         if not given or not all(kind in _KINDS and isinstance(name, str) for kind, name in given.items()):
             message = f"Beside caller and upstream, give one of {', '.join(_KINDS)}, as a string."
             raise ProxyError(400, "bad_parameter", message)
-        await self._threads.run(self._assign, call.policy, caller, upstream, given)
+        if if_unowned is False:
+            await self._threads.run(self._assign, call.policy, caller, upstream, given)
+        else:
+            (field, name), *others = given.items()
+            if if_unowned is not True or others or not isinstance(kind := _KINDS[field], Resource):
+                message = "if_unowned is true or false, and goes with one session, session_key or run."
+                raise ProxyError(400, "bad_parameter", message)
+            await self._threads.run(Ownership(self._store, call.policy, caller, upstream).adopt, kind, name)
         return json_response({"caller": caller, "upstream": upstream} | given)
 
     def _assign(self, policy: Policy, caller: str, upstream: str, given: dict[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""Checks of a Hermes home: the plugin, its engine, and every way to a model that misses the proxy."""
+"""Checks of a Hermes home: the plugin, its engine, and every way to a server that misses the proxy."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from proxy.cli.hermes import engines, providers
 from proxy.cli.hermes.config import ENGINE, Config, ConfigError
 from proxy.cli.hermes.home import PLUGIN, Home
 from proxy.cli.hermes.plans import LIMIT, RAISED_LIMIT, STOCK_LIMIT
+from proxy.cli.hermes.services import services_of
 
 _SET_UP = "run toolweir setup hermes"
 
@@ -40,7 +41,8 @@ def check_hermes(home: Home, url: str, *, proxy_ages: bool) -> Iterator[Check]:
     yield (plugin := _check_plugin(home, config, url, main.key))
     yield _check_engine(home, config, has_plugin=plugin.grade == "PASS", proxy_ages=proxy_ages)
 
-    bypasses = [each for each in providers.other_targets(home, config) if not each.goes_through(url)]
+    targets = [*providers.other_targets(home, config), *(each.target for each in services_of(home, config))]
+    bypasses = [each for each in targets if not each.goes_through(url)]
     for target in bypasses:
         if not target.is_automatic:
             mend = f"remove it, or add that server to the policy and {_SET_UP} --policy FILE"
@@ -48,7 +50,7 @@ def check_hermes(home: Home, url: str, *, proxy_ages: bool) -> Iterator[Check]:
     if automatic := next((target for target in bypasses if target.is_automatic), None):
         yield failed("bypass", f"auxiliary tasks on auto bypass Toolweir for {automatic.label}", _SET_UP)
     if not bypasses:
-        yield passed("bypass", "no fallback, auxiliary or delegation model goes around Toolweir")
+        yield passed("bypass", "no other model, Herald target or MCP server's URL goes around Toolweir")
 
 
 def _check_plugin(home: Home, config: Config, url: str, key: str) -> Check:

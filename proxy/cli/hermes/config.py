@@ -2,6 +2,7 @@
 
 import copy
 import io
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from ruamel.yaml.representer import RoundTripRepresenter, SafeRepresenter
 from ruamel.yaml.util import load_yaml_guess_indent
 
 Edits = Mapping[str, Any]
-"""New values by dotted key, in which a number is a place in a list.
+"""New values by dotted key, in which a number is a place in a list. See `dotted` for other names.
 
 None removes a key, and its section if nothing else is in it.
 """
@@ -37,12 +38,12 @@ class ConfigError(Exception):
 
 
 class Config:
-    def __init__(self, path: Path) -> None:
-        """Raises ConfigError. A missing file reads as an empty one."""
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        """Raises ConfigError. A missing file reads as an empty one. `text` stands in for the file's."""
         self.path = path
         self.exists = True
         try:
-            self.text = path.read_bytes().decode()
+            self.text = path.read_bytes().decode() if text is None else text
         except FileNotFoundError:
             self.text, self.exists = "", False
         except OSError as error:
@@ -66,7 +67,7 @@ class Config:
 
     def get(self, key: str) -> Any:
         value: Any = self.values
-        for part in key.split("."):
+        for part in _parts(key):
             if isinstance(value, list):
                 value = {str(index): item for index, item in enumerate(value)}
             value = value.get(part) if isinstance(value, dict) else None
@@ -93,6 +94,15 @@ class Config:
         return text.replace("\n", "\r\n") if "\r\n" in self.text else text
 
 
+def dotted(name: object) -> str:
+    """A name of the user's as one part of a key, though it may have dots of its own."""
+    return str(name).replace(".", r"\.")
+
+
+def _parts(key: str) -> list[str]:
+    return [part.replace(r"\.", ".") for part in re.split(r"(?<!\\)\.", key)]
+
+
 def _place(error: Exception) -> str:
     mark = getattr(error, "problem_mark", None)
     return f" (line {mark.line + 1})" if mark else ""
@@ -100,7 +110,7 @@ def _place(error: Exception) -> str:
 
 def _apply(document: dict[str, Any], edits: Edits) -> None:
     for key, value in edits.items():
-        _set(document, key.split("."), value)
+        _set(document, _parts(key), value)
 
 
 def _set(holder: Any, path: list[str], value: Any, *, is_top: bool = True) -> None:

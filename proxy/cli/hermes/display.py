@@ -8,10 +8,10 @@ from proxy.core.masking import SECRET_NAME, Masker
 
 _SECRET_NAME = rf"(?:{SECRET_NAME}|authorization)"
 _HOLDS_SECRETS = re.compile(rf"{_SECRET_NAME}$|headers$|^env$|^args$", re.IGNORECASE)
-_REFERENCE = re.compile(r"\$\{[^}]+\}")
+_REFERENCE = re.compile(r"(?:Bearer )?\$\{[^}]+\}")
 # A config's lines are few and need not make sense afterwards, so these err towards hiding.
 _SHAPES = (
-    rf"""(?i)({_SECRET_NAME}["']?\s*[:=]\s*["']?+)(?!\$\{{)[^\s"',}}]+""",
+    rf"""(?i)({_SECRET_NAME}["']?\s*[:=]\s*["']?+)(?!(?:bearer )?\$\{{)[^\s"',}}]+""",
     r"""(://)[^/\s"']*(?=@)""",
     r"""(://[^\s"'?]*\?)[^\s"',]+""",
     r"(?i)\b(sk-)[\w-]{8,}",

@@ -5,11 +5,14 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from interceptors.policy.model import Policy
-from proxy.cli.hermes import engines, providers
+from interceptors.policy.model import Caller, Capability, Policy
+from proxy.cli.hermes import chats, engines, providers
 from proxy.cli.hermes.config import DISABLED, ENABLED, ENGINE, Config, ConfigError
 from proxy.cli.hermes.home import PLUGIN, Home, read_json, write, write_json
-from proxy.cli.hermes.rerouting import Rerouting
+from proxy.cli.hermes.relaying import Relaying
+from proxy.cli.hermes.rerouting import Rerouting, model_upstreams_at
+from proxy.cli.hermes.services import services_of
+from proxy.config.settings import UNSET
 
 LIMIT = "tool_output.max_bytes"
 # The plugin sets this variable. Without the plugin the value is no number, so Hermes takes its default.
@@ -33,6 +36,8 @@ class Record:
     backup: str | None = None
     """The file to put back whole, for as long as the config's hash is `written`."""
     written: str = ""
+    policy: str = ""
+    """The file that --policy last named."""
 
     @classmethod
     def of(cls, home: Home) -> "Record":
@@ -51,6 +56,7 @@ class Plan:
     """None to remove the plugin."""
     record: Record
     notes: list[str] = field(default_factory=list)
+    earlier_chats: chats.Chats = field(default_factory=chats.Chats)
 
     @property
     def changes_config(self) -> bool:
@@ -96,14 +102,21 @@ def setting_up(
     record, main = Record.of(home), providers.main_target(home, config)
     if not any(main.goes_through(ours) for ours in (url, home.plugin_settings.get("url") or url)):
         record.upstream = main.url
+    caller = _caller_with(home, policy, f"${{{key_variable}}}" if key_variable else main.key)
     wanted = _model_settings(config, main, url, key_variable) | _plugin_settings(config)
+    if wanted.get("model.base_url", main.url) == f"{url}/v1" and policy:
+        wanted |= _own_server(config, url, record.upstream, policy, caller, is_new=not main.goes_through(url))
     main = replace(
         main, url=wanted.get("model.base_url", main.url), key=wanted.get("model.api_key", main.key)
     )
     others = _others_rerouted(home, config, Rerouting(url, main, record.upstream, policy))
-    if others.obstacles and not allow_bypass:
-        raise BypassError(*others.obstacles)
-    wanted |= others.edits
+    relayed = Relaying(url, main.key, home.plugin_settings, policy, caller)
+    for service in services_of(home, config):
+        relayed.add(service)
+    # No refused call falls back to these, so they don't stop a user who has no policy to enforce.
+    if (obstacles := others.obstacles + (relayed.obstacles if policy else [])) and not allow_bypass:
+        raise BypassError(*obstacles)
+    wanted |= others.edits | relayed.edits
     edits = {key: value for key, value in wanted.items() if value != config.get(key)}
     for key, value in edits.items():
         users, ours = record.changes.get(key, (None, None))
@@ -128,8 +141,39 @@ def setting_up(
         plan.notes.append(
             f"The plugin {rival} offers a context engine, which shuts out ours until it is disabled."
         )
-    plan.notes += [f"{obstacle}." for obstacle in others.obstacles]
+    plan.notes += [f"{obstacle}." for obstacle in others.obstacles + relayed.obstacles] + relayed.notes
+    plan.earlier_chats = _earlier_chats(home, config, caller, relayed.chats)
+    plan.notes += plan.earlier_chats.notes
+    if key_variable and not home.variables.get(key_variable):
+        plan.notes.append(f"{key_variable} is not set. Put it in {home.folder / '.env'}.")
     return plan
+
+
+def _earlier_chats(home: Home, config: Config, caller: Caller | None, targets: dict[str, str]) -> chats.Chats:
+    routes = caller.routes if caller else {}
+    open_to_chat = [to for to, route in routes.items() if Capability.CHAT in route.capabilities]
+    upstreams = {name: to for name, to in targets.items() if to in open_to_chat}
+    return chats.find(home, config, caller.name, upstreams) if caller and upstreams else chats.Chats()
+
+
+def _caller_with(home: Home, policy: Policy | None, key: str) -> Caller | None:
+    """If the key's variable is not set yet, the policy has a stand-in for the same variable."""
+    if not (policy and policy.callers):
+        return None
+    stand_in = f"http://{key.removeprefix('${').removesuffix('}')}{UNSET}"
+    return policy.caller_with(home.expand(key)) or policy.caller_with(stand_in)
+
+
+def _own_server(
+    config: Config, url: str, server: str, policy: Policy, caller: Caller | None, *, is_new: bool
+) -> dict[str, str]:
+    """/v1 leads to the policy's default upstream, which may be another profile's model server."""
+    usable = list(caller.routes if caller else policy.upstreams)
+    names = [each.name for each in model_upstreams_at(policy, server) if each.name in usable]
+    is_served = policy.default_upstream in (names if is_new else usable)
+    if not names or is_served or str(config.get("model.default")) in policy.aliases:
+        return {}
+    return {"model.base_url": f"{url}/to/{names[0]}/v1"}
 
 
 def _others_rerouted(home: Home, config: Config, rerouting: Rerouting) -> Rerouting:

@@ -55,9 +55,12 @@ class Rerouting:
         return "Toolweir needs an upstream for it. Add one to a policy, and give that as --policy"
 
     def _upstream_of(self, target: Target) -> Upstream | None:
-        upstreams = self.policy.upstreams.values() if self.policy else ()
-        same = (each for each in upstreams if each.address == _address(target.url))
-        return next((each for each in same if each.kind is Kind.MODEL), None)
+        return next(iter(model_upstreams_at(self.policy, target.url)), None)
+
+
+def model_upstreams_at(policy: Policy | None, url: str) -> list[Upstream]:
+    upstreams = policy.upstreams.values() if policy else ()
+    return [each for each in upstreams if each.kind is Kind.MODEL and each.address == _address(url)]
 
 
 def _address(url: str) -> str:

@@ -217,7 +217,7 @@ hermes_herald:
 """)
     done = toolweir("policy", "init", "--from-hermes", tmp_path / "config.yaml")
     assert SECRET not in done.out + done.err
-    assert "url: http://127.0.0.1:8790/to/code-reviewer" in done.err
+    assert f"--hermes-home {tmp_path} --policy FILE --key-env COORDINATOR_TOOLWEIR_KEY" in done.err
     policy = loaded(done.out, any_variable).policy
     routes = {to: sorted(route.capabilities) for to, route in policy.callers["coordinator"].routes.items()}
     assert routes == {"local": ["infer"], "tutor": ["chat", "dispatch"], "code-reviewer": ["dispatch"]}
