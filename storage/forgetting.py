@@ -62,7 +62,7 @@ class Forgetter:
         with self._ledger.transaction(durable=True) as ledger:
             _erase_rows(ledger, artifact.id, places)
             for each in spoilt:
-                evals.rewrite(ledger, each | {"note": notes[each["id"]], "turns": [], "artifacts": []})
+                evals.erase_turns(ledger, each, notes[each["id"]])
             for row in struck:
                 ledger.execute("UPDATE calls SET task = ? WHERE id = ?", row)
             for row in struck_errors:

@@ -32,6 +32,7 @@ _KEYED = {
     "appearances": ("artifact", "place"),
     "turns": ("prompt", "created", "id"),
     "evals": ("id",),
+    "eval_conversations": ("id",),
     "conversations": ("id",),
     "batches": ("id",),
     "offered_tools": ("caller", "tool"),
@@ -39,6 +40,7 @@ _KEYED = {
 # Columns that only move on while a proxy serves. Of two rows, the one that is further on in them is newer.
 _ADVANCING = {
     "artifacts": ("last_used",),
+    "evals": ("reviewed",),
     "conversations": (
         "last_call", "calls", "batches", "rereads", "tokens", "unshortened_tokens",
         "upstream", "model", "session",

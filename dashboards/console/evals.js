@@ -10,6 +10,7 @@ function list(page, query) {
     Route: (each) => `${each.caller} → ${each.upstream}`,
     Model: (each) => each.tier || each.model,
     "~Note": (each) => each.note.slice(0, NOTE_SHOWN) || "–",
+    Reviewed: (each) => (each.reviewed ? time(each.reviewed) : "–"),
     ">Artifacts": (each) => count(each.artifacts.length),
   };
   const none = empty(
@@ -57,6 +58,8 @@ function one(record) {
           Conversation:
             record.conversation && link(record.conversation, ["conversations", record.conversation]),
           Session: record.session,
+          "Kept whole": record.whole_messages ? plural(record.whole_messages, "message") : "",
+          Reviewed: record.reviewed && time(record.reviewed),
           "Last trace": record.calls.at(-1)?.trace_id,
         }),
       ),

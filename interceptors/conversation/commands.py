@@ -32,7 +32,7 @@ class Verb(enum.StrEnum):
 
 HELP = """Commands, which no model sees:
 
-- `;;eval NOTE` saves your note and the last few turns, for a later review
+- `;;eval NOTE` saves your note and this conversation, for a later review
 - `;;tier` says which model this conversation is on, how full its window is, and what has been aged
 - `;;long` moves it to the next larger window
 - `;;reason` switches to the reasoning variant, and `;;reason off` switches back

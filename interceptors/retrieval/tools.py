@@ -1,5 +1,6 @@
 """Answers a call to a retrieval tool. Whatever the model sent, the answer says what to do next."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,11 +13,12 @@ from interceptors.formats.tables import Table
 from interceptors.retrieval import fields, pages
 from interceptors.wire import exact_json
 from interceptors.wire.tool_names import REPLY_CHARACTERS, SEARCH
+from storage.artifacts import seekable
 from storage.artifacts.catalogue import Artifact
 from storage.artifacts.originals import Artifacts
 from storage.artifacts.search import Position
 from storage.errors import ArtifactError, CorruptArtifactError, StoreError
-from storage.text import to_text
+from storage.text import to_bytes, to_text
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +107,28 @@ class Retriever:
             with self._artifacts.open(artifact, raw=True) as raw:
                 text = open_envelope(to_text(raw.read(0, raw.size)), artifact.view).for_data().unformatted
         return fields.tables_in(text, artifact.id)
+
+
+def page_of_text(text: str, name: str, call: ToolCall) -> str:
+    """Answers a call about a text that is in memory, and no artifact."""
+    arguments = exact_json.load_object(call.arguments.encode("utf-8", "backslashreplace"))
+    data = to_bytes(text)
+    packed = seekable.pack(data, owner := hashlib.sha256(data).digest())
+    lines = seekable.SeekableText(lambda at, size: packed[at : at + size], len(packed), owner)
+    try:
+        start = Position(max(_number(arguments, "start_line", 1), 1), _number(arguments, "offset", 0))
+        if call.name.endswith(SEARCH):
+            pattern, context = (
+                str(arguments.get("pattern", "")),
+                _number(arguments, "context", _DEFAULT_CONTEXT),
+            )
+            page = pages.search(lines, name, pattern, context, start, REPLY_CHARACTERS)
+        else:
+            end_line = _end_line(arguments, start, start.line + _DEFAULT_LINES - 1)
+            page = pages.read(lines, name, start, end_line, REPLY_CHARACTERS)
+    except ArtifactError as error:
+        return f"[toolweir] {error}"
+    return "\n".join(filter(None, (page.heading, page.body, page.footing)))
 
 
 def _names(given: object) -> list[str]:

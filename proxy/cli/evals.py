@@ -1,15 +1,13 @@
 """`toolweir evals`."""
 
 import json
-import textwrap
 from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from proxy.cli import options, terminal
+from proxy.cli import eval_text, options, terminal
 from proxy.cli.stored import Location, located, opened_store
-from proxy.core import units
 from proxy.core.control_codes import printable
 
 _since = click.option("--since", type=options.MOMENT, help="A date, or an age such as 7d.")
@@ -34,17 +32,34 @@ def list_(since: float | None, caller: str | None, as_json: bool, location: Loca
     elif not records:
         click.echo("There are none. To save one, send ;;eval NOTE in a chat that goes through Toolweir.")
     else:
-        rows = [[r["id"], r["created"], r["caller"], r["tier"] or r["model"], r["note"]] for r in records]
-        terminal.print_table(["Id", "Saved", "Caller", "Model", "Note"], rows)
+        rows = [
+            [
+                r["id"],
+                r["created"],
+                r.get("reviewed", "no")[:10],
+                r["caller"],
+                r["tier"] or r["model"],
+                r["note"],
+            ]
+            for r in records
+        ]
+        terminal.print_table(["Id", "Saved", "Reviewed", "Caller", "Model", "Note"], rows)
 
 
 @evals.command()
 @click.argument("eval_id", metavar="ID")
+@click.option("--whole", is_flag=True, help="All of its conversation, with the system text.")
 @options.as_json
 @located
-def show(eval_id: str, as_json: bool, location: Location) -> None:
+def show(eval_id: str, whole: bool, as_json: bool, location: Location) -> None:
     """Print one, with its turns."""
     record = _find(location, eval_id)
+    if whole:
+        with opened_store(location) as store:
+            if turns := store.evals.whole_conversation(eval_id):
+                record |= {"turns": turns, "earlier_messages": 0}
+            else:
+                terminal.say(f"No more of its conversation is kept with {eval_id}.", err=True)
     click.echo(json.dumps(record, indent=2) if as_json else printable("\n".join(_lines(record))))
 
 
@@ -53,7 +68,7 @@ def show(eval_id: str, as_json: bool, location: Location) -> None:
 @_caller
 @located
 def export(since: float | None, caller: str | None, location: Location) -> None:
-    """Print whole records as JSON lines, oldest first."""
+    """Print their records as JSON lines, oldest first."""
     for record in reversed(_records(location, since, caller)):
         click.echo(json.dumps(record))
 
@@ -87,14 +102,7 @@ def _find(location: Location, eval_id: str) -> dict[str, Any]:
 
 
 def _lines(record: dict[str, Any]) -> Iterator[str]:
-    names = ("id", "created", "note", "caller", "upstream", "model", "tier", "conversation", "session")
-    yield from (f"{name:13}{record[name]}" for name in names if record[name])
+    yield from eval_text.facts(record)
     for trace in dict.fromkeys(call["trace_id"] for call in record["calls"]):
         yield f"{'trace':13}{trace}"
-    for turn in record["turns"]:
-        parts = [turn["text"]] if "text" in turn else []
-        parts += [f"{call['tool']} {call['arguments']}" for call in turn.get("calls", ())]
-        for result in turn.get("results", ()):
-            heading = [f"{result['tool']}, {units.show_size(result['size'])}", *result["artifacts"]]
-            parts += [" ".join(heading), result["text"]]
-        yield f"\n{turn['role']}:\n" + textwrap.indent("\n".join(parts), "  ")
+    yield from eval_text.turns(record["turns"])

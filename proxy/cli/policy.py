@@ -24,7 +24,7 @@ _file = click.argument("file", type=options.PATH, envvar="TOOLWEIR_POLICY")
 
 
 @contextlib.contextmanager
-def _reporting() -> Iterator[None]:
+def reporting() -> Iterator[None]:
     try:
         yield
     except PolicyError as error:
@@ -47,7 +47,7 @@ def load_file(
         value = variables.get(name)
         return value if value or needs_secrets else f"http://{name}{UNSET}"
 
-    with _reporting():
+    with reporting():
         return load(str(file), read_bytes(file), PolicyOptions(upstream), variable)
 
 

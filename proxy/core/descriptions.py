@@ -17,7 +17,9 @@ def describe_artifact(artifact: Artifact) -> dict[str, Any]:
 
 def with_timestamps(facts: dict[str, Any]) -> dict[str, Any]:
     return facts | {
-        name: timestamp(facts[name]) for name in ("started", "last_call", "created") if name in facts
+        name: timestamp(facts[name])
+        for name in ("started", "last_call", "created", "reviewed")
+        if name in facts
     }
 
 

@@ -4,21 +4,23 @@ An agent has its own tools and drops ours, so its conversations are not rewritte
 """
 
 import contextlib
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from interceptors.conversation import commands
 from interceptors.dialects import asks_for_a_reply
-from interceptors.dialects.base import OwnReply, ReplyOptions, Usage
+from interceptors.dialects.base import Message, OwnReply, ReplyOptions, Usage
 from interceptors.dialects.request import ModelRequest
 from interceptors.policy.operations import Operation
 from interceptors.policy.ownership import Ownership, Resource
 from interceptors.wire import exact_json, sse
+from interceptors.wire.errors import ProxyError
 from interceptors.wire.exact_json import as_count, as_object, as_text
 from proxy.core.account import Work
 from proxy.core.call import HERMES_SESSION, Authorised
 from proxy.relays.agent_models import AgentModels
+from proxy.relays.agent_sessions import fetch_history, messages_in
 from proxy.relays.base import Outbound, Relay
 from proxy.relays.evals import EvalSaver
 from proxy.relays.replies import ReplyWriter, parse_request
@@ -30,6 +32,12 @@ from storage.store import Store
 _SCOPE_HEADER = "X-Hermes-Session-Key"
 _SMALL_REPLIES = (Operation.START_RUN, Operation.CREATE_SESSION, Operation.RUN_STATUS)
 _RUNS_A_MODEL = (Operation.CHAT, Operation.START_RUN, Operation.CREATE_SESSION)
+
+
+class _Eval(NamedTuple):
+    note: str
+    request: ModelRequest
+    sent: Sequence[Message]
 
 
 class AgentRelay(Relay):
@@ -57,8 +65,8 @@ class AgentRelay(Relay):
     async def _relay(self) -> None:
         call = self.call
         body = await self._pools.calls.run(self._prepare)
-        if isinstance(body, OwnReply):
-            self._downstream.answer_as_a_model(body)
+        if isinstance(body, _Eval):
+            self._downstream.answer_as_a_model(await self._save(body))
             return
         await self._hold.take(call)
         if self._operation in _RUNS_A_MODEL:
@@ -76,8 +84,19 @@ class AgentRelay(Relay):
                 await self._hold.leave()
                 await writer.finish(upstream, reply)
 
-    def _prepare(self) -> bytes | OwnReply | None:
-        """The edited body, or the answer to a ;;eval. This uses the ledger, so it blocks."""
+    async def _save(self, asked: _Eval) -> OwnReply:
+        call, pool, history, lack = self.call, self._pools.calls, None, ""
+        if session := call.request.headers.get(HERMES_SESSION, "").strip():
+            try:
+                history = await pool.run(messages_in, await fetch_history(self._client, call, session))
+            except ProxyError as error:
+                why = call.keyless(error.message)
+                lack = f" It lacks the session's turns, since the agent did not give them. {why}"
+        answer = await pool.run(self._evals.save, call, asked.note, asked.request, asked.sent, "", history)
+        return asked.request.own_reply(commands.ANSWER_MARK + answer + lack)
+
+    def _prepare(self) -> bytes | _Eval | None:
+        """The edited body, or a ;;eval to save. This uses the ledger, so it blocks."""
         call = self.call
         edits = call.edits | (self._check_ownership() if call.policy.callers else {})
         if call.ask.task:
@@ -90,9 +109,7 @@ class AgentRelay(Relay):
         # The other commands are for the agent's own model, and are answered when it calls that through us.
         if command and command.verb is commands.Verb.EVAL:
             self._tally.command = command.verb
-            return request.own_reply(
-                commands.ANSWER_MARK + self._evals.save(call, command.argument, request, sent)
-            )
+            return _Eval(command.argument, request, sent)
         self._request = request
         return request.edited_body()
 

@@ -405,5 +405,7 @@ MIGRATIONS: tuple[tuple[Step, ...], ...] = (
             created REAL NOT NULL,
             PRIMARY KEY (task, agent)
         )""",
+        "ALTER TABLE evals ADD COLUMN reviewed REAL NOT NULL DEFAULT 0",
+        "CREATE TABLE eval_conversations (id TEXT PRIMARY KEY, turns TEXT NOT NULL)",
     ),
 )

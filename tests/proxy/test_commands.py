@@ -15,6 +15,7 @@ from tests.support.chat import (
     tool_turn,
     user,
 )
+from tests.support.model import responding
 from tests.support.policy import SESSION, bearer, key_of
 from tests.support.proxy import events_in
 
@@ -112,6 +113,47 @@ async def test_an_eval_on_the_way_to_an_agent(network):
     ]
     assert key_of("emily").encode() not in listed.data
     assert (await network.proxy.fetch("/admin/evals", headers=bearer("emily"))).status == 403
+
+
+async def test_an_eval_in_an_agents_session_keeps_that_sessions_turns(network):
+    await network.start()
+    session = (await network.call("emily", "/to/tutor/api/sessions", {})).value["session"]["id"]
+    others = (await network.call("operator", "/artifacts", BIG.encode())).value["id"]
+    path = f"/api/sessions/{session}/messages"
+
+    async def note(name="emily"):
+        body = {"model": "hermes-agent", "messages": [user(";;eval too long")]}
+        return await network.call(name, "/to/tutor/v1/chat/completions", body, **{SESSION: session})
+
+    for reply in (responding(500, {}), responding(200, {"data": "none"})):
+        network.agent.routes[path] = reply
+        assert b"It lacks the session's turns" in (await note()).data
+    rows = [{"role": "session_meta"}, user("Explain it.") | {"tool_calls": None}, *tool_turn(BIG), 7]
+    network.agent.routes[path] = responding(200, {"data": [*rows, assistant("At length.")]})
+    assert b"lacks" not in (await note()).data
+    asked = len(network.agent.seen)
+    assert ((await note("otto")).status, len(network.agent.seen)) == (403, asked)
+
+    store = network.proxy.server.store
+    record, without = store.evals.newest()
+    assert [turn["role"] for turn in record["turns"]] == ["user", "assistant", "tool", "assistant"]
+    assert (without["turns"], record["artifacts"]) == ([], [])
+    assert ERROR_LINE in str(store.evals.whole_conversation(record["id"]))
+    store.forgetter.forget(store.artifacts.find(None, others))
+    assert (store.evals.whole_conversation(record["id"]), store.evals.get(record["id"])["turns"]) == ([], [])
+
+
+@pytest.mark.parametrize("kind", APIS)
+async def test_an_eval_keeps_the_system_text_in_every_api(proxy, model, kind):
+    api, text = kind(model), "Never push to main."
+    body = api.body([api.user(";;eval It pushed.")])
+    if field := "system" if kind is Messages else "instructions" if api.history == "input" else None:
+        body[field] = text
+    else:
+        body["messages"].insert(0, {"role": "system", "content": text})
+    await api.ask(proxy.url, "key", body, False)
+    [record] = await evals_at(proxy)
+    assert proxy.server.store.evals.whole_conversation(record["id"])[0] == {"role": "system", "text": text}
 
 
 RULES = "<system-reminder>\nNever push to main.\n</system-reminder>"

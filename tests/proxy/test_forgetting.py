@@ -95,6 +95,7 @@ def test_it_fails_while_a_reader_keeps_the_old_pages_and_a_second_run_finishes(s
 
 async def test_pruning_leaves_an_eval_its_note_and_dialogue_but_not_its_excerpt(proxy):
     await proxy.send(chat(*(history := tool_turn(f"ERROR: {SECRET}\n{BIG}"))))
+    history += tool_turn(f"1|ERROR: {SECRET}", "mcp_artifact_read", id=id_of(history[1]["content"]))
     await proxy.send(chat(*history, user(";;eval too slow")))
     await proxy.stop()
     assert SECRET in forked.toolweir("evals", "export", "--data", proxy.data).out

@@ -14,10 +14,10 @@ from interceptors.dialects.reading import error_message
 from interceptors.policy.model import Alias
 from interceptors.policy.upstreams import Upstream
 from interceptors.retrieval.definitions import DEFINITIONS
-from interceptors.retrieval.tools import Retriever
 from interceptors.wire import exact_json
 from interceptors.wire.errors import ProxyError
 from proxy.cli.review.brief import INSTRUCTIONS, Brief
+from proxy.cli.review.references import References
 from proxy.core.policy_masking import PolicyMasker
 from storage.store import Store
 from storage.tables.records import CallRecord, CallRecords, Category
@@ -50,7 +50,7 @@ class Reviewer:
     def first_request(self) -> bytes:
         messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": self.brief.text}]
         body: dict[str, Any] = {"model": self.alias.model, "messages": messages}
-        if self.follows and self.brief.artifacts:
+        if self.follows and self.brief.references:
             body["tools"] = [{"type": "function", "function": tool.fields} for tool in DEFINITIONS]
         return exact_json.join_members(
             {name: exact_json.dump(value) for name, value in body.items()} | dict(self.alias.fields)
@@ -75,12 +75,12 @@ class Reviewer:
 
     def _read(self, call: ToolCall) -> str:
         artifact = str(exact_json.load_object(to_bytes(call.arguments)).get("id", "")).strip()
-        if not (self.follows and artifact in self.brief.artifacts and call.name in _TOOL_NAMES):
-            return "Only the artifacts that the evals list can be read, with the tools that you were given."
+        if not (self.follows and artifact in self.brief.references and call.name in _TOOL_NAMES):
+            return "Only the evals and their artifacts can be read, with the tools that you were given."
         if len(self.reads) >= MAX_READS:
             return "There are no more reads. Write the report now."
         self.reads.append(artifact)
-        return self.masker.text(Retriever(self.store.artifacts, None).answer(call).text)
+        return References(self.store, self.masker).answer(artifact, call)
 
     async def _round(self, http: aiohttp.ClientSession, body: bytes) -> Reply:
         upstream, started, status, usage, reached = self.upstream, time.time(), 502, Usage(), True
