@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-from interceptors.policy.model import LOCAL_USER
 from proxy.cli import options, terminal
 from proxy.cli.stored import Location, located, opened_store
 from proxy.core import units
@@ -30,6 +29,7 @@ def report(since: float | None, caller: str | None, as_json: bool, location: Loc
 
     It reads the data folder, whether or not the proxy is running.
     """
+    from interceptors.policy.model import LOCAL_USER
     from proxy.telemetry.report import build
 
     with opened_store(location) as store:

@@ -45,9 +45,7 @@ async def test_with_the_plugin_there_is_one_pair_of_tools_and_one_digest_that_kn
     network.model.otherwise = lambda body: "Found." if results_in(body) else fetch
     async with Relay().running() as relay:
         url = await start_with_relay(network, relay.url)
-        servers = {
-            "ego": {"url": url, "headers": bearer("emily") | {"X-Toolweir-Plugin": "${TOOLWEIR_PLUGIN}"}}
-        }
+        servers = {"ego": {"url": url, "headers": bearer("emily")}}
         hermes = Hermes(tmp_path, f"{network.proxy.url}/v1", key_of("emily"), mcp_servers=servers)
         hermes.set_up(network.proxy.url)
         await hermes.ask("What does `Paragraph 3141` say?")

@@ -192,7 +192,8 @@ async def test_herald_and_an_escalation_work_through_the_proxy(lab):
         }
         for operation in ("infer", "chat", "start_run")
     }
-    assert traces["start_run"] and traces["chat"] | traces["start_run"] <= traces["infer"]
+    assert traces["start_run"]
+    assert traces["chat"] | traces["start_run"] <= traces["infer"]
     assert not any(key_of("emily").encode() in tap.received for tap in taps.values())
     assert await proxy.metric("toolweir_policy_denials_total", caller="tutor") == 0
     assert await proxy.metric("toolweir_policy_denials_total", caller="none") == 0

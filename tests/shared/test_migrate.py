@@ -65,7 +65,14 @@ def contents(data, servers=Servers()):  # noqa: B008
 
 def test_every_table_is_either_copied_or_known_to_be_left(store):
     tables = {name for (name,) in store.ledger.query("SELECT name FROM sqlite_master WHERE type = 'table'")}
-    assert tables - set(transfer.TABLES) == {"holds", "spending", "facts", "forgotten"}
+    assert tables - set(transfer.TABLES) == {
+        "holds",
+        "spending",
+        "tickets",
+        "dispatches",
+        "facts",
+        "forgotten",
+    }
 
 
 async def test_a_conversation_goes_on_unchanged_after_the_move(used, start, model, servers, flags, tmp_path):

@@ -8,7 +8,7 @@ from proxy.cli.hermes import engines, providers
 from proxy.cli.hermes.config import ENGINE, Config, ConfigError
 from proxy.cli.hermes.home import PLUGIN, Home
 from proxy.cli.hermes.plans import LIMIT, RAISED_LIMIT, STOCK_LIMIT
-from proxy.cli.hermes.services import services_of
+from proxy.cli.hermes.services import WHILE_PLUGIN_RUNS, services_of
 
 _SET_UP = "run toolweir setup hermes"
 
@@ -69,6 +69,10 @@ def _check_plugin(home: Home, config: Config, url: str, key: str) -> Check:
         return failed("plugin", "its key is no longer the one in model.api_key", _SET_UP)
     if limit != RAISED_LIMIT:
         return failed("plugin", f"{LIMIT} is not the one that the plugin raises", _SET_UP)
+    for service in services_of(home, config):
+        is_relayed = service.plugin_setting and service.target.goes_through(url)
+        if is_relayed and config.get(service.plugin_setting) != WHILE_PLUGIN_RUNS:
+            return failed("plugin", f"{service.target.setting} would add a second digest to its own", _SET_UP)
     return passed("plugin", "installed, enabled and current")
 
 

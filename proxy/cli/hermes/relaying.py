@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from interceptors.policy.model import Caller, Policy
 from interceptors.policy.upstreams import Kind, Upstream, split_target
-from proxy.cli.hermes.services import Service
+from proxy.cli.hermes.services import WHILE_PLUGIN_RUNS, Service
 from proxy.config.settings import UNSET
 from proxy.config.starter import name_for
 
@@ -42,6 +42,8 @@ class Relaying:
             version = "/v1" * (service.kind is Kind.MODEL)
             self.edits[service.url_setting] = f"{self.url}/to/{upstream.name}{version}"
             self._present_key(service)
+        if service.plugin_setting:
+            self.edits[service.plugin_setting] = WHILE_PLUGIN_RUNS
         if upstream and service.kind is Kind.AGENT:
             self.chats[service.name] = upstream.name
 

@@ -11,9 +11,12 @@ from interceptors.wire.exact_json import as_list, as_object
 from proxy.cli.hermes.config import Config, dotted
 from proxy.cli.hermes.home import Home
 from proxy.cli.hermes.providers import Target
+from proxy.core.call import PLUGIN
 from proxy.core.credentials import KEY_HEADERS
 
 _PROFILES, _DIRECT, _MCP = "hermes_herald.profiles", "hermes_herald.llm_direct", "mcp_servers"
+# The plugin sets this variable, so the header says `on` only while the plugin runs.
+WHILE_PLUGIN_RUNS = "${TOOLWEIR_PLUGIN}"
 _BEARER = re.compile(r"bearer +(\S+)", re.IGNORECASE)
 
 
@@ -29,6 +32,8 @@ class Service:
     """Why Toolweir can't stand in for it."""
     key_obstacle: str = ""
     """Why its key can't give way to a caller's."""
+    plugin_setting: str = ""
+    """For an MCP server, the header that has Toolweir's relay leave results to the plugin."""
 
     def presenting(self, key: str) -> str:
         """The value of `key_setting` with which Hermes sends that key."""
@@ -92,6 +97,7 @@ def _mcp_server(home: Home, name: Any, entry: dict[str, Any], others: list[dict[
         (Capability.TOOLS, Capability.RESOURCES, Capability.PROMPTS),
         _name_obstacle(name) or _transport_obstacle(entry),
         key_obstacle,
+        f"{place}.headers.{PLUGIN}",
     )
 
 

@@ -121,7 +121,7 @@ async def test_two_profiles_a_broker_and_a_relay_move_behind_toolweir(network, s
     assert after["hermes_herald"]["profiles"]["broker"] == target(
         f"{url}/to/broker", "${EMILY_TOOLWEIR_KEY}", "dispatch"
     )
-    headers["authorization"] = "Bearer ${EMILY_TOOLWEIR_KEY}"
+    headers |= {"authorization": "Bearer ${EMILY_TOOLWEIR_KEY}", "X-Toolweir-Plugin": "${TOOLWEIR_PLUGIN}"}
     relay = {"url": f"{url}/to/ego.v2", "headers": headers, "trust": "untrusted"}
     assert after["mcp_servers"] == {"ego.v2": relay}
     await network.call(
@@ -243,6 +243,20 @@ def test_setup_stops_rather_than_break_a_server(tmp_path, entry, why):
     before = config_of(home)
     assert_one_clear_line(set_up(home, "--policy", file, "--key-env", "KEY"), why)
     assert config_of(home) == before
+
+
+def test_a_relay_added_by_hand_is_told_of_the_plugin(tmp_path):
+    home = make_home(tmp_path / "h", model=model_at("http://127.0.0.1:1/v1"))
+    set_up(home)
+    by_hand = {"ego": {"url": f"{URL}/to/ego"}}
+    (home / "config.yaml").write_text(yaml.safe_dump(config_of(home) | {"mcp_servers": by_hand}))
+    doctor = ("doctor", "--url", URL, "--hermes-home", home, "--data", tmp_path / "data")
+    assert "FAIL plugin: mcp_servers.ego would add a second digest" in run(*doctor).out
+    set_up(home)
+    assert config_of(home)["mcp_servers"]["ego"]["headers"] == {"X-Toolweir-Plugin": "${TOOLWEIR_PLUGIN}"}
+    assert "PASS plugin" in run(*doctor).out
+    set_up(home, "--undo")
+    assert config_of(home)["mcp_servers"] == by_hand
 
 
 def test_without_a_policy_setup_goes_on_and_asks_for_one(tmp_path):
