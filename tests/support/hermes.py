@@ -15,11 +15,11 @@ from tests.support.cli import toolweir
 
 
 class Hermes:
-    def __init__(self, folder, base_url, api_key="none", **config):
+    def __init__(self, folder, base_url, api_key="none", home=None, **config):
         self.executable = Path(os.environ["HERMES_BIN"])
-        self.home, self.work = folder / "hermes", folder / "work"
+        self.home, self.work = home or folder / "hermes", folder / "work"
         for path in (self.home / "cache", self.work, folder / "user"):
-            path.mkdir(parents=True)
+            path.mkdir(parents=True, exist_ok=True)
         # Hermes puts Unix sockets here, and a test's own folder has too long a path for those.
         temporary = tempfile.mkdtemp(prefix="hermes-", dir="/tmp")
         weakref.finalize(self, shutil.rmtree, temporary, ignore_errors=True)
