@@ -22,7 +22,7 @@ from storage.tables.dispatches import Dispatches
 from storage.tables.evals import Evals
 from storage.tables.holds import Holds
 from storage.tables.keyed import KeyedTable
-from storage.tables.pins import Delivery, Pins, Receipt, UntrustedMark
+from storage.tables.pins import Delivery, Pin, Pins, Receipt, UntrustedMark
 from storage.tables.released import Released
 from storage.tables.reports import Reports
 from storage.tables.tickets import Tickets
@@ -94,6 +94,17 @@ class Store:
         if aside := self.ledger.set_aside:
             found["damaged_ledger"] = f"the ledger was rebuilt, and the damaged one is kept in {aside[-1]}"
         return found
+
+    def digests_in(self, conversation: str, artifact_id: str) -> list[Pin]:
+        """Those that one conversation got, in order. Another may have got others. Raises LedgerError."""
+        results = self.reports.results_of(conversation, artifact_id)
+        found = self.pins.get([bytes.fromhex(each["pin"]) for each in results if each["pin"]])
+        if digests := [found[name] for each in results if (name := bytes.fromhex(each["pin"])) in found]:
+            return digests
+        # A relay's digest has no row in a conversation, and a row of the first release has only its size.
+        sizes = {each["shown_size"] for each in results}
+        known = self.pins.digests_of(artifact_id)
+        return [pin for pin in known if len(pin.value) in sizes or (len(known) == 1 and not results)]
 
     def check_servers(self) -> None:
         """Raises LedgerError or StoreError. At the start, that most likely means a wrong setting."""

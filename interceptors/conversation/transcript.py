@@ -9,6 +9,7 @@ from interceptors.outputs.recognition import artifacts_named
 from storage.artifacts.originals import ID_PATTERN, shortest_id
 from storage.store import Store
 from storage.tables.evals import Turn
+from storage.tables.pins import Pin
 from storage.text import to_text
 
 _MESSAGES = 24
@@ -31,10 +32,15 @@ class Transcript:
     """This uses storage, so it blocks."""
 
     def __init__(
-        self, store: Store, messages: Sequence[Message], owners: Sequence[str], mask: Callable[[str], str]
+        self,
+        store: Store,
+        messages: Sequence[Message],
+        conversation: str,
+        owners: Sequence[str],
+        mask: Callable[[str], str],
     ) -> None:
         """It names only artifacts that one of the callers in `owners` was granted."""
-        self._store, self._owners, self._mask = store, owners, mask
+        self._store, self._conversation, self._owners, self._mask = store, conversation, owners, mask
         self._messages = [each for each in messages if each.text or each.role is not Role.SYSTEM]
         self._calls = {call.id: call for message in messages for call in message.calls}
         self._stored = self._readable(
@@ -76,8 +82,8 @@ class Transcript:
     def _result(self, result: ToolResult, room: _Room) -> dict[str, Any]:
         """The text is what the model was shown, which is what a reviewer must judge it by."""
         own, *_ = quoted = self._quoted_in(result)
-        digests = self._store.pins.digests_of(own, 1) if own in self._stored else []
-        shown = digest_in(to_text(digests[0].value)) if digests else result.text
+        digests = self._digests_of(own) if own in self._stored else []
+        shown = digest_in(to_text(digests[-1].value)) if digests else result.text
         return {
             "tool": self._clipped(self._call_of(result).name, 200),
             "size": result.size,
@@ -86,6 +92,11 @@ class Transcript:
             "may_quote": sorted(set(quoted) - self._stored),
             "text": self._clipped(shown, room.result),
         }
+
+    def _digests_of(self, artifact_id: str) -> list[Pin]:
+        """An agent's session is no conversation of ours, so the latest digest has to stand in there."""
+        store = self._store
+        return store.digests_in(self._conversation, artifact_id) or store.pins.digests_of(artifact_id, 1)
 
     def _quoted_in(self, result: ToolResult) -> list[str]:
         """Its own id comes first. A retrieval's result quotes the artifact that its call names."""

@@ -53,7 +53,7 @@ class EvalSaver:
         try:
             record = self._record(call, note, request, sent, conversation, len(session_history or ()))
             messages = _before_the_command(request.messages, session_history)
-            transcript = Transcript(self._store, messages, owners, partial(_keyless, call))
+            transcript = Transcript(self._store, messages, conversation, owners, partial(_keyless, call))
             record |= transcript.summary(self._store.evals.artifacts_seen_in(conversation))
             self._store.evals.add(record, transcript.whole())
         except (LedgerError, OSError) as error:

@@ -26,14 +26,7 @@ def shown_of(store: Store, artifact_id: str, caller: str | None) -> list[dict[st
 
 def shown_in(store: Store, artifact_id: str, conversation: str) -> list[dict[str, str]]:
     """The same for one conversation, whose digests come in the order that it got them."""
-    results = store.reports.results_of(conversation, artifact_id)
-    found = store.pins.get([bytes.fromhex(each["pin"]) for each in results if each["pin"]])
-    digests = [found[name] for each in results if (name := bytes.fromhex(each["pin"])) in found]
-    if not digests:
-        # A relay's digest has no row in a conversation, and a row of the first release has only its size.
-        sizes = {each["shown_size"] for each in results}
-        known = store.pins.digests_of(artifact_id)
-        digests = [pin for pin in known if len(pin.value) in sizes or (len(known) == 1 and not results)]
+    digests = store.digests_in(conversation, artifact_id)
     return _described(digests, store.reports.revisions_in(conversation, artifact_id), artifact_id)
 
 

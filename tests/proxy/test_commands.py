@@ -12,6 +12,7 @@ from tests.support.chat import (
     assistant,
     chat,
     id_of,
+    results_in,
     tool_turn,
     user,
 )
@@ -113,6 +114,19 @@ async def test_an_eval_on_the_way_to_an_agent(network):
     ]
     assert key_of("emily").encode() not in listed.data
     assert (await network.proxy.fetch("/admin/evals", headers=bearer("emily"))).status == 403
+
+
+async def test_an_eval_keeps_the_digest_that_its_own_conversation_got(proxy, model):
+    history = tool_turn(BIG)
+    history = [*history, await proxy.reply(chat(*history))]
+    await proxy.send(chat(*tool_turn(BIG), task="Why is build/777.o stale?"))
+    [own], [other] = map(results_in, model.chats)
+    assert own != other
+
+    await proxy.send(chat(*history, user(";;eval It missed the link error.")))
+    [record] = await evals_at(proxy)
+    whole = proxy.server.store.evals.whole_conversation(record["id"])
+    assert [result["text"] for turn in whole for result in turn.get("results", ())] == [own]
 
 
 async def test_an_eval_in_an_agents_session_keeps_that_sessions_turns(network):
