@@ -110,7 +110,7 @@ class Retriever:
 
 
 def page_of_text(text: str, name: str, call: ToolCall) -> str:
-    """Answers a call about a text that is in memory, and no artifact."""
+    """Answers a call about a text that is in memory. It goes by lines, and takes no `fields`."""
     arguments = exact_json.load_object(call.arguments.encode("utf-8", "backslashreplace"))
     data = to_bytes(text)
     packed = seekable.pack(data, owner := hashlib.sha256(data).digest())

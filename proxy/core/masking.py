@@ -5,14 +5,28 @@ from collections.abc import Iterable
 
 SECRET_NAME = r"key|token|secret|passw(?:or)?d|credentials?|cookie"
 
+# Where a token may begin: not inside a name, but also after `\\n`, `\\u4e2d`, `%3D` or a colour code, each of
+# which ends in a letter or a digit.
+_START = r"(?:(?<![^\W_])(?<![^\W_]_)|(?<=\\[nrt])|(?<=\\u\w{4})|(?<=%\w\w)|(?<=[\[\d][mK]))"
+
+
+def _token(prefix: str, rest: str) -> str:
+    """The prefix is tried first, since it rules out most places sooner."""
+    return f"(?a)()(?={prefix}){_START}(?:{prefix}){rest}"
+
+
 # In a shape, the first group is what leads up to the secret. It stays.
 _SHAPES = (
-    r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z)",
+    r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(?:-----END [A-Z ]*PRIVATE KEY[A-Z ]*-----|\Z)",
     # The middle of a private key, where an excerpt has cut its first line off.
     r"(?m)((?:^|\\n)(?:\d+\|)?)(?=[A-Za-z0-9+/]{0,63}[G-Zg-z+/])[A-Za-z0-9+/]{64,76}(?=$|\\n)",
-    r"()\b(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|gsk|xai|pypi|npm)[-_][\w-]{16,}",
-    r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{35}|eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
-    r"(?i)(\b(?:bearer|basic) +)(?=[a-z]*[\d_.=-])[\w.+/=~-]{8,}",
+    _token(r"(?:sk|pk|rk|gh[pousr]|github_pat|glpat|xox[a-z]|hf|gsk|xai|pypi|npm)[-_]", r"[\w-]{16,}"),
+    _token("AKIA|ASIA", "[A-Z0-9]{16}"),
+    _token("AIza", r"[\w-]{35}"),
+    _token("eyJ", r"[\w-]{8,}\.[\w-]{8,}\.[\w-]*"),
+    # Outside a header, what follows must not be a word, or "a basic overview." would lose it.
+    r"(?i)(authorization\W{1,8}(?:bearer|basic) +|bearer +(?=[a-z]*(?:[\d_=]|[.-]\w))|basic +(?=[a-z]*[\d=]))"
+    r"[\w.+/=~-]{8,}",
     r"(://[^\s/:@]{0,200}:)[^\s/@]{1,500}(?=@)",
     r"(?i)(--(?:api-?key|token|password|secret)[ =])[^\s\"'\\]+",
 )

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -12,20 +11,33 @@ from interceptors.policy.model import Policy, Route
 from interceptors.policy.upstreams import Kind
 from interceptors.wire import exact_json
 from proxy.core.masking import SECRET_NAME, Masker
+from proxy.core.secret_columns import without_secret_columns
 
 _MASK = "[masked]"
 _SHORTEST_KEY = 8
-_NAMED_VALUE = rf"(?i)((?:{SECRET_NAME})\\*[\"']?[ \t]{{0,3}}[:=][ \t]{{0,3}}\\*[\"']?)[^\s\"'\\,;&]{{6,}}"
-_JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"')
+# The `:` or `=` after a name, with the quotes, spaces and Markdown's marks around it.
+_SIGN = r"\\*[\"'`*]{0,2}[ \t]{0,40}[:=](?:\*\*)?[ \t]{0,40}\\*[\"'`]?"
+_NAMED_VALUE = rf"(?i)((?:{SECRET_NAME}){_SIGN})[^\s\"'\\,;&]{{6,}}"
+_JSON_STRING = re.compile(rb'(?P<model>"model"\s*:\s*)?(?P<string>"(?:[^"\\]++|\\.)*+")')
 _JSON_START = re.compile(rb"\s*[\[{]")
 
 
-class PolicyMasker(Masker):
+class _LeavingMasker(Masker):
+    """It also masks a value for its name, whether that stands beside it or heads its column."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        super().__init__(_MASK, _spellings(keys), [_NAMED_VALUE])
+
+    def text(self, text: str) -> str:
+        return without_secret_columns(super().text(text), _MASK)
+
+
+class PolicyMasker(_LeavingMasker):
     """It masks all that could be a secret, such as any value in a stdio server's environment."""
 
     def __init__(self, policy: Policy) -> None:
         added = (each for upstream in policy.upstreams.values() for each in Grant(upstream, Route()).secrets)
-        super().__init__(_MASK, _spellings({*policy.keys, *added}), [_NAMED_VALUE])
+        super().__init__({*policy.keys, *added})
 
     def value(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -46,10 +58,16 @@ def may_need_masks(policy: Policy, grant: Grant, body: bytes) -> bool:
 
 def masked_body(policy: Policy, grant: Grant, body: bytes) -> tuple[bytes, int]:
     """With the number of masks. The same body always gives the same result, so a prefix holds."""
-    masker = Masker(_MASK, _spellings(policy.keys), [_NAMED_VALUE])
+    masker = _LeavingMasker(policy.keys)
     mask = masker.text if _goes_by_look(grant) else masker.without_known
     if _JSON_START.match(body):
-        masked = _JSON_STRING.sub(partial(_masked_string, mask), body)
+
+        def masked_match(found: re.Match[bytes]) -> bytes:
+            """A model's name may look like a token, and an agent that lacks it runs its default unasked."""
+            lead = found["model"] or b""
+            return lead + _masked_string(masker.without_known if lead else mask, found["string"])
+
+        masked = _JSON_STRING.sub(masked_match, body)
     else:
         masked = mask(body.decode(errors="surrogateescape")).encode(errors="surrogateescape")
     return masked, max(masked.count(_MASK.encode()) - body.count(_MASK.encode()), int(masked != body))
@@ -60,13 +78,13 @@ def _goes_by_look(grant: Grant) -> bool:
     return grant.upstream.kind is Kind.AGENT and grant.route.mask_secrets
 
 
-def _masked_string(mask: Callable[[str], str], string: re.Match[bytes]) -> bytes:
+def _masked_string(mask: Callable[[str], str], string: bytes) -> bytes:
     """Each is masked apart and unescaped, or a mask could take a quote and break the document."""
     try:
-        text = exact_json.peek(string[0])
+        text = exact_json.peek(string)
     except ValueError:
-        return mask(string[0].decode(errors="replace")).encode()
-    return string[0] if (masked := mask(text)) == text else exact_json.dump(masked)
+        return mask(string.decode(errors="replace")).encode()
+    return string if (masked := mask(text)) == text else exact_json.dump(masked)
 
 
 def _spellings(keys: Iterable[str]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from interceptors.dialects.base import ToolCall
-from interceptors.retrieval.tools import Retriever, page_of_text
+from interceptors.retrieval.tools import page_of_text
 from proxy.cli import eval_text
 from proxy.core.policy_masking import PolicyMasker
 from storage.artifacts.originals import ID_PATTERN
@@ -18,8 +18,7 @@ class References:
     masker: PolicyMasker
 
     def answer(self, name: str, call: ToolCall) -> str:
-        if ID_PATTERN.fullmatch(name):
-            return self.masker.text(Retriever(self.store.artifacts, None).answer(call).text)
+        """It is masked whole before it is cut, since a cut could part a secret from what marks it as one."""
         return page_of_text(self.whole(name), name, call)
 
     def whole(self, name: str) -> str:

@@ -1,6 +1,7 @@
 """The talk with the reviewing model, in Chat Completions. Each request is recorded as a call."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +33,13 @@ _CHAT = dialects.FALLBACK
 _TOOL_NAMES = frozenset(tool.name for tool in DEFINITIONS)
 
 
+def _offered(function: Mapping[str, Any]) -> dict[str, Any]:
+    """A reviewer reads masked text, which has lines and no columns."""
+    parameters = function["parameters"]
+    kept = {name: each for name, each in parameters["properties"].items() if name != "fields"}
+    return {"type": "function", "function": {**function, "parameters": parameters | {"properties": kept}}}
+
+
 class ReviewError(click.ClickException):
     def format_message(self) -> str:
         return f"the review failed, and the evals are unchanged: {self.message}"
@@ -51,7 +59,7 @@ class Reviewer:
         messages = [{"role": "system", "content": INSTRUCTIONS}, {"role": "user", "content": self.brief.text}]
         body: dict[str, Any] = {"model": self.alias.model, "messages": messages}
         if self.follows and self.brief.references:
-            body["tools"] = [{"type": "function", "function": tool.fields} for tool in DEFINITIONS]
+            body["tools"] = [_offered(tool.fields) for tool in DEFINITIONS]
         return exact_json.join_members(
             {name: exact_json.dump(value) for name, value in body.items()} | dict(self.alias.fields)
         )

@@ -51,6 +51,54 @@ async def test_a_route_can_let_other_secrets_go_but_not_the_policys(network):
     )
 
 
+def as_an_agent_gets(text, **fields):
+    grant = Grant(Upstream.parse("far", "https://far.invalid", Kind.AGENT), Route())
+    return json.loads(masked_body(Policy({}), grant, json.dumps({"text": text, **fields}).encode())[0])
+
+
+@pytest.mark.parametrize("written", [str, json.dumps], ids=["as text", "in a result's JSON"])
+@pytest.mark.parametrize("token", [TOKEN, "AKIAIOSFODNN7EXAMPLE"])
+@pytest.mark.parametrize("before", ["", "ok\n", "a\t", "\x1b[01;31m", "\x1b[K", "令牌是", "q%3D", "_"])
+def test_a_token_is_masked_wherever_it_begins(before, token, written):
+    assert as_an_agent_gets(written(f"{before}{token}。"))["text"] == written(f"{before}[masked]。")
+
+
+@pytest.mark.parametrize("written", [str, json.dumps], ids=["as text", "in a result's JSON"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "**Password:** {}",
+        "password     = {}",
+        "Authorization: Basic {}",
+        "id|user.password|age\n1|{0}|7\n[9 rows omitted]\n11|{0}|8\n\n1|another table|2",
+        "| name | api_key |\n|---|-------|\n| Ann |{}|",
+        "name,password,age\r\nAnn,{},7\r\n",
+        "token\tname\n{}\tAnnabel",
+    ],
+)
+def test_a_value_is_masked_for_its_name(text, written):
+    assert as_an_agent_gets(written(text.format("hunterTwo")))["text"] == written(text.format("[masked]"))
+
+
+def test_a_pgp_key_is_masked():
+    key = "-----BEGIN PGP PRIVATE KEY BLOCK-----\n\nlQOYBF0\n-----END PGP PRIVATE KEY BLOCK-----"
+    assert as_an_agent_gets(f"{key} is mine")["text"] == "[masked] is mine"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Give me a basic overview. Basic authentication. The bearer certificate.",
+        "See task-0123456789abcdef0123 and users_pk_constraint_on_table.",
+        "def put(self, key, value):\n    return store(first, second, third)",
+        "put(\n    key,\n    longer_value,\n)",
+    ],
+)
+def test_ordinary_text_and_the_models_name_stay(text):
+    model = "xai-grok-4-fast-reasoning"
+    assert as_an_agent_gets(text, model=model) == {"text": text, "model": model}
+
+
 async def test_nothing_is_masked_on_this_machine(network):
     assert await escalate(network, remote=False) == TASK
 
