@@ -13,9 +13,10 @@ from proxy.pipeline.identity import check_page, identify
 from proxy.pipeline.open_call import Entrance, OpenCall
 from proxy.pipeline.relaying import Relays
 from proxy.pipeline.revocation import Revocations
-from proxy.pipeline.routing import Router, authorise_call, route, to_its_fallback
+from proxy.pipeline.routing import Router, authorise_call, route
 from proxy.transport import cors
 from proxy.transport.downstream import abort, json_response
+from proxy.transport.upstream import UNREACHABLE
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,8 @@ class Pipeline:
             work = relay.work()
             # Once anything has been sent, a second try could have it done twice.
             was_sent = current.downstream.has_begun or any(each.reached for each in work.rounds)
-            if was_sent or error.code != "upstream_unreachable" or not (moved := to_its_fallback(relay.call)):
+            may_move = error.code == UNREACHABLE and not was_sent
+            if not (may_move and (moved := self._router.to_its_fallback(relay.call))):
                 raise
             attempt = replace(relay.call, trace=relay.call.trace.child())
             self._entrance.record(

@@ -44,6 +44,21 @@ class Router:
         )  # A slow upload must not keep an old one alive.
         return replace(received, caller=caller_of(received))
 
+    def to_its_fallback(self, call: Authorised) -> Authorised | None:
+        """None if its upstream has none, or the caller may not make this call there.
+
+        The policy in force decides, since the call may have waited long for a slot.
+        """
+        policy, first = self._policy.current, call.ask.upstream
+        if first not in policy.upstreams or (name := policy.upstreams[first].fallback) is None:
+            return None
+        call = replace(call, policy=policy, ask=call.ask.sent_to(name), tiers={})
+        try:
+            grant = authorise(policy, caller := caller_of(call), call.ask)
+        except ProxyError:
+            return None
+        return replace(call, caller=caller, grant=grant, fallback_from=first, received=call.elapsed)
+
     async def _with_payload(self, call: Received) -> Received:
         plain, content_type = call.body.plain, ", ".join(call.request.headers.getall(hdrs.CONTENT_TYPE, ()))
         found = call.recognised
@@ -74,17 +89,3 @@ def authorise_call(call: Routed) -> Authorised:
     stays = call.request.path.startswith("/to/")  # It has named its upstream.
     tiers = {} if stays else authorise_tiers(call.policy, call.caller, call.ask)
     return Authorised(**vars(call), grant=grant, tiers=tiers)
-
-
-def to_its_fallback(call: Authorised) -> Authorised | None:
-    """None if its upstream has none, or the caller may not make this call there."""
-    if (name := call.grant.upstream.fallback) is None:
-        return None
-    ask = call.ask.sent_to(name)
-    try:
-        grant = authorise(call.policy, call.caller, ask)
-    except ProxyError:
-        return None
-    return replace(
-        call, ask=ask, grant=grant, tiers={}, fallback_from=call.ask.upstream, received=call.elapsed
-    )

@@ -6,16 +6,19 @@ Processes that share a ledger queue there. While it fails, each goes by its own 
 import asyncio
 import contextlib
 import secrets
+import sys
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 from interceptors.policy import queueing
-from interceptors.policy.upstreams import Upstream
+from interceptors.policy.model import Policy
+from interceptors.policy.upstreams import Kind, Upstream
 from interceptors.wire.errors import ProxyError
 from proxy.core.call import Authorised
 from proxy.core.threads import ThreadPool
+from proxy.transport.upstream import UNREACHABLE
 from storage.errors import LedgerError
 from storage.store import Store
 from storage.tables.holds import LEASE_SECONDS
@@ -36,6 +39,12 @@ class _Line:
     """For each ticket, whether it got a slot or found the queue full."""
     has_changed: asyncio.Event = field(default_factory=asyncio.Event)
 
+    def fail_the_waiting(self, error: ProxyError) -> None:
+        """Or each in turn would wait out a sleeping server's time to connect, while its fallback is idle."""
+        for answer in self.answers.values():
+            if not answer.done():
+                answer.set_exception(ProxyError(error.status, error.code, error.message))
+
 
 class Slots:
     def __init__(self, store: Store, threads: ThreadPool) -> None:
@@ -54,6 +63,10 @@ class Slots:
             if not await answer:
                 raise _queue_full(line.upstream)
             yield
+        except ProxyError as error:
+            if error.code == UNREACHABLE:
+                line.fail_the_waiting(error)
+            raise
         finally:
             del line.answers[ticket.id]
             line.tickets.pop(ticket.id, None)
@@ -65,18 +78,23 @@ class Slots:
             return False
         return not (upstream.slots and await self._advance(_Line(upstream, bool(call.policy.callers)), []))
 
+    def adopt(self, policy: Policy) -> None:
+        """The calls that already wait get the new numbers too."""
+        upstreams = {each.address: each for each in policy.upstreams.values() if each.kind is Kind.MODEL}
+        for address, line in self._lines.items():
+            line.upstream, line.is_shared_out = upstreams.get(address, line.upstream), bool(policy.callers)
+            line.has_changed.set()
+
     async def close(self) -> None:
         """After the last call. Other processes get its slots now, and not when their leases end."""
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _line_for(self, call: Authorised) -> _Line:
-        """The latest call has the latest policy's numbers."""
         upstream, is_shared_out = call.grant.upstream, bool(call.policy.callers)
         if (line := self._lines.get(upstream.address)) is None:
             line = self._lines[upstream.address] = _Line(upstream, is_shared_out)
             self._tasks.add(task := asyncio.create_task(self._serve(line)))
             task.add_done_callback(self._tasks.discard)
-        line.upstream, line.is_shared_out = upstream, is_shared_out
         return line
 
     async def _serve(self, line: _Line) -> None:
@@ -105,7 +123,7 @@ class Slots:
         upstream, ledger = line.upstream, self._store.ledger
         advance = partial(
             queueing.advance,
-            slots=upstream.slots or 1,
+            slots=upstream.slots or sys.maxsize,
             queue=upstream.queue,
             is_shared_out=line.is_shared_out,
         )

@@ -106,6 +106,7 @@ class Server:
             stack.push_async_callback(client.close)
             slots = Slots(self.store, self._pools.calls)
             stack.push_async_callback(slots.close)
+            self.policy.on_change.append(slots.adopt)
             warm_ups = WarmUps(
                 client, self._route_counts, slots, self.store.warming, self._pools.calls, self.entrance.record
             )

@@ -26,6 +26,7 @@ from proxy.transport import headers as header_rules
 from proxy.transport import stdio
 from proxy.transport.masked_errors import ErrorMasker
 
+UNREACHABLE = "upstream_unreachable"
 # Many model servers close an idle connection after 5 s. A POST that met that close could not be retried.
 _IDLE_CONNECTION_SECONDS = 4
 _REDIRECTS = frozenset([301, 302, 303, 307, 308])
@@ -290,7 +291,7 @@ class UpstreamClient:
             return _fault(upstream, "upstream_no_reply", what)
         message = f"Toolweir can't reach the upstream {upstream.label}: {cause}."
         mend = "See Toolweir's log." if upstream.program else "Check that it is running at that URL."
-        return ProxyError(502, "upstream_unreachable", f"{message} {mend}")
+        return ProxyError(502, UNREACHABLE, f"{message} {mend}")
 
 
 def _fault(upstream: Upstream, code: str, what: str, status: int = 502) -> ProxyError:

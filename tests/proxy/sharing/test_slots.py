@@ -59,6 +59,30 @@ async def test_a_client_that_leaves_gives_up_its_place_or_its_slot(network, one_
     assert one_slot.tasks == ["a", "c"]
 
 
+@pytest.mark.parametrize("slots", [{"slots": 3}, {}])
+async def test_a_reload_with_more_slots_frees_the_calls_that_wait(network, one_slot, slots):
+    await network.start()
+    waiting = [await queued(network, "emily", task, n) for n, task in enumerate("abc", 1)]
+    del network.document["upstreams"]["local"]["slots"]
+    network.document["upstreams"]["local"] |= slots
+    await network.reload()
+    await until(lambda: one_slot.most_at_once == 3)
+    one_slot.open()
+    assert [each.status for each in await asyncio.gather(*waiting)] == [200] * 3
+
+
+async def test_another_name_for_the_server_shares_its_slots(network, one_slot):
+    network.document["upstreams"]["again"] = {"kind": "model", "url": network.model.url}
+    network.document["callers"]["otto"]["routes"]["again"] = {"capabilities": ["infer"]}
+    await network.start()
+    first = await queued(network, "emily", "a", 1)
+    second = asyncio.create_task(network.call("otto", f"/to/again{CHAT}", chat()))
+    await network.proxy.wait_for_metric("toolweir_calls_in_flight", 2)
+    await asyncio.sleep(0.05)  # Time enough to reach the server, if it did not wait.
+    one_slot.open()
+    assert ((await first).status, (await second).status, one_slot.most_at_once) == (200, 200, 1)
+
+
 async def test_the_queue_is_bounded_and_one_caller_cannot_fill_it(network, one_slot):
     network.document["upstreams"]["local"]["queue"] = 4
     await network.start()
