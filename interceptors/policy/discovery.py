@@ -7,7 +7,7 @@ from interceptors.policy.ask import Ask
 from interceptors.policy.authorise import Grant, authorise
 from interceptors.policy.model import Alias, Caller, Policy
 from interceptors.policy.operations import Operation, endpoint_of
-from interceptors.policy.upstreams import Kind
+from interceptors.policy.upstreams import Kind, Lane
 from interceptors.wire.errors import ProxyError, quoted
 
 _LISTS = ("/v1/models", "/models")
@@ -50,6 +50,9 @@ def answer(policy: Policy, caller: Caller, method: str, path: str) -> dict[str, 
     if not policy.aliases or path.startswith("/to/") or not is_probe(method, path):
         return None
     offered = offered_to(policy, caller)
+    lanes = {policy.upstreams[each.upstream].lane for each in policy.aliases.values()}
+    if Lane.RUNTIME not in lanes and not (policy.callers and offered):
+        return None  # A reviewer's alias must not hide the agent's own models.
     if path in _LISTS:
         return {"object": "list", "data": [*map(_describe, offered.values())]}
     name = path.removeprefix("/v1/models/")

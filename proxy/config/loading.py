@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, urlsplit
@@ -12,7 +13,7 @@ from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.model import Alias, Caller, Policy, Route, RouteLimits, hash_key
 from interceptors.policy.outputs import OutputSettings, ToolSettings
 from interceptors.policy.patterns import Patterns
-from interceptors.policy.upstreams import Kind, Program, Upstream
+from interceptors.policy.upstreams import Kind, Lane, Program, Upstream
 from interceptors.wire import exact_json
 from proxy.config import advice, schema
 from proxy.config.document import PolicyDocument, read_bytes
@@ -38,13 +39,12 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
     document, extra = PolicyDocument(file, data), options.upstream
     entries = validate(document, variables, extra.name if extra else None)
     upstreams = {name: _upstream(name, entry) for name, entry in entries.upstreams.items()}
-    models = [extra.name] if extra else [name for name, each in upstreams.items() if each.kind is Kind.MODEL]
     outputs, storage = entries.outputs, entries.storage
     retention = {"seconds": storage.retention, "max_bytes": storage.max_bytes}
     tools = [ToolSettings(Patterns([name]), **dict(entry)) for name, entry in outputs.tools.items()]
     policy = Policy(
-        upstreams | ({extra.name: extra} if extra else {}),
-        entries.default_upstream or (models[0] if len(models) == 1 else None),
+        _sharing_slots(upstreams | ({extra.name: extra} if extra else {})),
+        entries.default_upstream or (extra.name if extra else _main_model(upstreams)),
         aliases={name: _alias(name, entry) for name, entry in entries.models.items()},
         callers={name: _caller(name, entry, entries.lazy_tools) for name, entry in entries.callers.items()},
         hosts=Patterns(host.lower() for host in entries.hosts),
@@ -83,6 +83,29 @@ def _upstream(name: str, entry: schema.UpstreamEntry) -> Upstream:
     remote = upstream.remote if entry.remote is None else entry.remote
     alike = entry.model_dump(include={"lane", "api_key", "context", "warm", "slots", "queue", "fallback"})
     return replace(upstream, remote=remote, stall_seconds=entry.stall_timeout, **alike)
+
+
+def _main_model(upstreams: dict[str, Upstream]) -> str | None:
+    """Adding a fallback or a reviewer must not leave /v1 without an upstream."""
+    models = [each for each in upstreams.values() if each.kind is Kind.MODEL]
+    fallbacks = {each.fallback for each in models}
+    if len(models) > 1:
+        models = [each for each in models if each.lane is Lane.RUNTIME and each.name not in fallbacks]
+    return models[0].name if len(models) == 1 else None
+
+
+def _sharing_slots(upstreams: dict[str, Upstream]) -> dict[str, Upstream]:
+    """Slots belong to the server, so every name for it gets the fewest that any of them gives."""
+    limited = sorted(
+        (each for each in upstreams.values() if each.slots), key=attrgetter("slots"), reverse=True
+    )
+    fewest = {each.address: each for each in limited}
+    return {
+        name: replace(each, slots=same.slots, queue=same.queue)
+        if each.kind is Kind.MODEL and (same := fewest.get(each.address))
+        else each
+        for name, each in upstreams.items()
+    }
 
 
 def _alias(name: str, entry: schema.AliasEntry) -> Alias:

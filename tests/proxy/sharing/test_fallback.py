@@ -1,12 +1,17 @@
 """A call goes to another upstream only if nothing of it was sent, and the caller may go there."""
 
+import asyncio
+import socket
+
 import pytest
 
 from tests.support.chat import BIG, assert_each_extends_the_last, calls, chat, read_call, tool_turn, user
+from tests.support.collector import Collector
 from tests.support.forked import toolweir
 from tests.support.household import CHAT
-from tests.support.model import responding
-from tests.support.proxy import free_port
+from tests.support.model import Model, responding
+from tests.support.proxy import free_port, until
+from tests.support.slots import Turnstile
 from tests.support.traffic import report_of
 
 
@@ -56,6 +61,52 @@ async def test_a_chain_is_followed_and_the_trusted_users_key_stays_behind(networ
     keys = {"Authorization": "Bearer key-for-the-first", "x-api-key": "key-for-the-first"}
     assert (await network.call(None, f"/to/first{CHAT}", chat(*tool_turn(BIG)), **keys)).status == 200
     assert "key-for-the-first" not in str([[*seen.headers.values()] for seen in network.model.seen])
+
+
+@pytest.mark.parametrize("withdrawn", ["route", "fallback"])
+async def test_a_call_that_waited_does_not_go_where_the_policy_no_longer_sends_it(studio, withdrawn):
+    async with Model().running() as first:
+        turnstile = Turnstile(first)
+        studio.document["upstreams"]["studio"] |= {"url": first.url, "slots": 1}
+        await studio.start()
+        served = asyncio.create_task(studio.call("otto", CHAT, chat()))
+        await until(lambda: turnstile.tasks)
+        waiting = asyncio.create_task(studio.call("emily", CHAT, chat()))
+        await studio.proxy.wait_for_metric("toolweir_calls_in_flight", 2)
+        await asyncio.sleep(0.03)  # From its admission to its place.
+        if withdrawn == "route":
+            del studio.document["callers"]["emily"]["routes"]["local"]
+        else:
+            del studio.document["upstreams"]["studio"]["fallback"]
+        await studio.reload()
+    assert ((await served).status, (await waiting).status, studio.model.chats) == (502, 502, [])
+
+
+async def test_the_waiting_calls_do_not_each_wait_for_a_sleeping_server(studio, monkeypatch):
+    async with (collector := Collector()).running() as variables:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        # With its backlog full, a server answers no further connection.
+        with socket.create_server(("127.0.0.1", 0), backlog=0) as asleep:
+            host, port = asleep.getsockname()
+            studio.document["upstreams"]["studio"] |= {"url": f"http://{host}:{port}/v1", "slots": 1}
+            with socket.create_connection((host, port)):
+                await studio.start(connect_seconds=1)
+                replies = await asyncio.gather(*(studio.call("emily", CHAT, chat()) for _ in range(3)))
+        await collector.wait_for_calls(6)
+    assert [each.status for each in replies] == [200] * 3
+    assert sum(span.kind == "CLIENT" and span.failed for span in collector.spans) == 1
+
+
+async def test_adding_a_fallback_and_a_reviewer_leaves_the_agent_its_model(network):
+    del network.document["default_upstream"]
+    network.document["upstreams"]["local"]["fallback"] = "spare"
+    network.document["upstreams"]["spare"] = {"kind": "model", "url": f"http://127.0.0.1:{free_port()}/v1"}
+    network.document["models"] = {"reviewer": {"upstream": "frontier", "context": 131072}}
+    network.model.routes["/v1/models"] = responding(200, listed := {"data": [{"id": "qwen"}]})
+    await network.start()
+    assert (await network.call("emily", CHAT, chat())).status == 200
+    assert (await network.call("emily", "/v1/models")).value == listed
 
 
 async def hang_up(request):
