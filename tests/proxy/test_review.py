@@ -110,6 +110,25 @@ async def test_a_review_sends_what_the_dry_run_shows_and_follows_only_the_evals_
     assert [row["sent_bytes"] for row in rows] == [len(second.raw), len(first.raw)]
 
 
+async def test_no_read_or_digest_shows_a_secret_that_the_dry_run_masks(run, network):
+    records = json.dumps([{"name": f"user{n}", "password": f"hunter{n}two"} for n in range(1500)])
+    history = [*tool_turn(records, command="curl users")]
+    await network.call("emily", CHAT, chat(*history))
+    await network.call("emily", CHAT, chat(*history, assistant("ok"), user(";;eval Wrong user.")))
+    shown = (await run("review", "--dry-run")).out
+    assert ("user0|[masked]" in shown, "hunter" in shown) == (True, False)
+
+    lines = {"id": id_of(records), "start_line": 4, "end_line": 9}
+    reads = [call("artifact_read", **lines, offset=len(' {"name": "user2", "password": "'))]
+    reads += [call("artifact_read", **lines, fields=["password"])]
+    reads += [call("artifact_search", id=id_of(records), pattern="hunter7")]
+    network.frontier.will(calls(*reads), "Done.")
+    await run("review")
+    *pages, found = results_in(network.frontier.chats[-1])
+    assert all("[masked]" in page and "hunter" not in page for page in pages)
+    assert "user7" not in found
+
+
 async def test_a_failed_review_names_the_cause_and_loses_no_eval(run, network):
     network.frontier.will(responding(401, {"error": {"message": f"Wrong key {FRONTIER_KEY}"}}))
     assert_one_clear_line(await run("review", "--no-follow"), "answered 401: Wrong key [masked]")
@@ -180,6 +199,7 @@ async def test_only_the_reviewers_variables_are_needed(run, network, tmp_path):
     upstreams, callers = network.document["upstreams"], network.document["callers"]
     upstreams["frontier"]["api_key"], upstreams["local"]["url"] = "${DEEP_KEY}", "${LOCAL_URL}"
     upstreams["tutor"] |= {"url": "http://127.0.0.1:${TUTOR_PORT}", "api_key": "${TUTOR_KEY}"}
+    upstreams["local"] |= {"slots": "${SLOTS}", "context": "${WINDOW}"}
     for name in callers:
         callers[name]["key"] = f"${{{name.upper()}_KEY}}"
     network.file.write_text(network.text())

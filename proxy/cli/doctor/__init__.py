@@ -52,4 +52,4 @@ def _checks(url: str, given: PolicyOptions, data: Path, home: Home) -> Iterator[
     yield service.check_proxy(running)
     yield from upstreams.check_upstreams(policy, given.upstream, running)
     yield collector.check_collector(running)
-    yield from hermes.check_hermes(home, url, proxy_ages=running.ages)
+    yield from hermes.check_hermes(home, url, policy, proxy_ages=running.ages)

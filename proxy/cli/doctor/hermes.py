@@ -2,13 +2,16 @@
 
 import contextlib
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
+from interceptors.policy.model import Policy
+from interceptors.policy.upstreams import split_target
 from proxy.cli.doctor.checks import Check, failed, passed, skipped
 from proxy.cli.hermes import engines, providers
 from proxy.cli.hermes.config import ENGINE, Config, ConfigError
 from proxy.cli.hermes.home import PLUGIN, Home
 from proxy.cli.hermes.plans import LIMIT, RAISED_LIMIT, STOCK_LIMIT
-from proxy.cli.hermes.services import WHILE_PLUGIN_RUNS, services_of
+from proxy.cli.hermes.services import WHILE_PLUGIN_RUNS, Service, services_of
 
 _SET_UP = "run toolweir setup hermes"
 
@@ -21,7 +24,7 @@ def key_of(home: Home, url: str) -> str:
     return ""
 
 
-def check_hermes(home: Home, url: str, *, proxy_ages: bool) -> Iterator[Check]:
+def check_hermes(home: Home, url: str, policy: Policy | None, *, proxy_ages: bool) -> Iterator[Check]:
     try:
         config = Config(home.config)
     except ConfigError as error:
@@ -51,6 +54,22 @@ def check_hermes(home: Home, url: str, *, proxy_ages: bool) -> Iterator[Check]:
         yield failed("bypass", f"auxiliary tasks on auto bypass Toolweir for {automatic.label}", _SET_UP)
     if not bypasses:
         yield passed("bypass", "no other model, Herald target or MCP server's URL goes around Toolweir")
+    for service in services_of(home, config):
+        if policy and service.target.goes_through(url):
+            yield from _check_route(home, service, url, policy)
+
+
+def _check_route(home: Home, service: Service, url: str, policy: Policy) -> Iterator[Check]:
+    """A URL that leads to Toolweir is of no use if Toolweir refuses every call to it."""
+    setting = service.target.setting
+    name, _ = split_target(urlsplit(service.target.url).path.removeprefix(urlsplit(url).path))
+    caller = policy.caller_with(home.expand(service.target.key))
+    if name and name not in policy.upstreams:
+        yield failed("route", f"{setting} leads to {name}, which is not in the policy", "correct one of them")
+    elif not caller:
+        yield failed("route", f"{setting} has the key of no caller", f"{_SET_UP} --policy FILE")
+    elif name and policy.callers and service.capabilities and name not in caller.routes:
+        yield failed("route", f"{setting} calls as {caller.name}, which has no route to {name}", "add one")
 
 
 def _check_plugin(home: Home, config: Config, url: str, key: str) -> Check:

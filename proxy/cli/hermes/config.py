@@ -87,7 +87,8 @@ class Config:
             expected = copy.deepcopy(self.values)
             _apply(expected, edits)
             if yaml.safe_load(text) != expected:
-                raise ValueError
+                cause = "an edit would also change another setting, as through a YAML anchor"
+                raise ConfigError(f"can't edit {self.path}: {cause}. Write out what `*` or `<<` shares")
         except (YAMLError, yaml.YAMLError, ValueError, KeyError) as error:
             reason = f"it has a repeated key, or YAML that would not survive an edit{_place(error)}"
             raise ConfigError(f"can't edit {self.path}: {reason}") from None

@@ -85,7 +85,8 @@ class Relaying:
         if not (self.policy and self.policy.callers):
             return service.key_obstacle if upstream.api_key else ""
         if not self.caller:
-            return "Hermes has the key of none of the policy's callers. Name its variable with --key-env"
+            key = self.key if self.key.startswith("${") else "Hermes's key"
+            return f"{key} belongs to none of the policy's callers. Name a caller's variable with --key-env"
         if service.kind is Kind.MODEL and not self.key.startswith("${"):
             return "Herald takes only a variable as its key. Name one with --key-env"
         route = self.caller.routes.get(upstream.name)

@@ -11,7 +11,9 @@ import click
 from interceptors.policy.model import Alias, Policy
 from interceptors.policy.upstreams import Upstream
 from proxy.cli.policy import reporting
+from proxy.cli.terminal import say
 from proxy.config.document import read_bytes
+from proxy.config.findings import PolicyError
 from proxy.config.loading import Loaded, load, load_servers
 from proxy.config.settings import PolicyOptions
 
@@ -31,14 +33,19 @@ class PartialPolicy:
                 return value
             if name not in unset:
                 unset.append(name)
-            # A number passes as a URL's host, port or path. A URL passes as that, and as any key.
-            is_in_url = re.search(rb"://[^\s\"',]*\$\{%s\}" % re.escape(name).encode(), data)
-            return str(60_000 + unset.index(name)) if is_in_url else f"http://{name}.unset.invalid"
+            # A number passes as a count, a key or any part of a URL but its start.
+            begins_url = re.search(rb"(?:url|origins)\W+\$\{%s\}" % re.escape(name).encode(), data)
+            return f"http://{name}.unset.invalid" if begins_url else str(60_000 + unset.index(name))
 
         with reporting():
             data = read_bytes(file)
             load_servers(file)  # No stand-in will do for the ledger's address.
-            return cls(load(str(file), data, PolicyOptions(upstream), variable), unset)
+            try:
+                return cls(load(str(file), data, PolicyOptions(upstream), variable), unset)
+            except PolicyError:
+                if unset:
+                    say(f"These are not set, which may be the cause: {', '.join(unset)}.", err=True)
+                raise
 
     @property
     def policy(self) -> Policy:

@@ -266,3 +266,22 @@ def test_without_a_policy_setup_goes_on_and_asks_for_one(tmp_path):
     assert "mcp_servers.ego goes straight to 127.0.0.1:1" in said
     assert "toolweir serve --policy YOUR_POLICY_FILE" in said
     assert config_of(home)["mcp_servers"] == servers
+
+
+async def test_doctor_fails_a_target_that_toolweir_would_refuse(tmp_path, network):
+    network.file.write_text(network.text())
+    profiles = {
+        "good": target(f"{URL}/to/tutor", key_of("emily"), "chat"),
+        "stale": target(f"{URL}/to/tutor", AGENT_KEY, "chat"),
+        "typo": target(f"{URL}/to/tuter", key_of("emily"), "chat"),
+        "closed": target(f"{URL}/to/tutor", key_of("operator"), "chat"),
+    }
+    home = make_home(tmp_path / "h", hermes_herald={"profiles": profiles})
+    flags = ("--url", URL, "--hermes-home", home, "--data", tmp_path / "data", "--policy", network.file)
+    said = (await asyncio.to_thread(run, "doctor", *flags)).out
+    failures = re.findall(r"FAIL route: hermes_herald.profiles.(\w+) (.*?)[.;]", said)
+    assert dict(failures) == {
+        "stale": "has the key of no caller",
+        "typo": "leads to tuter, which is not in the policy",
+        "closed": "calls as operator, which has no route to tutor",
+    }
