@@ -285,3 +285,24 @@ async def test_doctor_fails_a_target_that_toolweir_would_refuse(tmp_path, networ
         "typo": "leads to tuter, which is not in the policy",
         "closed": "calls as operator, which has no route to tutor",
     }
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--key-env", "TYPO"], "${TYPO} belongs to none of the policy's callers"),
+        (["--key-env", "EMILY", "--allow-bypass"], "through a YAML anchor"),
+    ],
+)
+def test_setup_names_what_stops_it(tmp_path, network, flags, words):
+    network.file.write_text(network.text())
+    home = make_home(tmp_path / "h", {"EMILY": key_of("emily")})
+    written = f"""hermes_herald:
+  profiles:
+    tutor: &shared {{url: "{network.agent.root}", api_key: "${{TUTOR}}", capabilities: [chat]}}
+    far: {{<<: *shared, url: "http://127.0.0.1:1"}}
+"""
+    (home / "config.yaml").write_text(written)
+    done = set_up(home, "--policy", network.file, *flags)
+    assert (done.returncode, words in done.err) == (1, True), done.err
+    assert (home / "config.yaml").read_text() == written

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.chat import TERMINAL, chat, tool_names, tool_turn, user
+from tests.support.chat import TERMINAL, calls, chat, tool_names, tool_turn, user
 from tests.support.forked import toolweir
 from tests.support.household import CHAT
 from tests.support.policy import caller
@@ -58,3 +58,16 @@ async def test_a_targets_model_calls_join_the_trace_of_the_task_that_they_serve(
     first, second, *traces = [each["trace_id"] for each in await network.calls("order=oldest")]
     assert traces[:2] == [first, second]
     assert len({*traces}) == 4
+
+
+async def test_a_run_stays_in_its_trace_after_the_task_is_no_longer_remembered(network):
+    network.document["callers"] |= caller("tutor", {"local": ["infer"]})
+    await network.start()
+    await network.call("emily", "/to/tutor/v1/runs", {"input": "Review it."})
+    asked, result = tool_turn("2 passed")
+    network.model.will(calls(*asked["tool_calls"]))
+    reply = (await network.call("tutor", CHAT, chat(task="Review it."))).value["choices"][0]["message"]
+    network.proxy.server.store.ledger.write([("DELETE FROM dispatches", ())])
+    await network.call("tutor", CHAT, chat(reply, result, task="Review it."))
+    first, *later = [each["trace_id"] for each in await network.calls()]
+    assert later == [first, first]
