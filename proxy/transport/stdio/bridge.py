@@ -1,6 +1,7 @@
 """The HTTP side of the stdio servers: which child a request is for, and how many may live for how long."""
 
 import asyncio
+import contextlib
 import logging
 import secrets
 import shutil
@@ -84,6 +85,11 @@ class Bridge:
             await web.SockSite(runner, listener).start()
             while True:
                 await asyncio.sleep(_SWEEP_SECONDS)
+                if not socket_of(self._instance).exists():  # Systems clear old files out of TMPDIR.
+                    for site in runner.sites:
+                        await site.stop()
+                    with contextlib.suppress(OSError):
+                        await web.SockSite(runner, self._bind()).start()
                 self._end_idle_sessions()
         finally:
             await runner.cleanup()

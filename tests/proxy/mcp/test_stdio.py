@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import shutil
 import signal
 import sys
 
@@ -232,6 +233,17 @@ async def test_a_reload_ends_only_the_children_that_it_concerns(network):
     network.document["upstreams"]["files"]["env"] = {"TOKEN": "another"}
     await network.reload()
     await until_gone(pids[0])
+
+
+async def test_a_session_goes_on_after_the_system_clears_its_temporary_files(
+    network, monkeypatch, tmp_path_factory
+):
+    monkeypatch.setattr("tempfile.tempdir", str(scratch := tmp_path_factory.mktemp("t")))
+    session = await Session(await add_server(network).start()).open()
+    pid, [socket] = await pid_of(session), scratch.glob("*/mcp")
+    shutil.rmtree(socket.parent)
+    await until(socket.exists)
+    assert (await pid_of(session), socket.parent.stat().st_mode & 0o777) == (pid, 0o700)
 
 
 @pytest.mark.parametrize(("ending", "workers"), [(signal.SIGTERM, 2), (signal.SIGKILL, 1)])
