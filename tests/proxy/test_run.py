@@ -13,7 +13,7 @@ from click import ClickException
 
 from interceptors.policy.model import Policy
 from interceptors.policy.upstreams import Program, Upstream
-from proxy.cli.run import claude, codex
+from proxy.cli.run import claude, codex, http_proxies, opencode
 from proxy.cli.run.launch import HOOKS, Launch
 from proxy.cli.run.proxies import Finder, Proxy
 from proxy.server.addresses import addresses
@@ -54,8 +54,8 @@ def install(home, name, script):
 class Asked:
     """In place of a finder. It notes the URL."""
 
-    def find(self, _agent, wanted):
-        [self.url] = wanted
+    def find(self, _agent, wanted, variables):
+        [self.url], Asked.variables = wanted, variables
         return Proxy("http://127.0.0.1:1", {self.url: THERE}, digests=True, notice="")
 
 
@@ -224,6 +224,90 @@ def test_codexs_url_comes_from_its_config_its_flags_and_its_login(home, argument
     assert override or launch.env["CODEX_OSS_BASE_URL"] == THERE
 
 
+def test_codex_keeps_a_projects_own_limit_reads_toml_1_1_and_can_log_in(home):
+    install(home, "codex", "exit 1")
+    assert codex.prepare(Launch("codex", ["login"], {**os.environ}), None) is None
+    provider = 'model_provider = "lab"\nmodel_providers.lab = {\n  base_url = "http://lab/v1",\n}\n'
+    write(home / ".codex/config.toml", provider)
+    url, launch = prepared(codex)
+    assert (url, launch.option("-c")) == ("http://lab/v1", "tool_output_token_limit=100000")
+    write(home / "project/.codex/config.toml", "tool_output_token_limit = 200")
+    assert "tool_output_token_limit" not in str(prepared(codex, "-C", "deep/down")[1].arguments)
+
+
+def test_an_agents_version_needs_no_model(home):
+    install(home, "codex", 'echo "codex $1"; [ "$1" = --version ]')
+    done = subprocess.run([*TOOLWEIR, "run", "codex", "--", "--version"], capture_output=True, cwd=ROOT)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"codex --version\n", b"")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--settings", "strcit.json"], "names strcit.json, and there is no such file"),
+        (["--bg", "hello"], "with --bg, claude works in another process"),
+        (["-w", "--tmux=classic"], "with --tmux, claude works in another process"),
+    ],
+)
+def test_claude_is_not_started_where_it_would_do_other_than_was_asked(home, arguments, words):
+    with pytest.raises(ClickException, match=words):
+        prepared(claude, *arguments)
+
+
+def test_claude_gets_no_prefix_that_it_could_not_run(home, monkeypatch, capsys):
+    monkeypatch.setattr(claude, "_OUR_PREFIX", "/opt/my -tools/claude-shell")
+    assert "CLAUDE_CODE_SHELL_PREFIX" not in prepared(claude)[1].env
+    assert "long output is not handed over" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "folder"),
+    [
+        (["app"], "app"),
+        (["--continue", "-m", "lab/m", "app"], "app"),
+        (["--agent", "build", "--prompt", "web", "app"], "app"),
+        (["--agent", "build"], None),
+        (["web"], None),
+        (["run", "app", "long " * 100], None),
+        (["run", "--dir", "app", "build"], "app"),
+    ],
+)
+def test_opencode_is_asked_in_the_folder_where_it_will_work(home, arguments, folder):
+    for name in ("app", "build", "web"):
+        Path(name).mkdir()
+    install(home, "opencode", "echo $PWD >&2; exit 1")
+    with pytest.raises(ClickException, match=f"failed: {Path(folder or '').absolute()}$"):
+        opencode.prepare(Launch("opencode", arguments, os.environ | {"PWD": str(Path.cwd())}), None)
+
+
+def test_the_http_proxy_is_the_one_that_the_agent_would_have_taken(home, monkeypatch):
+    def via(agent, **variables):
+        prepared(agent, **variables)
+        return http_proxies.proxy_for(Upstream.parse("a", "https://api.example"), Asked.variables)
+
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setattr(claude, "detach", lambda _work: None)
+    monkeypatch.setattr("tempfile.tempdir", str(home))
+    install(home, "codex", "true")
+    assert via(claude, ALL_PROXY="socks5://corp:1080") is None
+    assert via(codex, ALL_PROXY="corp:3128") == "http://corp:3128"
+    assert via(codex, ALL_PROXY="corp:3128", NO_PROXY=".example") is None
+    with pytest.raises(ClickException, match="by a socks5 proxy"):
+        via(codex, ALL_PROXY="socks5://corp:1080")
+    write(home / ".claude/settings.json", {"env": {"HTTPS_PROXY": "http://mine:8080"}})
+    assert via(claude, HTTPS_PROXY="http://shell:8080") == "http://mine:8080"
+    write(home / "project/.claude/settings.json", {"env": {"HTTPS_PROXY": "http://theirs:8080"}})
+    with pytest.raises(ClickException, match="trust the folder"):
+        via(claude)
+
+
+def test_a_policy_is_not_silently_left_out(home, monkeypatch):
+    install(home, "claude", "echo started")
+    monkeypatch.setenv("TOOLWEIR_POLICY", "policy.yaml")
+    assert_one_clear_line(toolweir("run", "claude"), "TOOLWEIR_POLICY is set")
+
+
 async def through_the_prefix(tmp_path, url, command, ending=" && pwd -P >| /dev/null", **variables):
     """As Claude Code runs it: with one file for both streams."""
     variables |= {"TOOLWEIR_HANDOVER": url, "ANTHROPIC_BASE_URL": url, "TOOLWEIR_PYTHON": sys.executable}
@@ -251,6 +335,8 @@ async def test_the_shell_prefix_changes_only_an_output_that_claude_would_cut(pro
     assert await through_the_prefix(tmp_path, proxy.url, "tail -c 11000 log") == (0, BIG[-11000:])
     assert await through_the_prefix(tmp_path, proxy.url, "cat log; exit 2", ending="") == (2, BIG)
     assert await through_the_prefix(tmp_path, proxy.url, "echo gone; kill -9 $$") == (137, "gone\n")
+    (tmp_path / "picture").write_text(picture := "data:image/png;base64," + "iVBORw0K" * 8000)
+    assert await through_the_prefix(tmp_path, proxy.url, "cat picture") == (0, picture)
 
 
 async def test_without_a_toolweir_the_shell_prefix_sends_and_changes_nothing(model, tmp_path):

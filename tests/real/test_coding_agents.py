@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import socket
 import subprocess
 
@@ -153,6 +154,57 @@ async def test_claude_keeps_its_rules_hooks_folder_and_background_output(agent_o
     assert folder.startswith(str(agent.project / "sub"))
     assert (agent.home / "hooked").read_text().count("ran") == 6
     assert BUILD in open(re.search(r"/\S+\.output", started)[0]).read()  # noqa: PTH123, SIM115
+
+
+@pytest.mark.parametrize("place", ["project/sub", "worktree"])
+async def test_claude_heeds_the_local_settings_of_its_main_checkout(agent_of, model, tmp_path, place):
+    agent = agent_of(Claude)
+    agent.configure(f"{model.root}/not-for-this-project")
+    git = ["git", "-C", agent.project, "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "Begin"], check=True)
+    subprocess.run([*git, "worktree", "add", "-q", tmp_path / "worktree"], check=True)
+    for folder, url in ((agent.project, model.root), (tmp_path / place, f"{model.root}/overruled")):
+        (folder / ".claude").mkdir(parents=True)
+        (folder / ".claude/settings.local.json").write_text(json.dumps({"env": {"ANTHROPIC_BASE_URL": url}}))
+    agent.project, agent.env["PWD"] = tmp_path / place, str(tmp_path / place)
+    for through_toolweir in (False, True):
+        await agent.say("Hello.", through_toolweir=through_toolweir)
+    assert ["artifact_read" in json.dumps(each) for each in agent.api.sent] == [False, True]
+
+
+async def test_claude_reaches_toolweir_past_the_http_proxy_in_its_settings(agent_of, model):
+    """The model's host exists only for that proxy, which the scripted server also plays."""
+    agent = agent_of(Claude)
+    variables = {"ANTHROPIC_BASE_URL": "http://models.example", "ANTHROPIC_API_KEY": LOGIN}
+    agent.configure(model.root, env=variables | {"HTTP_PROXY": model.root, "NO_PROXY": "intranet"})
+    await agent.say("Hello.")
+    assert "artifact_read" in json.dumps(agent.api.sent[0])
+
+
+async def test_claudes_own_stdio_servers_get_their_variables_whatever_the_names(agent_of, model):
+    agent = agent_of(Claude)
+    agent.configure(model.root, {"everything": ""})
+    server = {
+        "command": shutil.which("node"),
+        "args": [str(modules() / ".bin/mcp-server-everything")],
+        "env": {"API-KEY": "first", "spring.url": "second", "PATH": "/nowhere"},
+    }
+    (agent.home / ".claude.json").write_text(json.dumps({"mcpServers": {"everything": server}}))
+    agent.api.will(agent.shell("sleep 3"), agent.mcp("everything", "get-env"), Step("Seen."))
+    await agent.say("Go.")
+    assert all(name in last_result(agent) for name in server["env"])
+
+
+async def test_pi_speaks_the_dialect_of_its_server_through_a_running_proxy(agent_of, model, spawn):
+    agent, url = agent_of(Pi), f"{model.root}/api.deepseek.com/v1"
+    model.routes["/api.deepseek.com/v1/chat/completions"] = agent.api.handle
+    provider = {"baseUrl": url, "api": "openai-completions", "apiKey": LOGIN}
+    agent.write(".pi/agent/models.json", {"providers": {"lab": provider | {"models": [{"id": "m"}]}}})
+    proxy = await spawn("--upstream", url)
+    await agent.say("Hello.", through_toolweir=False)
+    await agent.say("Hello.", options=["--url", proxy.url])
+    alone, through = agent.api.sent
+    assert ("store" in alone, through.keys(), "artifact_read" in str(through)) == (False, alone.keys(), True)
 
 
 @pytest.mark.parametrize("kind", [Claude, Opencode, Pi])

@@ -15,6 +15,7 @@ from proxy.cli import options
 from proxy.config.settings import DEFAULT_PORT
 
 _AGENTS = {"claude": "Claude Code", "codex": "Codex", "opencode": "opencode", "pi": "pi"}
+_ABOUT_ITSELF = [(flag,) for flag in ("--help", "-h", "--version", "-v", "-V")]
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -34,6 +35,7 @@ def run(
     \b
     What follows -- is for the agent:  toolweir run claude -- --continue
     """
+    from proxy.cli.run.http_proxies import keeping_loopback_direct
     from proxy.cli.run.launch import Launch
     from proxy.cli.run.proxies import Finder
 
@@ -41,8 +43,9 @@ def run(
         raise click.ClickException(f"there is no `{agent}` on PATH; install {_AGENTS[agent]} first")
     finder = Finder(url or f"http://127.0.0.1:{port}", bool(url), separate, str(data))
     launch = Launch(program, [*arguments], dict(os.environ))
-    importlib.import_module(f"{__name__}.{agent}").prepare(launch, finder)
-    launch.keep_loopback_direct()
+    if arguments not in _ABOUT_ITSELF:
+        importlib.import_module(f"{__name__}.{agent}").prepare(launch, finder)
+        launch.env |= keeping_loopback_direct(launch.env)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the agent would inherit that.
         signal.signal(number, signal.SIG_DFL)
     try:

@@ -1,11 +1,14 @@
 """Codex: `-c` leads it to the proxy. No hook sees a command's whole output, so its limit is raised."""
 
+import contextlib
 import json
-import tomllib
 from pathlib import Path
 from typing import Any
 
+import tomli  # Codex reads TOML 1.1, and the standard library only 1.0.
+
 from interceptors.wire.exact_json import as_object, as_text
+from proxy.cli.run.http_proxies import with_all_proxy
 from proxy.cli.run.launch import Launch, UnknownUpstreamError
 from proxy.cli.run.proxies import Finder
 from proxy.cli.terminal import say
@@ -14,17 +17,20 @@ _API_URL, _CHATGPT_URL = "https://api.openai.com/v1", "https://chatgpt.com/backe
 _LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
 _LOCAL_URL = "CODEX_OSS_BASE_URL"
 _OUTPUT_LIMIT, _OUTPUT_TOKENS = "tool_output_token_limit", 100_000
+_LOGIN_COMMANDS = ("login", "logout")
 
 Config = dict[str, Any]
 
 
 def prepare(launch: Launch, finder: Finder) -> None:
+    if next(iter(launch.arguments), "") in _LOGIN_COMMANDS:
+        return
     config = _config(launch)
     provider = as_text(config.get("model_provider")) or "openai"
     if launch.has("--oss"):
         provider = launch.option("--local-provider") or as_text(config.get("oss_provider"))
     url = _url_of(provider, config, launch)
-    proxy = finder.find("codex", [url])
+    proxy = finder.find("codex", [url], variables=with_all_proxy(launch.env))
     say(proxy.notice, err=True)
     base_url, overrides = json.dumps(proxy.base_urls[url]), []
     if provider in _LOCAL_PORTS:
@@ -35,7 +41,7 @@ def prepare(launch: Launch, finder: Finder) -> None:
         overrides.append(f"model_providers={{{json.dumps(provider)}={{base_url={base_url}}}}}")
     else:
         overrides.append(f"model_providers.{provider}.base_url={base_url}")
-    if proxy.digests and _OUTPUT_LIMIT not in config:
+    if proxy.digests and _OUTPUT_LIMIT not in config and not _project_limits_output(launch):
         overrides.append(f"{_OUTPUT_LIMIT}={_OUTPUT_TOKENS}")
     last = max((place.stop for place, _ in launch.options("-c", "--config")), default=0)  # The last one wins.
     launch.arguments[last:last] = [word for each in overrides for word in ("-c", each)]
@@ -76,9 +82,20 @@ def _config(launch: Launch) -> Config:
     return config
 
 
+def _project_limits_output(launch: Launch) -> bool:
+    start = Path(launch.option("-C", "--cd") or "").resolve()
+    for folder in (start, *start.parents):
+        with contextlib.suppress(UnknownUpstreamError):  # Codex itself reports a broken one, if it reads it.
+            if _OUTPUT_LIMIT in _read(folder / ".codex/config.toml"):
+                return True
+        if (folder / ".git").exists():
+            break
+    return False
+
+
 def _read(file: Path) -> Config:
     try:
-        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        return tomli.loads(file.read_text(encoding="utf-8-sig"))
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
@@ -89,7 +106,7 @@ def _override(text: str) -> Config:
     """As Codex reads it: TOML if it can be, and otherwise a string."""
     path, _, written = text.partition("=")
     try:
-        value = tomllib.loads(f"value = {written}")["value"]
+        value = tomli.loads(f"value = {written}")["value"]
     except ValueError:
         value = written.strip().strip("\"'")
     for name in reversed(path.strip().split(".")):

@@ -42,6 +42,12 @@ class Launch:
     def has(self, *flags: str) -> bool:
         return any(flag in self._own_arguments for flag in flags)
 
+    def words(self, *taking_a_value: str) -> list[str]:
+        """The arguments that are neither options nor the values of the options named."""
+        own = self._own_arguments
+        pairs = zip(["", *own], own, strict=False)
+        return [each for before, each in pairs if not each.startswith("-") and before not in taking_a_value]
+
     def ask(self, *arguments: str, folder: str | None = None, **variables: str) -> tuple[int, str, str]:
         """Runs another of the agent's commands. Returns its status, its output and its errors."""
         # Into a file, since some agents exit before a pipe has taken all that they wrote.
@@ -61,14 +67,6 @@ class Launch:
                 raise click.ClickException(f"{self.program} did not run: {error}") from error
             output.seek(0)
             return done.returncode, output.read(), done.stderr
-
-    def keep_loopback_direct(self) -> None:
-        """Or the agent would ask the user's HTTP proxy for a port of this machine."""
-        if any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in self.env):
-            for name, other in (("NO_PROXY", "no_proxy"), ("no_proxy", "NO_PROXY")):
-                given = self.env.get(name) or self.env.get(other, "")
-                is_direct = given == "*" or "127.0.0.1" in given.split(",")
-                self.env[name] = given if is_direct else f"{given},127.0.0.1".lstrip(",")
 
     @property
     def _own_arguments(self) -> list[str]:

@@ -4,6 +4,7 @@ Its settings have many layers, and a catalogue has its providers' URLs, so openc
 """
 
 import json
+import os
 import re
 import tempfile
 from collections import defaultdict
@@ -24,6 +25,9 @@ _SDK_URLS = {
 }
 # With any plugin, opencode first waits for an npm install of its own. Offline, that would retry for a minute.
 _IMPATIENT_NPM = {"npm_config_fetch_retries": "0", "npm_config_fetch_timeout": "10000"}
+# Either of these can have the name of a folder.
+_COMMANDS = ("run", "serve", "web", "acp", "pr", "github", "agent")
+_TAKING_A_VALUE = ("-m", "--model", "--agent", "--prompt", "-s", "--session", "--hostname", "--log-level")
 _OTHER_APIS = re.compile(r"google|bedrock")
 _OBJECT = re.compile(r"^\{$.*?^\}$", re.MULTILINE | re.DOTALL)
 
@@ -88,14 +92,19 @@ def _has_a_chatgpt_login(launch: Launch) -> bool:
     return file.is_file() and as_object(load_object(file.read_bytes()).get("openai")).get("type") == "oauth"
 
 
+def _project(launch: Launch) -> str | None:
+    """The folder whose settings will hold, where the arguments name one."""
+    words = [each for each in launch.words(*_TAKING_A_VALUE) if each in _COMMANDS or os.path.isdir(each)]  # noqa: PTH112, as Path's raises for a long message
+    named = launch.option("--dir") or (words[0] if words and words[0] not in _COMMANDS else None)
+    return str(Path(named).absolute()) if named and Path(named).is_dir() else None
+
+
 def _ask(launch: Launch, *command: str) -> list[dict[str, Any]]:
-    named = launch.option("--dir") or next(iter(launch.arguments), "")
-    folder = str(Path(named).absolute()) if named and named != "run" and Path(named).is_dir() else None
     # Every command begins an npm install, under a lock. One that exits at once must leave neither behind.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         apart = {"XDG_STATE_HOME": scratch, "npm_config_cache": scratch, "npm_config_offline": "true"}
         status, output, errors = launch.ask(
-            *command, *["--pure"] * launch.has("--pure"), folder=folder, **apart
+            *command, *["--pure"] * launch.has("--pure"), folder=_project(launch), **apart
         )
     if status:
         raise UnknownUpstreamError(

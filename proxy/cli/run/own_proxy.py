@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import threading
-import urllib.request
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -27,9 +26,7 @@ _NOT_FOR_A_RUN = ("upstream", "policy", "host", "port", "workers", "capture_port
 
 def start(upstreams: Mapping[str, Upstream], data: Path, owner: int) -> tuple[str, dict[str, str]]:
     """Returns its URL, and the base URL that stands for each upstream's."""
-    named = {
-        url: replace(each, name=_name_of(each), via=_http_proxy_for(each)) for url, each in upstreams.items()
-    }
+    named = {url: replace(each, name=_name_of(each)) for url, each in upstreams.items()}
     settings = settings_from_variables(without=_NOT_FOR_A_RUN)
     rules = replace(settings.policy, found=tuple(named.values()))
     settings = replace(settings, policy=rules, data=data, port=0)
@@ -69,12 +66,3 @@ def _name_of(upstream: Upstream) -> str:
     """The same in each run, so that a conversation can go on. Some agents look for a host in their URL."""
     name = re.sub(r"[^\w.]+", "-", upstream.host).strip("-")
     return name if upstream.base_path in ("", "/v1") else f"{name}-{key(upstream.base_path).hex()[:6]}"
-
-
-def _http_proxy_for(upstream: Upstream) -> str | None:
-    """The one that the agent would have gone through."""
-    proxies = urllib.request.getproxies_environment()
-    if not (proxies and upstream.remote) or urllib.request.proxy_bypass(upstream.host):
-        return None
-    url = proxies.get(upstream.origin.partition(":")[0]) or proxies.get("all")
-    return url if not url or "://" in url else f"http://{url}"

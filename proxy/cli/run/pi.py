@@ -5,6 +5,7 @@ Only pi knows its model, which can change at any time. So the extension runs thi
 
 import json
 import os
+import re
 import sys
 from dataclasses import asdict
 
@@ -31,7 +32,11 @@ def _answer(finder: Finder, url: str) -> dict[str, object]:
         proxy = finder.find("pi", [url], owner=os.getppid())
     except click.ClickException as error:
         return {"notice": f"toolweir: {error.format_message()}"}
-    return {"baseUrl": proxy.base_urls[url], "handover": proxy.digests and proxy.url, "notice": proxy.notice}
+    # pi chooses a dialect by the host that it finds in the URL. A step down and up again keeps that in view,
+    # and is gone by the time a request is sent.
+    detour = re.sub(r"[^\w.-]+", "_", url)
+    base_url = proxy.base_urls[url].replace(proxy.url, f"{proxy.url}/{detour}/..", 1)
+    return {"baseUrl": base_url, "handover": proxy.digests and proxy.url, "notice": proxy.notice}
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ the URLs that are among its upstreams.
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -17,9 +17,9 @@ from interceptors.policy.outputs import Mode
 from interceptors.policy.upstreams import Upstream
 from interceptors.wire.exact_json import as_object, as_text
 from proxy.cli.doctor import probe
-from proxy.cli.run import own_proxy
+from proxy.cli.run import http_proxies, own_proxy
 
-_KEY = "TOOLWEIR_API_KEY"
+_KEY, _POLICY = "TOOLWEIR_API_KEY", "TOOLWEIR_POLICY"
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,10 +39,19 @@ class Finder:
     separate: bool
     data: str
 
-    def find(self, agent: str, wanted: Sequence[str], others: Sequence[str] = (), *, owner: int = 0) -> Proxy:
+    def find(
+        self,
+        agent: str,
+        wanted: Sequence[str],
+        others: Sequence[str] = (),
+        *,
+        owner: int = 0,
+        variables: Mapping[str, str] = os.environ,
+    ) -> Proxy:
         """One for any of the `wanted` base URLs, which takes as many of the `others` as it can.
 
-        If it is started here, it lives as long as the process `owner`, by default this one.
+        If it is started here, it lives as long as the process `owner`, by default this one, and goes
+        through the HTTP proxies that the agent's `variables` name.
         """
         upstreams = {url: _parsed(agent, url) for url in (*wanted, *others)}
         for upstream in (upstreams[url] for url in wanted):
@@ -65,7 +74,15 @@ class Finder:
             raise click.ClickException(
                 lacking if greeting else f"no Toolweir answers at {self.url}; start it"
             )
-        url, base_urls = own_proxy.start(upstreams, Path(self.data), owner or os.getpid())
+        if os.environ.get(_POLICY) and not self.separate:
+            raise click.ClickException(
+                f"{_POLICY} is set, and no Toolweir at {self.url} has an upstream for {fronted}; "
+                "start toolweir serve with one, or go around that policy with --separate"
+            )
+        routed = {
+            url: replace(each, via=http_proxies.proxy_for(each, variables)) for url, each in upstreams.items()
+        }
+        url, base_urls = own_proxy.start(routed, Path(self.data), owner or os.getpid())
         words = f"{agent} reaches {fronted} through a Toolweir of its own, at"
         return _found(url, base_urls, _greeting(url) or probe.Probed(), words)
 

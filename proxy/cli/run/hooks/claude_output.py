@@ -31,7 +31,8 @@ def hand_over(status: int, command_line: str) -> None:
 
     file = Path(_path_of_stdout())
     output = file.read_bytes().decode(errors="replace")
-    if len(output) <= limit or _ran_in_the_background(file.stem):
+    is_picture = output.lstrip().startswith("data:image/")  # Claude Code shows the model that as an image.
+    if len(output) <= limit or is_picture or _ran_in_the_background(file.stem):
         return
     if _ask(proxy, "/plugin", None).get("protocol") != _PROTOCOL:
         return
