@@ -1,5 +1,6 @@
 """How a request ended: what it counts as, and why it failed."""
 
+import html
 import re
 
 from interceptors.dialects import reading
@@ -9,13 +10,14 @@ from interceptors.wire import exact_json, sse
 from interceptors.wire.errors import DenialError
 from proxy.core import credentials
 from proxy.core.account import Account, Outcome
-from proxy.core.masking import Masker
+from proxy.core.policy_masking import PolicyMasker
+from storage.tables.calls import TEXT_CHARACTERS
 from storage.tables.records import Category
 
-# Masking comes before the ledger's shorter cut, which must not leave half of a secret.
-_READ_CHARACTERS = 4000
-_MARKUP = re.compile(r"<[^<>]{0,500}>")
-_BY_LOOK = Masker("[masked]", (), ())
+# Masking comes before the shorter cut, which must not leave half of a secret.
+_READ_CHARACTERS = 8000
+_MARKUP = re.compile(r"<(style|script)\b.*?(?:</\1>|\Z)|<[^<>]{0,500}>", re.IGNORECASE | re.DOTALL)
+_QUERY = re.compile(r"(://[^\s?\"']{1,500}\?)[^\s\"']+")
 
 
 def category_of(account: Account) -> Category:
@@ -32,10 +34,19 @@ def category_of(account: Account) -> Category:
 def error_of(account: Account) -> str:
     """On one line. Servers quote the key that they refuse, which may be the client's own."""
     ending, call = account.ending, account.call
-    if ending.error:
+    if ending.error and ending.error.status < 500:  # Only our errors about an upstream can quote it.
         return call.keyless(ending.error.message)
-    text = _message_in(ending.said)[:_READ_CHARACTERS] if ending.said else ""
-    return " ".join(_BY_LOOK.text(credentials.masked(call.keyless(text), call.presented_key)).split())
+    if not (text := ending.error.message if ending.error else ending.said and _message_in(ending.said)):
+        return ""
+    text = credentials.masked(call.keyless(_ends_of(text, _READ_CHARACTERS)), call.presented_key)
+    text = _QUERY.sub(r"\1[masked]", PolicyMasker(call.policy).text(text))
+    return _ends_of(" ".join(text.split()), TEXT_CHARACTERS)
+
+
+def _ends_of(text: str, most: int) -> str:
+    """A traceback has its cause at the end."""
+    half = (most - len(" … ")) // 2
+    return text if len(text) <= most else f"{text[:half]} … {text[-half:]}"
 
 
 def _is_a_probe(account: Account) -> bool:
@@ -62,5 +73,12 @@ def _message_in(said: bytes) -> str:
     if "choices" in fields and not fields.get("error"):  # Hermes reports a failed turn beside its reply.
         return exact_json.as_text(exact_json.as_object(fields.get("hermes")).get("error"))
     text = next(filter(None, (exact_json.as_text(fields.get(name)) for name in ("message", "detail"))), "")
-    text = text or reading.error_message(said).strip('"')
-    return _MARKUP.sub(" ", text) if text.lstrip().startswith("<") else text
+    faults = map(_without_input, reading.as_objects(fields.get("detail")))
+    text = text or "; ".join(filter(None, faults)) or reading.error_message(said).strip('"')
+    return html.unescape(_MARKUP.sub(" ", text)) if text.lstrip().startswith("<") else text
+
+
+def _without_input(fault: reading.Part) -> str:
+    """FastAPI's refusal repeats the request, prompt and all."""
+    place = ".".join(map(str, exact_json.as_list(fault.get("loc"))))
+    return ": ".join(filter(None, (place, exact_json.as_text(fault.get("msg")))))

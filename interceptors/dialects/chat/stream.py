@@ -97,7 +97,7 @@ class StreamReader:
     def end_round(self) -> Reply:
         this = self._round
         self._take_rest()
-        if this.failed:
+        if this.failed or (this.finish == "error" and not this.calls_proxy):
             return Reply(this.usage, failed=True)
         if not (self.done or this.finished):
             raise reading.cut_stream()
@@ -134,6 +134,9 @@ class StreamReader:
             this.trailer += event.raw
             return b""
         if data is None:
+            if event.raw.startswith(b"error:"):  # llama.cpp has sent this field, which every SDK ignores.
+                said = reading.error_message(b'{"error":%b}' % event.raw.removeprefix(b"error:"))
+                raise ProxyError(502, "upstream_cut_stream", f"The upstream failed: {said[:2000]}")
             return event.raw
         chunk = _Chunk(event, exact_json.load_object(data))
         if chunk.is_error:

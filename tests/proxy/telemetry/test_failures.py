@@ -9,7 +9,7 @@ from aiohttp import web
 from tests.support.chat import BIG, chat, id_of, tool_turn
 from tests.support.forked import toolweir
 from tests.support.household import OUT_OF_MEMORY
-from tests.support.model import chunk, event, responding, streaming
+from tests.support.model import DONE, chunk, event, responding, streaming
 from tests.support.proxy import free_port
 
 TOKEN = "ghp_" + "aB3d" * 9
@@ -34,7 +34,9 @@ def page(text, content_type):
         responding(422, {"detail": OUT_OF_MEMORY}),
         streaming(chunk({"content": "Private words"}), event({"error": {"message": OUT_OF_MEMORY}})),
         page(f"{OUT_OF_MEMORY}\n", "text/plain"),
-        page(f"<html><body><h1>{OUT_OF_MEMORY}</h1></body></html>", "text/html"),
+        page(
+            f"<html><style>h1 {{margin: 0}}</style><body><h1>{OUT_OF_MEMORY}</h1></body></html>", "text/html"
+        ),
     ],
     ids=["OpenAI", "Ollama", "FastAPI", "in a stream", "text", "a page"],
 )
@@ -45,6 +47,42 @@ async def test_the_upstreams_message_is_recorded_and_logged(proxy, model, caplog
     call = await last_call(proxy)
     assert (call["category"], call["error"]) == ("failed", OUT_OF_MEMORY)
     assert OUT_OF_MEMORY in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        (
+            responding(
+                422, {"detail": [{"loc": ["body", "model"], "msg": "Field required", "input": "Private"}]}
+            ),
+            "body.model: Field required",
+        ),
+        (
+            responding(502, {"error": "GET https://a.example/v1?sig=0123 failed, password=hunter2hunter2"}),
+            "GET https://a.example/v1?[masked] failed, password=[masked]",
+        ),
+        (
+            streaming(chunk({"content": "Private"}), b'error: {"code":500,"message":"No memory"}\n\n', DONE),
+            "The upstream failed: No memory",
+        ),
+        (streaming(chunk({"content": "Private"}), chunk({}, "error"), DONE), ""),
+    ],
+    ids=["a refusal that repeats the prompt", "secrets", "an error field", "a finish reason"],
+)
+async def test_a_failure_is_recorded_without_what_is_private(proxy, model, reply, error):
+    model.will(reply)
+    await proxy.send(chat(stream=True))
+    call = await last_call(proxy)
+    assert (call["category"], call["error"]) == ("failed", error)
+
+
+async def test_a_long_traceback_keeps_its_cause(proxy, model):
+    frames = '  File "engine.py", line 12, in step\n' * 400
+    model.will(responding(500, {"error": f"Traceback:\n{frames}{OUT_OF_MEMORY}"}))
+    await proxy.send(chat())
+    error = (await last_call(proxy))["error"]
+    assert (error.startswith("Traceback"), error.endswith(OUT_OF_MEMORY)) == (True, True)
 
 
 async def test_our_own_message_is_recorded(start):
