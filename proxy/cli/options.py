@@ -48,7 +48,9 @@ def setting(flag: str, *name: str, **attributes: Any) -> Decorator:
 
 
 def number(flag: str, least: int, most: int | None = None, **attributes: Any) -> Decorator:
-    return setting(flag, type=click.IntRange(least, most), metavar="N", **attributes)
+    kind = click.IntRange(least, most)
+    kind.name = "whole number"
+    return setting(flag, type=kind, metavar="N", **attributes)
 
 
 def _folder(*names: str, **attributes: Any) -> Decorator:

@@ -34,6 +34,8 @@ def report(since: float | None, caller: str | None, as_json: bool, location: Loc
 
     with opened_store(location) as store:
         facts = build(store.reports, since, caller)
+        if caller == "unknown" and not facts["totals"]["calls"]:  # The report gives that name to the keyless.
+            facts = build(store.reports, since, "")
     totals = facts["totals"]
     if as_json:
         click.echo(json.dumps(facts, indent=2))

@@ -19,7 +19,7 @@ from proxy.config import advice, schema
 from proxy.config.document import PolicyDocument, read_bytes
 from proxy.config.findings import Finding
 from proxy.config.settings import PolicyOptions
-from proxy.config.validation import Variables, validate, validate_storage
+from proxy.config.validation import Variables, validate, validate_sections
 from proxy.core.masking import SECRET_NAME
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
@@ -39,9 +39,8 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
     document, extra = PolicyDocument(file, data), options.upstream
     entries = validate(document, variables, extra.name if extra else None)
     upstreams = {name: _upstream(name, entry) for name, entry in entries.upstreams.items()}
-    outputs, storage = entries.outputs, entries.storage
+    (outputs, ageing), storage = _forms(entries, options), entries.storage
     retention = {"seconds": storage.retention, "max_bytes": storage.max_bytes}
-    tools = [ToolSettings(Patterns([name]), **dict(entry)) for name, entry in outputs.tools.items()]
     policy = Policy(
         _sharing_slots(upstreams | ({extra.name: extra} if extra else {})),
         entries.default_upstream or (extra.name if extra else _main_model(upstreams)),
@@ -49,8 +48,8 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
         callers={name: _caller(name, entry, entries.lazy_tools) for name, entry in entries.callers.items()},
         hosts=Patterns(host.lower() for host in entries.hosts),
         origins=frozenset(entries.origins),
-        outputs=_under(options.outputs, options.given, **dict(outputs) | {"tools": tools}),
-        ageing=_under(options.ageing, options.given, **dict(entries.ageing)),
+        outputs=outputs,
+        ageing=ageing,
         retention=_under(options.retention, options.given, **retention),
         servers=options.servers.over(Servers(storage.ledger, storage.artifacts)),
         record_tasks=storage.record_tasks,
@@ -63,8 +62,25 @@ def load(file: str, data: bytes, options: PolicyOptions, variables: Variables = 
 
 def load_servers(file: Path) -> Servers:
     """Raises PolicyError."""
-    storage = validate_storage(PolicyDocument(str(file), read_bytes(file)), os.environ.get)
+    storage = _sections(file, "storage").storage
     return Servers(storage.ledger, storage.artifacts)
+
+
+def load_forms(file: Path, options: PolicyOptions) -> tuple[OutputSettings, AgeingSettings]:
+    """What decides the form of a result. Raises PolicyError."""
+    return _forms(_sections(file, "outputs", "ageing"), options)
+
+
+def _sections(file: Path, *names: str) -> schema.PolicyFile:
+    return validate_sections(PolicyDocument(str(file), read_bytes(file)), os.environ.get, *names)
+
+
+def _forms(entries: schema.PolicyFile, options: PolicyOptions) -> tuple[OutputSettings, AgeingSettings]:
+    tools = [ToolSettings(Patterns([name]), **dict(entry)) for name, entry in entries.outputs.tools.items()]
+    return (
+        _under(options.outputs, options.given, **dict(entries.outputs) | {"tools": tools}),
+        _under(options.ageing, options.given, **dict(entries.ageing)),
+    )
 
 
 def _under(options: Defaults, given: frozenset[str], **from_file: object) -> Defaults:

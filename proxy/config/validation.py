@@ -12,7 +12,7 @@ from interceptors.policy.upstreams import Kind
 from interceptors.wire.exact_json import as_object
 from proxy.config.document import PolicyDocument
 from proxy.config.findings import Finding, Key, PolicyError, shown, suggestion
-from proxy.config.schema import PolicyFile, PolicySection, StorageEntry
+from proxy.config.schema import PolicyFile, PolicySection
 
 Variables = Callable[[str], str | None]
 Faults = Iterable[tuple[Key, str]]
@@ -40,10 +40,10 @@ def validate(document: PolicyDocument, variables: Variables, extra_upstream: str
     return _checked(document, document.value, variables, lambda entries: _faults(entries, extra_upstream))
 
 
-def validate_storage(document: PolicyDocument, variables: Variables) -> StorageEntry:
-    """Checks that section alone, so that no caller's or upstream's key need be set. Raises PolicyError."""
-    section = as_object(document.value).get("storage") or {}
-    return _checked(document, {"version": "1", "storage": section}, variables, lambda _: ()).storage
+def validate_sections(document: PolicyDocument, variables: Variables, *names: str) -> PolicyFile:
+    """Checks those alone, so that no caller's or upstream's key need be set. Raises PolicyError."""
+    sections = {name: as_object(document.value).get(name) or {} for name in names}
+    return _checked(document, {"version": "1", **sections}, variables, lambda _: ())
 
 
 def _checked(

@@ -25,7 +25,8 @@ def parse_moment(text: str, now: float) -> float:
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
-        return now - _parse(text, _SECONDS, "a time such as 2026-03-01T12:00Z, or an age such as 7d")
+        age = _parse(text, _SECONDS, "a time such as 2026-03-01T12:00Z, or an age such as 7d")
+        return max(now - age, 0)
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 

@@ -225,6 +225,7 @@ def test_it_finds_every_agent_names_what_it_cannot_read_and_leaves_no_trace(tmp_
     (sessions / "gone.jsonl").symlink_to("nowhere")
     (sessions / "noise\x1b[2J.jsonl").write_bytes(b"\x00\x01")
     (sessions / "torn.db").write_bytes(b"SQLite format 3\0" + b"\xff" * 200)
+    (home / ".hermes/profiles/work/state.db-wal").touch()  # as in a backup
     os.mkfifo(sessions / "pipe.jsonl")
     before = snapshot(tmp_path)
 
@@ -265,7 +266,8 @@ def test_finding_nothing_says_where_it_looked(tmp_path):
 
 def test_an_option_beats_the_policy_which_beats_the_default(tmp_path):
     path, policy = codex(tmp_path / "any name", SHORT_TASK), tmp_path / "policy.yaml"
-    policy.write_text("version: 1\noutputs: {mode: telemetry, budget: 1000}")
+    callers = "callers: {emily: {key: '${NOT_SET_FOR_AN_AUDIT}'}}"
+    policy.write_text(f"version: 1\n{callers}\noutputs: {{mode: telemetry, budget: 1000}}")
     facts = facts_of(tmp_path, path, path, "--policy", policy, "--mode", "reference")
     assert (facts["conversations"], facts["shortened"]) == ({"Codex": 1}, 1)
     assert facts["tools"][0]["shown_tokens"] <= 1000 / 4

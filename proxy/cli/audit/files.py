@@ -24,9 +24,11 @@ def is_database(path: Path) -> bool:
 def database(path: Path) -> Iterator[sqlite3.Connection]:
     path = path.resolve()
     # Even a read-only connection makes a log and its index, and writes to the index.
-    if not Path(f"{path}-wal").exists():
+    log = Path(f"{path}-wal")
+    is_in_use = Path(f"{path}-shm").exists()
+    if not (log.exists() and (is_in_use or log.stat().st_size)):  # SQLite would delete an empty one.
         how, locking = "immutable=1", "NORMAL"
-    elif Path(f"{path}-shm").exists():
+    elif is_in_use:
         how, locking = "mode=ro&readonly_shm=1", "NORMAL"
     else:  # An exclusive connection keeps the index in memory, and this one takes no real lock.
         how, locking = "mode=ro&vfs=unix-none", "EXCLUSIVE"

@@ -20,14 +20,12 @@ def policy_from(given: dict[str, Any]) -> Policy:
     """Only what decides a result's form is kept. Transcripts lack the schemas that lazy tools work on."""
     outputs, ageing = options.outputs_from(given), AgeingSettings(enabled=given["ageing"])
     if file := given["policy"]:
-        from proxy.config.document import read_bytes
-        from proxy.config.loading import load
+        from proxy.config.loading import load_forms
 
         source = click.get_current_context().get_parameter_source
         chosen = frozenset(
             field for name, field in _FIELDS.items() if source(name) != ParameterSource.DEFAULT
         )
         rules = PolicyOptions(_UPSTREAM, file, outputs, given=chosen, ageing=ageing)
-        loaded = load(str(file), read_bytes(file), rules).policy
-        outputs, ageing = loaded.outputs, loaded.ageing
+        outputs, ageing = load_forms(file, rules)
     return Policy({_UPSTREAM.name: _UPSTREAM}, outputs=outputs, ageing=ageing)

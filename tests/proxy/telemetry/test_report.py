@@ -92,6 +92,13 @@ async def test_the_report_has_percentiles_the_prompts_split_and_unused_tools(pro
     assert "No calls" in toolweir("report", "--data", proxy.data, "--caller", "nobody").out
 
 
+async def test_the_report_takes_the_name_that_it_gives_to_the_keyless_and_any_age(network):
+    await (await network.start()).proxy.send(chat())
+    await network.calls()
+    options = ["--data", network.proxy.data, "--caller", "unknown", "--since", "99999999999d"]
+    assert json.loads(toolweir("report", "--json", *options).out)["totals"]["denials"] == 1
+
+
 def test_a_report_without_a_store_or_with_a_bad_date_is_one_clear_line(tmp_path):
     assert_one_clear_line(toolweir("report", "--data", tmp_path), "there is no store")
     assert_one_clear_line(toolweir("report", "--since", "Tuesday"), "such as 7d")
