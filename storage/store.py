@@ -101,7 +101,7 @@ class Store:
         found = self.pins.get([bytes.fromhex(each["pin"]) for each in results if each["pin"]])
         if digests := [found[name] for each in results if (name := bytes.fromhex(each["pin"])) in found]:
             return digests
-        # A relay's digest has no row in a conversation, and a row of the first release has only its size.
+        # The first release has no row for a relay's digest, and only a size in its other rows.
         sizes = {each["shown_size"] for each in results}
         known = self.pins.digests_of(artifact_id)
         return [pin for pin in known if len(pin.value) in sizes or (len(known) == 1 and not results)]

@@ -1,5 +1,5 @@
 import { get, request } from "./api.js";
-import { address, card, choice, empty, form, h, heading, link, PAGE_ROWS, pager, table } from "./dom.js";
+import { address, card, choice, empty, form, h, heading, link, PAGE_ROWS, pager, pastTheEnd, table } from "./dom.js";
 import { bytes, count, plural, route, time } from "./format.js";
 
 const PAGE_LINES = 500;
@@ -34,7 +34,7 @@ function list(page, query) {
   );
   return [
     heading("Artifacts", "Tool results that were oversized, repeated or aged, exactly as they arrived."),
-    h("section.card", table(columns, page.items, nothing), pager(page, ["artifacts"], query)),
+    h("section.card", table(columns, page.items, pastTheEnd(query) ?? nothing), pager(page, ["artifacts"], query)),
   ];
 }
 

@@ -136,8 +136,7 @@ function oneCall(call) {
   if (!call) return [heading("No such call", "It may have been pruned.")];
   return [
     heading(`${isWarmUp(call) ? "Warm-up" : "Call"} ${call.id}`, `${route(call)}, at ${time(call.started)}`),
-    call.error &&
-      card("What the client was told", outcome(call), h("div.padded", h("p.verbatim", call.error))),
+    call.error && card("The reason", outcome(call), h("div.padded", h("p.verbatim", call.error))),
     (call.rounds > 0 || call.wait_seconds > 0) &&
       card("Where the time went", duration(call.seconds + (call.tool_seconds ?? 0)), timing(call)),
     card("Details", null, h("div.padded", details(call))),

@@ -2,7 +2,7 @@ import { admin, get } from "./api.js";
 import { batchesCard, batchMarks, turnsOf } from "./batches.js";
 import { callsTable, NO_CALLS, unplannedBreaks } from "./calls.js";
 import { bar, growthChart, growthLegend } from "./charts.js";
-import { badge, card, empty, h, heading, link, PAGE_ROWS, pager, table, tile } from "./dom.js";
+import { badge, card, empty, h, heading, link, PAGE_ROWS, pager, pastTheEnd, table, tile } from "./dom.js";
 import { bytes, cachedShare, compact, count, duration, plural, time } from "./format.js";
 import { promptSplit } from "./overview.js";
 
@@ -31,7 +31,7 @@ function list(page, query) {
   };
   return [
     heading("Conversations", "Sizes are in tokens. Those without Toolweir are estimates."),
-    h("section.card", table(columns, page.items, NO_CALLS()), pager(page, ["conversations"], query)),
+    h("section.card", table(columns, page.items, pastTheEnd(query) ?? NO_CALLS()), pager(page, ["conversations"], query)),
   ];
 }
 
@@ -61,10 +61,21 @@ function results({ id, results: latest, result_count: total }, query) {
     table(
       columns,
       rows,
-      empty("No tool has run", "Each result will be listed with what the model was shown of it."),
+      pastTheEnd(query) ??
+        empty("No tool has run", "Each result will be listed with what the model was shown of it."),
     ),
     pager({ next: offset + rows.length < total }, ["conversations", id], query),
   );
+}
+
+function otherArtifacts({ id, other_artifacts: artifacts }) {
+  const columns = {
+    Artifact: (each) => link(h("code", each.id), ["artifacts", each.id], { conversation: id }),
+    Arguments: (each) => each.arguments || "–",
+    ">Output": (each) => bytes(each.size),
+  };
+  const aside = "Results that went whole and became stubs, or that came from an earlier conversation.";
+  return artifacts.length > 0 && card("Stored at another time", aside, table(columns, artifacts));
 }
 
 function one(conversation, query) {
@@ -117,6 +128,7 @@ function one(conversation, query) {
     batchesCard(conversation),
     card("The latest prompt", "estimated", h("div.padded", promptSplit(turns.at(-1) ?? items.at(-1)))),
     results(conversation, query),
+    otherArtifacts(conversation),
     card(
       sent.length > CALLS_LISTED ? `The last ${CALLS_LISTED} calls` : "Calls",
       link("Filter and sort them all", ["calls"], { conversation: conversation.id }),

@@ -47,6 +47,11 @@ export function empty(title, ...help) {
   return h("p.empty", h("strong", title), help);
 }
 
+/** For an empty page that is not the first. */
+export function pastTheEnd({ offset, before }) {
+  return Number(offset) > 0 || before ? empty("There is nothing this far back") : null;
+}
+
 export function badge(text, tone = "") {
   return h(`span.badge.${tone}`, text);
 }

@@ -1,5 +1,5 @@
 import { admin, get } from "./api.js";
-import { badge, card, empty, facts, h, heading, link, PAGE_ROWS, pager, table } from "./dom.js";
+import { badge, card, empty, facts, h, heading, link, PAGE_ROWS, pager, pastTheEnd, table } from "./dom.js";
 import { bytes, count, plural, time } from "./format.js";
 
 const NOTE_SHOWN = 300;
@@ -21,7 +21,7 @@ function list(page, query) {
   );
   return [
     heading("Evals", "Moments that users marked for review."),
-    h("section.card", table(columns, page.items, none), pager(page, ["evals"], query)),
+    h("section.card", table(columns, page.items, pastTheEnd(query) ?? none), pager(page, ["evals"], query)),
   ];
 }
 

@@ -28,6 +28,8 @@ class Ancestry:
     unsaved_rounds: Mapping[bytes, Rounds] = field(default_factory=dict)
     """Those that an earlier release stored in its own way."""
     breaks: Sequence[PrefixBreak] = ()
+    answered: int | None = None
+    """How many of the request's messages a model is known to have answered, where turns tell that."""
 
     @property
     def latest(self) -> Turn | None:
@@ -47,6 +49,9 @@ def find_ancestry(store: Store, dialogue: Dialogue, wanted: Turn) -> Ancestry:
         answered = store.turns.answered([reply.prompt for reply in replies[1:-1]])
         known = next((reply for reply in reversed(replies) if reply.prompt in answered), replies[0])
         found = replace(_from_reply(store, known, wanted), parent=None)
+    if found.nearest:
+        before = (reply.index for reply in replies if reply.index < found.reach)
+        found = replace(found, answered=found.reach if found.nearest.reply else max(before, default=0))
     attempt = _earlier_attempt(store, wanted, found.nearest)
     return replace(found, attempt=attempt, round_keys=_keys(attempt.earlier_rounds)) if attempt else found
 

@@ -276,7 +276,7 @@ class Conversation:
                 if is_hermes
                 else stock.cut_of(origin.user_agent)
             )
-            self._counter.count(ancestry, cut)
+            self._counter.count(self.id, ancestry, cut)
 
     def _after_change(self, earlier_upstream: str, has_changed: bool) -> bool:
         """Hidden rounds may have been aged, or may now go to another upstream."""

@@ -30,28 +30,39 @@ class ResultCounter:
         self._results, self._shortener, self._tally = results, shortener, tally
         self._deliveries: dict[bytes, Delivery] = {}
 
-    def count(self, ancestry: Ancestry, cut: StockCut) -> None:
+    def count(self, conversation: str, ancestry: Ancestry, cut: StockCut) -> None:
         """Once every result has its form."""
-        since = [each for each in self._results.all if each.message >= ancestry.reach]
-        was_tried = bool(ancestry.attempt and not ancestry.attempt.reply)
-        # A result that has a reply after it is new only in a history that has just come to us.
-        since = [each for each in since if not each.answered or was_tried or each.key in self._results.made]
+        since = self._unaccounted_for(ancestry)
         # Arguments can be large and results many, so each call is read once.
         calls = {each.call for each in since}
         names = {call: self._key(call.id, call.name, call.arguments) for call in calls}
         tools = {call: real_call(call)[0] for call in calls}
-        earlier = self._shortener.store.deliveries.get([names[each.call] for each in since if each.answered])
+        earlier = self._shortener.store.deliveries.get([*names.values()])
+        after = key(conversation, ancestry.parent.id)[:8] if ancestry.parent else b""
         for result in since:
-            name, own = names[result.call], Delivery(result.parts[0].sha256[:8])
-            was_kept = name in earlier and (
-                earlier[name] == own or result.is_aside or result.size < SMALLEST_AGED
-            )
-            if not (result.answered and was_kept):
-                self._deliveries |= {} if result.is_aside else {name: own}
+            name, content = names[result.call], result.parts[0].sha256[:8]
+            known = earlier[name].content if name in earlier else b""
+            if result.answered:
+                is_old = known and (
+                    known.startswith(content) or result.is_aside or result.size < SMALLEST_AGED
+                )
+            else:  # A client may drop an empty reply, and send the result again with a nudge.
+                is_old = after and known.endswith(after)
+            if not is_old:
+                self._deliveries |= {} if result.is_aside else {name: Delivery(content + after)}
                 self._count(result, tools[result.call], cut)
 
     def note_delivery(self) -> None:
         self._shortener.store.deliveries.replace(self._deliveries)
+
+    def _unaccounted_for(self, ancestry: Ancestry) -> list[Result]:
+        """A reply in the history is no proof: the client keeps the start of one that the user broke off."""
+        if ancestry.answered is not None:
+            return [each for each in self._results.all if each.message >= ancestry.answered]
+        since = [each for each in self._results.all if each.message >= ancestry.reach]
+        was_tried = bool(ancestry.attempt and not ancestry.attempt.reply)
+        # Here, a result that has a reply after it is new only in a history that has just come to us.
+        return [each for each in since if not each.answered or was_tried or each.key in self._results.made]
 
     def _key(self, call_id: str, tool: str, arguments: str) -> bytes:
         lasting = "".join(arguments.split()) if len(arguments) <= _LASTING_ARGUMENTS else ""
@@ -95,17 +106,16 @@ class ResultCounter:
         tally.kept_out_bytes += stock - arrived.size
         tally.outside_bytes += stock - arrived.size
         tally.booked_bytes += receipt.booked
-        if not receipt.booked:  # A relay has recorded its result itself.
-            tally.results.append(
-                replace(
-                    arrived,
-                    decision=Decision.DIGESTED,
-                    artifact_id=receipt.artifact,
-                    size=receipt.size,
-                    handler=receipt.handler,
-                    pin=receipt.pin,
-                )
+        (tally.relayed if receipt.booked else tally.results).append(
+            replace(
+                arrived,
+                decision=Decision.DIGESTED,
+                artifact_id=receipt.artifact,
+                size=receipt.size,
+                handler=receipt.handler,
+                pin=receipt.pin,
             )
+        )
 
     def _count_read(self, result: Result, tool: str, named: list[str]) -> None:
         """The client has our tool, and ran it. Under a prefix it is a relay's, and was counted there."""

@@ -105,6 +105,8 @@ class Tally:
     prompt: Prompt = field(default_factory=Prompt)
     """Of the first round. Unlike the rest, it includes what was resent."""
     results: list[NewResult] = field(default_factory=list)
+    relayed: list[NewResult] = field(default_factory=list)
+    """New results that a relay's call has counted already."""
     retrievals: list[Retrieval] = field(default_factory=list)
     handlers: dict[str, str] = field(default_factory=dict)
     """Which made the digest of each artifact in the conversation."""
@@ -134,5 +136,11 @@ class Tally:
     def undelivered(self) -> "Tally":
         """For a call that brought no reply. What it held counts when a later call delivers that."""
         return replace(
-            self, results=[], kept_out_bytes=0, booked_bytes=0, retrieved_bytes=0, injected_bytes=0
+            self,
+            results=[],
+            relayed=[],
+            kept_out_bytes=0,
+            booked_bytes=0,
+            retrieved_bytes=0,
+            injected_bytes=0,
         )

@@ -51,6 +51,7 @@ class Recorder:
             [entries.batch_record(account, batch) for batch in tally.batches],
             warm_up.batches if warm_up else (),
             bool(account.work.context and account.work.context.is_a_turn),
+            [entries.result_record(account, result) for result in tally.relayed],
         )
         if records.call.denied and not records.call.caller:
             self.keyless_denials.append(_in_brief(records.call))

@@ -81,8 +81,9 @@ def _statements(entry: CallRecords) -> Iterator[Statement]:
         yield _batch(call, batch)
     for name in entry.warmed:
         yield _warmed_batch(call, name)
-    for result in entry.results:
+    for result in (*entry.results, *entry.relayed):
         yield _insert("results", RESULT_COLUMNS), _storable(_RESULT_VALUES(result))
+    for result in entry.results:
         yield _tool_totals({"day": day, "caller": call.caller, "tool": result.tool}, result)
     for tool, size in entry.offered_tools.items():
         key = {"caller": call.caller, "tool": tool}

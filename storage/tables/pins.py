@@ -36,7 +36,7 @@ class Delivery(NamedTuple):
     """A model has answered the result of this call, so it is not new when a compaction keeps it."""
 
     content: bytes
-    """A hash."""
+    """A hash of the result, and then one of the turn that called for it, if that is known."""
 
 
 class UntrustedMark(NamedTuple):

@@ -183,3 +183,5 @@ class CallRecords:
     """For a warm-up, the ids of the batches whose prefill it was to hide."""
     is_a_turn: bool = True
     """False for a call that failed, and for a request on the side, such as for a title or a summary."""
+    relayed: Sequence[ResultRecord] = ()
+    """They are listed in the conversation. The totals have them from the relay's call."""

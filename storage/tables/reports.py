@@ -121,8 +121,19 @@ class Reports:
                 "latest_warm_ups": [each for each in sent if each["operation"] == WARM_UP],
                 "results": results[::-1],
                 "latest_batches": batches,
+                "other_artifacts": self._other_artifacts(totals["id"], limit),
             }
         )
+
+    def _other_artifacts(self, conversation: str, limit: int) -> list[Facts]:
+        """Those that no result's row names. One that went whole is stored only when it is aged."""
+        sql = """SELECT id, raw_size AS size, (
+                SELECT min(arguments) FROM grants WHERE artifact = id
+                AND caller IN (SELECT caller FROM conversations WHERE id = ?)
+            ) AS arguments
+            FROM artifacts WHERE id IN (SELECT artifact FROM appearances WHERE place = ?)
+            AND id NOT IN (SELECT artifact FROM results WHERE conversation = ?) ORDER BY 3, 1 LIMIT ?"""
+        return self._ledger.survey(sql, [*[conversation] * 3, limit])
 
     def conversation_totals(self, name: str) -> Facts | None:
         where, values = _where({"id = ?": name})

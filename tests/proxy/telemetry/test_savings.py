@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.chat import BIG, assistant, big_log, chat, tool_turn, user
+from tests.support.chat import BIG, assistant, big_log, call, calls, chat, result_of, tool_turn, user
 from tests.support.forked import toolweir
 from tests.support.model import responding
 from tests.support.plugin import Host
@@ -65,6 +65,29 @@ async def test_a_failed_call_saves_nothing_and_its_retry_saves_once(start, model
     assert await retried.metric(net) == await plain.metric(net) > 0
 
 
+@pytest.mark.parametrize("is_opening", [True, False])
+@pytest.mark.parametrize(
+    ("first_try", "then"),
+    [(FAILURE, [assistant("Let me"), user("Go on.")]), ({"content": ""}, [user("You gave no answer.")])],
+    ids=["a reply that broke off", "a nudge after an empty reply"],
+)
+async def test_a_result_counts_once_however_the_client_goes_on(proxy, model, first_try, then, is_opening):
+    made, results = call("terminal", command="make"), 1
+    model.will(calls(made), first_try)
+    await proxy.send(chat())
+    history = [{"role": "assistant", "content": None, **calls(made)}, result_of(made, BIG)]
+    if not is_opening:  # Pointers are a decision, which is stored even if no reply comes.
+        model.script.insert(0, calls(made := call("terminal", command="make again")))
+        await proxy.send(chat(*history))
+        history += [{"role": "assistant", "content": None, **calls(made)}, result_of(made, BIG)]
+        results += 1
+    await proxy.send(chat(*history))
+    for _ in range(2):
+        history += then
+        then = [await proxy.reply(chat(*history)), user("More.")]
+    assert [tool["results"] for tool in (await report_of(proxy))["tools"]] == [results]
+
+
 async def test_a_refused_call_saves_nothing(network):
     await network.start()
     await network.denied("no_route", "emily", "/to/frontier/v1/chat/completions", chat(*tool_turn(BIG)))
@@ -102,6 +125,9 @@ async def test_a_relays_digest_counts_once_when_it_then_passes_to_the_model(netw
     )
     assert before["avoided_prefill"]["kept_out"] > 5000
     assert [(tool["tool"], tool["results"]) for tool in after["tools"]] == [("get_page", 1)]
+    [listed] = (await network.call("operator", "/admin/conversations")).value["items"]
+    [result] = (await network.call("operator", f"/admin/conversations/{listed['id']}")).value["results"]
+    assert (result["decision"], result["artifact"] in digest) == ("digested", True)
 
 
 async def test_a_negative_figure_is_explained(proxy):

@@ -40,7 +40,7 @@ async def test_a_failed_call_is_found_and_says_why_as_text(page, network):
     await expect(rows(page)).to_have_count(1)
     await expect(rows(page)).to_contain_text(reason)
     await rows(page).get_by_role("link").click()
-    await expect(card(page, "What the client was told")).to_contain_text(reason)
+    await expect(card(page, "The reason")).to_contain_text(reason)
     assert await page.locator("main script, main img").count() == 0
 
 

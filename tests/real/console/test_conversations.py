@@ -1,7 +1,7 @@
 import pytest
 from playwright.async_api import expect
 
-from tests.support.chat import BIG, ERROR_LINE, chat, id_of, results_in, tool_turn
+from tests.support.chat import BIG, ERROR_LINE, chat, id_in, id_of, results_in, tool_turn
 from tests.support.console import card, follow, rows, sign_in
 from tests.support.household import CHAT, long_conversation
 from tests.support.policy import SESSION
@@ -62,6 +62,21 @@ async def test_a_digest_is_followed_by_its_later_form(page, network):
     await follow(page, id_of(output))
     await expect_digest(page, digest)
     await expect(page.get_by_role("region", name="once it was aged")).to_contain_text(stub.split("\n")[0])
+
+
+async def test_the_stub_of_a_result_that_went_whole_can_be_reached(page, network):
+    reader = Reader(await with_a_window(network, warm=False).start())
+    await reader.read_until_a_batch()
+    await sign_in(page, network, f"conversations/{await latest_conversation(network)}")
+    await expect(rows(card(page, "Stored at another time"))).to_have_count(len(reader.stubs))
+    await follow(page, id_in(stub := reader.stubs[0]))
+    await expect(page.get_by_role("region", name="once it was aged")).to_contain_text(stub.split("\n")[0])
+
+
+async def test_a_page_past_the_end_does_not_speak_of_an_empty_install(page, network):
+    await long_conversation(await network.start(), 2)
+    await sign_in(page, network, "conversations?offset=50")
+    await expect(page.get_by_role("main")).to_contain_text("There is nothing this far back")
 
 
 async def test_an_artifact_opens_on_a_conversation_that_has_its_digest(page, network):
