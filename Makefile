@@ -9,7 +9,7 @@ demo: $(VENV)/.runs
 	@$(BIN)/toolweir demo --exit
 
 test: $(VENV)/.develops
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 3
 
 stress: $(VENV)/.develops
 	$(BIN)/python -m tests.stress $(ARGS)
