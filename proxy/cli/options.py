@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 import platformdirs
+from click.core import ParameterSource
 
 from interceptors.policy.outputs import MIN_BUDGET, Mode, OutputSettings
 from interceptors.policy.upstreams import Upstream
@@ -136,6 +137,25 @@ outputs = together(
         for name, (least, meaning) in OUTPUT_SIZES.items()
     ),
 )
+ageing = setting(
+    "--ageing",
+    type=click.BOOL,
+    metavar="on|off",
+    default="on",
+    help="Shorten old results when the window fills.",
+)
+# The options that a policy file can set too, each with its field in the settings.
+_IN_A_POLICY = {"retention": "seconds", "ageing": "enabled"} | {
+    n: n for n in ("mode", *OUTPUT_SIZES, "max_bytes")
+}
+
+
+def fields_given(context: click.Context) -> frozenset[str]:
+    """Those for which the user gave one of this command's options, which then beats a policy file."""
+    own = (name for name in _IN_A_POLICY if name in context.params)
+    return frozenset(
+        _IN_A_POLICY[name] for name in own if context.get_parameter_source(name) != ParameterSource.DEFAULT
+    )
 
 
 def outputs_from(given: Mapping[str, Any]) -> OutputSettings:

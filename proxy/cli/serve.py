@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.upstreams import Upstream
@@ -18,10 +17,6 @@ from proxy.core.units import show_size
 from storage.artifacts.retention import Retention
 from storage.backends.location import Servers
 
-# The options that a policy file can set too, each with its field in the settings.
-_IN_A_POLICY = {"retention": "seconds", "ageing": "enabled"} | {
-    n: n for n in ("mode", *options.OUTPUT_SIZES, "max_bytes")
-}
 _LIMITS = Limits()
 
 
@@ -53,13 +48,7 @@ def _size(field: str, meaning: str) -> options.Decorator:
 @options.servers
 @options.outputs
 @number("--context", 1, help="The model's window in tokens, where the server doesn't tell.")
-@setting(
-    "--ageing",
-    type=click.BOOL,
-    metavar="on|off",
-    default="on",
-    help="Shorten old results when the window fills.",
-)
+@options.ageing
 @options.retention
 @_size("max_body", "The largest request, decompressed.")
 @number("--max-calls", 1, default=_LIMITS.max_calls, help="Calls open at once.")
@@ -97,7 +86,7 @@ def settings_from_variables(without: Collection[str]) -> Settings:
 
 
 def _settings(context: click.Context) -> Settings:
-    given, source = dict(context.params), context.get_parameter_source
+    given = dict(context.params)
 
     def fields_of(kind: type[Limits | Settings]) -> dict[str, Any]:
         return {field.name: given[field.name] for field in fields(kind) if field.name in given}
@@ -108,7 +97,7 @@ def _settings(context: click.Context) -> Settings:
         options.outputs_from(given),
         Retention(given["retention"], given["max_bytes"]),
         Servers(given["ledger"], given["artifacts"]),
-        frozenset(field for name, field in _IN_A_POLICY.items() if source(name) != ParameterSource.DEFAULT),
+        options.fields_given(context),
         AgeingSettings(enabled=given["ageing"], context=given["context"]),
     )
     return Settings(rules, limits=Limits(**fields_of(Limits)), **fields_of(Settings))

@@ -14,13 +14,7 @@ from proxy.cli import options, terminal
 @options.number("--window", 1024, default=65_536, help="The model's window, in tokens.")
 @options.policy("Take `outputs` and `ageing` from this file.")
 @options.outputs
-@options.setting(
-    "--ageing",
-    type=click.BOOL,
-    metavar="on|off",
-    default="on",
-    help="Shorten old results when the window fills.",
-)
+@options.ageing
 @options.as_json
 def audit(paths: tuple[Path, ...], window: int, as_json: bool, **given: Any) -> None:
     """Say what Toolweir would have done to your past conversations.

@@ -3,7 +3,6 @@
 from typing import Any
 
 import click
-from click.core import ParameterSource
 
 from interceptors.policy.ageing import AgeingSettings
 from interceptors.policy.model import Policy
@@ -13,7 +12,6 @@ from proxy.config.settings import PolicyOptions
 
 # The decisions are made for an upstream. Nothing is sent to this one.
 _UPSTREAM = Upstream.parse("toolweir-audit", "http://audit.invalid")
-_FIELDS = {"ageing": "enabled"} | {name: name for name in ("mode", *options.OUTPUT_SIZES)}
 
 
 def policy_from(given: dict[str, Any]) -> Policy:
@@ -22,10 +20,7 @@ def policy_from(given: dict[str, Any]) -> Policy:
     if file := given["policy"]:
         from proxy.config.loading import load_forms
 
-        source = click.get_current_context().get_parameter_source
-        chosen = frozenset(
-            field for name, field in _FIELDS.items() if source(name) != ParameterSource.DEFAULT
-        )
+        chosen = options.fields_given(click.get_current_context())
         rules = PolicyOptions(_UPSTREAM, file, outputs, given=chosen, ageing=ageing)
         outputs, ageing = load_forms(file, rules)
     return Policy({_UPSTREAM.name: _UPSTREAM}, outputs=outputs, ageing=ageing)
