@@ -59,7 +59,7 @@ class Retriever:
         self._revive = revive
 
     def answer(self, call: ToolCall, room: int = REPLY_CHARACTERS) -> Answer:
-        arguments = exact_json.load_object(call.arguments.encode("utf-8", "backslashreplace"))
+        arguments = _arguments_of(call)
         try:
             if "id" not in arguments:
                 sent = call.arguments[:200]
@@ -85,19 +85,13 @@ class Retriever:
             opening = wrapper.opening_of(to_text(raw.read(0, wrapper.LONGEST_OPENING)))
         opening = opening or self._wrappers.get(artifact.id, "")
         room -= len(wrapper.rewrap(opening, ""))
-        start = Position(max(_number(arguments, "start_line", 1), 1), _number(arguments, "offset", 0))
-        if tool.endswith(SEARCH):
-            pattern = str(arguments.get("pattern", ""))
-            with self._artifacts.open(artifact) as text:
-                context = _number(arguments, "context", _DEFAULT_CONTEXT)
-                page = pages.search(text, artifact.id, pattern, context, start, room)
-        elif names := _names(arguments.get("fields")):
+        start = _start(arguments)
+        if not tool.endswith(SEARCH) and (names := _names(arguments.get("fields"))):
             rows = range(start.line, _end_line(arguments, start, _TO_THE_END) + 1)
             page = fields.read(self._tables(artifact), artifact.id, names, rows, room)
         else:
             with self._artifacts.open(artifact) as text:
-                end_line = _end_line(arguments, start, start.line + _DEFAULT_LINES - 1)
-                page = pages.read(text, artifact.id, start, end_line, room)
+                page = _page_of_lines(text, artifact.id, tool, arguments, start, room)
         parts = (page.heading, page.body and wrapper.rewrap(opening, page.body), page.footing)
         return Answer("\n".join(filter(None, parts)), artifact_id=artifact.id)
 
@@ -111,24 +105,31 @@ class Retriever:
 
 def page_of_text(text: str, name: str, call: ToolCall) -> str:
     """Answers a call about a text that is in memory. It goes by lines, and takes no `fields`."""
-    arguments = exact_json.load_object(call.arguments.encode("utf-8", "backslashreplace"))
-    data = to_bytes(text)
+    arguments, data = _arguments_of(call), to_bytes(text)
     packed = seekable.pack(data, owner := hashlib.sha256(data).digest())
     lines = seekable.SeekableText(lambda at, size: packed[at : at + size], len(packed), owner)
     try:
-        start = Position(max(_number(arguments, "start_line", 1), 1), _number(arguments, "offset", 0))
-        if call.name.endswith(SEARCH):
-            pattern, context = (
-                str(arguments.get("pattern", "")),
-                _number(arguments, "context", _DEFAULT_CONTEXT),
-            )
-            page = pages.search(lines, name, pattern, context, start, REPLY_CHARACTERS)
-        else:
-            end_line = _end_line(arguments, start, start.line + _DEFAULT_LINES - 1)
-            page = pages.read(lines, name, start, end_line, REPLY_CHARACTERS)
+        page = _page_of_lines(lines, name, call.name, arguments, _start(arguments), REPLY_CHARACTERS)
     except ArtifactError as error:
         return f"[toolweir] {error}"
     return "\n".join(filter(None, (page.heading, page.body, page.footing)))
+
+
+def _page_of_lines(
+    text: seekable.SeekableText, name: str, tool: str, arguments: dict[str, Any], start: Position, room: int
+) -> pages.Page:
+    if tool.endswith(SEARCH):
+        context = _number(arguments, "context", _DEFAULT_CONTEXT)
+        return pages.search(text, name, str(arguments.get("pattern", "")), context, start, room)
+    return pages.read(text, name, start, _end_line(arguments, start, start.line + _DEFAULT_LINES - 1), room)
+
+
+def _arguments_of(call: ToolCall) -> dict[str, Any]:
+    return exact_json.load_object(call.arguments.encode("utf-8", "backslashreplace"))
+
+
+def _start(arguments: dict[str, Any]) -> Position:
+    return Position(max(_number(arguments, "start_line", 1), 1), _number(arguments, "offset", 0))
 
 
 def _names(given: object) -> list[str]:
