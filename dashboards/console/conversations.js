@@ -3,7 +3,7 @@ import { batchesCard, batchMarks, turnsOf } from "./batches.js";
 import { callsTable, NO_CALLS, unplannedBreaks } from "./calls.js";
 import { bar, growthChart, growthLegend } from "./charts.js";
 import { badge, card, empty, h, heading, link, PAGE_ROWS, pager, pastTheEnd, table, tile } from "./dom.js";
-import { bytes, cachedShare, compact, count, duration, plural, time } from "./format.js";
+import { bytes, cachedShare, compact, count, duration, plural, route, time } from "./format.js";
 import { promptSplit } from "./overview.js";
 
 const CALLS_LISTED = 50;
@@ -12,7 +12,7 @@ function list(page, query) {
   const most = Math.max(...page.items.flatMap((each) => [each.tokens, each.unshortened_tokens]));
   const columns = {
     "Last call": (each) => link(time(each.last_call), ["conversations", each.id]),
-    Route: (each) => `${each.caller} → ${each.upstream}`,
+    Route: route,
     Model: (each) => each.model,
     Session: (each) => each.session || "–",
     ">Calls": (each) => count(each.calls),
@@ -82,7 +82,7 @@ function one(conversation, query) {
   const [{ items }, turns] = [conversation, turnsOf(conversation)];
   const title = heading(
     "Conversation",
-    `${conversation.caller} → ${conversation.upstream}, ${conversation.model}, begun at ${time(conversation.started)}`,
+    `${route(conversation)}, ${conversation.model}, begun at ${time(conversation.started)}`,
   );
   if (!items.length) return [title, empty("Its calls have been pruned")];
   const sum = (field) => items.reduce((total, call) => total + (call[field] ?? 0), 0);

@@ -1,13 +1,13 @@
 import { admin, get } from "./api.js";
 import { badge, card, empty, facts, h, heading, link, PAGE_ROWS, pager, pastTheEnd, table } from "./dom.js";
-import { bytes, count, plural, time } from "./format.js";
+import { bytes, count, plural, route, time } from "./format.js";
 
 const NOTE_SHOWN = 300;
 
 function list(page, query) {
   const columns = {
     Saved: (each) => link(time(each.created), ["evals", each.id]),
-    Route: (each) => `${each.caller} → ${each.upstream}`,
+    Route: route,
     Model: (each) => each.tier || each.model,
     "~Note": (each) => each.note.slice(0, NOTE_SHOWN) || "–",
     Reviewed: (each) => (each.reviewed ? time(each.reviewed) : "–"),
@@ -52,7 +52,7 @@ function one(record) {
       h(
         "div.padded",
         facts({
-          Route: `${record.caller} → ${record.upstream}`,
+          Route: route(record),
           Model: record.model,
           Tier: record.tier,
           Conversation:

@@ -22,7 +22,7 @@ from interceptors.wire.tool_names import READ, SEARCH, is_retrieval_tool
 from storage.tables.pins import Delivery, Receipt
 
 # A compaction may clip longer arguments.
-_LASTING_ARGUMENTS = 200
+LASTING_ARGUMENTS = 200
 
 
 class ResultCounter:
@@ -65,7 +65,7 @@ class ResultCounter:
         return [each for each in since if not each.answered or was_tried or each.key in self._results.made]
 
     def _key(self, call_id: str, tool: str, arguments: str) -> bytes:
-        lasting = "".join(arguments.split()) if len(arguments) <= _LASTING_ARGUMENTS else ""
+        lasting = "".join(arguments.split()) if len(arguments) <= LASTING_ARGUMENTS else ""
         return key("delivery", self._shortener.caller, call_id, tool, lasting)[:16]
 
     def _count(self, result: Result, tool: str, cut: StockCut) -> None:

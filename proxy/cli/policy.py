@@ -14,7 +14,7 @@ from interceptors.policy.upstreams import Upstream
 from proxy.cli import options
 from proxy.cli.terminal import say
 from proxy.config.findings import PolicyError, suggestion
-from proxy.config.settings import UNSET, PolicyOptions
+from proxy.config.settings import PolicyOptions, stand_in_for
 from proxy.core.units import counted
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def load_file(
 
     def variable(name: str) -> str | None:
         value = variables.get(name)
-        return value if value or needs_secrets else f"http://{name}{UNSET}"
+        return value if value or needs_secrets else stand_in_for(name)
 
     with reporting():
         return load(str(file), read_bytes(file), PolicyOptions(upstream), variable)

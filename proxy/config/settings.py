@@ -16,6 +16,10 @@ UNSET = ".invalid"
 """How the stand-in for an unset variable ends, where a command reads a policy without needing its secrets."""
 
 
+def stand_in_for(variable: str) -> str:
+    return f"http://{variable}{UNSET}"
+
+
 @dataclass(frozen=True, slots=True)
 class PolicyOptions:
     """What a policy is made from: a file, options, or both."""

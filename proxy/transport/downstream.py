@@ -89,7 +89,8 @@ class Downstream:
         """With `last` the client has the whole response, and need not wait for the call to be recorded."""
         if not self._has_ended:
             self._has_ended = last
-            self._sent.extend(filter(None, [data[:_KEPT_BYTES]]))
+            if data:
+                self._sent.append(data[:_KEPT_BYTES])
             await (self.response.write_eof(data) if last else self.response.write(data))
 
     async def relay_whole(self, upstream: UpstreamResponse, body: bytes) -> None:

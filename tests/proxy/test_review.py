@@ -21,6 +21,7 @@ from tests.support.chat import (
 )
 from tests.support.cli import assert_one_clear_line
 from tests.support.forked import toolweir
+from tests.support.household import CHAT
 from tests.support.model import responding
 from tests.support.policy import AGENT_KEY, FRONTIER_KEY, key_of
 from tests.support.proxy import ROOT
@@ -38,7 +39,6 @@ LEAK = (
     "-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n"
 ).format(*SECRETS)
 OUTPUT = LEAK + BIG
-CHAT = "/v1/chat/completions"
 
 
 async def evals_of(network):

@@ -12,7 +12,7 @@ from proxy.cli.hermes.home import PLUGIN, Home, read_json, write, write_json
 from proxy.cli.hermes.relaying import Relaying
 from proxy.cli.hermes.rerouting import Rerouting, model_upstreams_at
 from proxy.cli.hermes.services import services_of
-from proxy.config.settings import UNSET
+from proxy.config.settings import stand_in_for
 
 LIMIT = "tool_output.max_bytes"
 # The plugin sets this variable. Without the plugin the value is no number, so Hermes takes its default.
@@ -160,7 +160,7 @@ def _caller_with(home: Home, policy: Policy | None, key: str) -> Caller | None:
     """If the key's variable is not set yet, the policy has a stand-in for the same variable."""
     if not (policy and policy.callers):
         return None
-    stand_in = f"http://{key.removeprefix('${').removesuffix('}')}{UNSET}"
+    stand_in = stand_in_for(key.removeprefix("${").removesuffix("}"))
     return policy.caller_with(home.expand(key)) or policy.caller_with(stand_in)
 
 

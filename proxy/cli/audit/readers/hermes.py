@@ -4,6 +4,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 
+from interceptors.conversation.counting import LASTING_ARGUMENTS
 from interceptors.dialects.base import Role, ToolCall
 from interceptors.dialects.chat.wire import read_call
 from interceptors.wire.exact_json import as_list, as_text, load_object
@@ -17,8 +18,6 @@ _OPENING_BYTES = 60_000
 # The last opens a copied message that a summary has been merged into.
 _SUMMARIES = ("[CONTEXT COMPACTION", "[CONTEXT SUMMARY]", "[PRIOR CONTEXT")
 _JSON_CONTENT = "\0json:"
-# A compaction may clip longer arguments.
-_LASTING_ARGUMENTS = 200
 # Unless it compacts in place, Hermes ends a session and goes on in a child.
 _FIRST_SESSIONS = """
     SELECT own.id FROM sessions own LEFT JOIN sessions parent ON parent.id = own.parent_session_id
@@ -80,7 +79,7 @@ def _without_copies(rows: list[Row]) -> Iterator[Row]:
 
 def _mark(row: Row) -> object:
     """The same for a message and its copy."""
-    calls = [(c.id, c.name, c.meaning if len(c.arguments) <= _LASTING_ARGUMENTS else "") for c in _calls(row)]
+    calls = [(c.id, c.name, c.meaning if len(c.arguments) <= LASTING_ARGUMENTS else "") for c in _calls(row)]
     return row["role"], *(calls or texts_in(_content(row)))
 
 
